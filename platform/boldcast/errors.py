@@ -1,0 +1,55 @@
+"""Errors whose message is meant for the user, without a traceback."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from difflib import get_close_matches
+
+
+class BoldcastError(Exception):
+    def __init__(self, *problems: str) -> None:
+        super().__init__(*dict.fromkeys(problems))
+
+    @property
+    def problems(self) -> tuple[str, ...]:
+        return self.args
+
+    def __str__(self) -> str:
+        return "\n".join(self.problems)
+
+
+class InputError(BoldcastError):
+    """Mistakes in what the user gave. Each problem names the file, the field and the remedy."""
+
+
+class WorkFailed(BoldcastError):
+    """Some of the work failed. The rest finished and is kept."""
+
+
+class Problems(list[str]):
+    """Gathers mistakes, so that the user sees them all at once."""
+
+    @contextmanager
+    def collect(self, where: str = "") -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            self.extend(f"{where}: {problem}" if where else problem for problem in error.problems)
+
+    def raise_any(self) -> None:
+        if self:
+            raise InputError(*self)
+
+
+def describe(error: Exception) -> str:
+    return str(error) if isinstance(error, BoldcastError) else f"{type(error).__name__}: {error}"
+
+
+def some(names: Iterable[object], most: int = 8) -> str:
+    listed = [str(name) for name in names]
+    return ", ".join(listed[:most]) + (f" and {len(listed) - most} more" if len(listed) > most else "")
+
+
+def suggest(typed: str, known: Iterable[str]) -> str:
+    choices = list(known)
+    close = get_close_matches(typed, choices, n=1)
+    return f"did you mean '{close[0]}'?" if close else f"choose from {some(choices, 20) or 'nothing'}"

@@ -1,0 +1,74 @@
+"""The base of everything that a job file configures."""
+
+import inspect
+from collections.abc import Mapping
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any, ClassVar, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from boldcast.errors import InputError, suggest
+from boldcast.storage import content_key
+
+
+class Options(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+Kind = TypeVar("Kind", bound=Options)
+
+
+class Plugin(Options):
+    """Options that also carry code, chosen by `kind`."""
+
+    kind: str
+    version: ClassVar[int] = 1  # raise it when the same options give other values
+
+    def identity(self) -> dict[str, Any]:
+        """All that determines the results, for cache keys. A user's class is identified by its source file too."""
+        is_builtin = type(self).__module__.startswith("boldcast.")
+        source = None if is_builtin else content_key(Path(inspect.getfile(type(self))))
+        return self.model_dump(mode="json") | {"version": self.version, "source": source}
+
+
+def as_list(value: Any) -> Any:
+    """Let one value stand for a list of one."""
+    return [value] if isinstance(value, str | int | float) else value
+
+
+def parse(schema: type[Kind], given: Any, where: str) -> Kind:
+    """Validate `given`, and report each mistake by its dotted key."""
+    try:
+        return schema.model_validate(given)
+    except ValidationError as error:
+        problems: dict[str, str] = {}
+        for mistake in error.errors():
+            field = str(mistake["loc"][0]) if mistake["loc"] else ""
+            if mistake["type"] == "extra_forbidden" and len(mistake["loc"]) == 1:
+                message = f"unknown key; {suggest(field, schema.model_fields)}"
+            elif mistake["type"] == "missing":
+                message = "this key is required; add it"
+            elif mistake["type"] == "value_error":
+                message = str(mistake["ctx"]["error"])
+            elif mistake["type"] == "model_type":
+                message = f"expected keys and values, not {mistake['input']!r}"
+            else:
+                message = f"{mistake['msg'].replace('Input should', 'should')}, not {mistake['input']!r}"
+            problems.setdefault(".".join(filter(None, [where, field])), message)
+        raise InputError(*(f"{key}: {message}" for key, message in problems.items())) from None
+
+
+def parse_kind(base: type[Kind], kinds: Mapping[str, str], given: Any, where: str) -> Kind:
+    """Build the class that `given["kind"]` names: one of `kinds`, or a user's `package.module:Class`."""
+    if not isinstance(given, Mapping) or not isinstance(kind := given.get("kind"), str):
+        raise InputError(f"{where}: needs a kind, as in {{kind: {next(iter(kinds))}}}")
+    if kind not in kinds and ":" not in kind:
+        raise InputError(f"{where}.kind: unknown kind '{kind}'; {suggest(kind, kinds)}")
+    try:
+        schema = resolve_name(kinds.get(kind, kind))
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(f"{where}.kind: cannot import '{kind}' ({error}); install its package") from None
+    if not (isinstance(schema, type) and issubclass(schema, base)):
+        raise InputError(f"{where}.kind: '{kind}' must be a subclass of {base.__module__}.{base.__name__}")
+    return parse(schema, given, where)

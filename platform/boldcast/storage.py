@@ -1,0 +1,92 @@
+"""Where the caches live, how their keys are made, and writes that are whole or absent."""
+
+import hashlib
+import json
+import os
+import re
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from boldcast.errors import InputError
+
+# Smaller files are hashed every time: it is quick, and two fast edits can share a timestamp.
+SMALL_FILE_BYTES = 2**20
+
+
+def home() -> Path:
+    return Path(os.environ.get("BOLDCAST_HOME") or "~/.boldcast").expanduser().absolute()
+
+
+def key_of(*parts: Any) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:24]
+
+
+def file_name(identifier: str) -> str:
+    """A name of its own for a user's id that cannot leave its folder."""
+    plain = re.sub(r"[^\w.-]|^\.", "_", identifier)[:60]
+    return plain if plain == identifier else f"{plain}-{key_of(identifier)[:8]}"
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that becomes `path` if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        yield scratch
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, json.dumps(value, indent=1, ensure_ascii=False))
+
+
+def read_json(path: Path) -> Any:
+    return json.loads(path.read_bytes())
+
+
+def remembered(key: str, compute: Callable[[], Any]) -> Any:
+    """`compute()` as JSON, from disk if it has run under this key before."""
+    path = home() / "facts" / key[:2] / f"{key}.json"
+    if not path.exists():
+        write_json(path, compute())
+    return read_json(path)
+
+
+def require_file(path: Path) -> None:
+    if path.is_symlink() and not path.exists():
+        raise InputError(f"{path} links to a file that is not there; in a DataLad tree, run `datalad get {path}`")
+    if not path.is_file():
+        raise InputError(f"{path} {'is a folder, not a file' if path.is_dir() else 'does not exist'}; correct the path")
+    if not os.access(path, os.R_OK):
+        raise InputError(f"{path} is not readable; change its permissions")
+
+
+def fingerprint(path: Path) -> str:
+    """Changes whenever the file does, and is quick for a file of any size."""
+    require_file(path)
+    stat = path.stat()
+    if stat.st_size <= SMALL_FILE_BYTES:
+        return _digest(path)
+    return key_of(str(path.resolve()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+
+
+def content_key(path: Path) -> str:
+    """Depends on the file's bytes alone. A large file is read once."""
+    key = fingerprint(path)
+    return key if path.stat().st_size <= SMALL_FILE_BYTES else remembered(key, lambda: _digest(path))
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:24]
