@@ -1,0 +1,128 @@
+"""Decoding sound to mono on the container's clock.
+
+Sound is read forward from the start and never sought: container stamps are coarser than a sample, so a seek would
+shift the waveform.
+"""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import av
+import numpy as np
+
+from boldcast.media.probe import CorruptMedia, main_stream, open_media, origin
+
+STAMP_JITTER = 0.03  # a larger jump in the stamps is a real gap, and is filled with silence
+
+
+@dataclass(frozen=True)
+class SoundRequest:
+    start: float
+    end: float
+    rate_hz: int | None  # None keeps the file's rate
+
+
+@dataclass(frozen=True, eq=False)
+class Sound:
+    first_sample: int  # counted from the container's start
+    rate_hz: int
+    samples: np.ndarray  # float32; zero where the file has no sound
+
+    def index(self, times: np.ndarray | float) -> np.ndarray:
+        return np.rint(np.multiply(times, self.rate_hz)).astype(int) - self.first_sample
+
+    def cut(self, start: float, length: float) -> np.ndarray:
+        first, count = int(self.index(start)), round(length * self.rate_hz)
+        found = self.samples[first : first + count]
+        return np.pad(found, (0, count - len(found)))
+
+
+def read_sound(path: Path, rounds: Sequence[Sequence[SoundRequest]]) -> Iterator[list[Sound]]:
+    """Answer each round of requests in turn from one pass, holding only the sound that later rounds need."""
+    with open_media(path) as media:
+        stream = main_stream(media, "audio")
+        tapes = {
+            rate: _Tape(rate or stream.rate, origin(media))
+            for rate in {request.rate_hz for requests in rounds for request in requests}
+        }
+        starts = [min(request.start for request in requests) for requests in rounds]
+        frames = media.decode(stream)
+        for requests, needed_from in zip(rounds, np.minimum.accumulate(starts[::-1])[::-1], strict=True):
+            while not all(tapes[request.rate_hz].reaches(request.end) for request in requests):
+                frame = next(frames, None)
+                for tape in tapes.values():
+                    tape.record(frame)
+                    tape.forget_before(needed_from)
+            sounds = [tapes[request.rate_hz].read(request.start, request.end) for request in requests]
+            if not all(np.isfinite(sound.samples).all() for sound in sounds):
+                raise CorruptMedia(path, "its sound holds values that are not numbers")
+            yield sounds
+
+
+class _Tape:
+    """The recent stretch of a stream at one sampling rate."""
+
+    def __init__(self, rate_hz: int, zero: float) -> None:
+        self.rate_hz = rate_hz
+        self.zero = zero
+        self.chunks: deque[tuple[int, np.ndarray]] = deque()
+        self.next_sample = 0
+        self.ended = False
+        self.graph: av.filter.Graph | None = None
+        self.layout: tuple | None = None
+
+    def reaches(self, time: float) -> bool:
+        return self.ended or self.next_sample > time * self.rate_hz
+
+    def record(self, frame: av.AudioFrame | None) -> None:
+        """Take the next frame; None ends the stream."""
+        layout = (frame.format.name, frame.layout.name, frame.rate) if frame else None
+        if layout != self.layout:  # broadcasts switch between stereo and surround
+            self._pass(None)
+            self.layout = layout
+            self.graph = self._mixdown(frame) if frame else None
+        self.ended = frame is None
+        self._pass(frame)
+
+    def _mixdown(self, frame: av.AudioFrame) -> av.filter.Graph:
+        if frame.time is not None:
+            self.next_sample = round((frame.time - self.zero) * self.rate_hz)
+        graph = av.filter.Graph()
+        graph.threads = 1
+        graph.link_nodes(
+            graph.add_abuffer(
+                format=frame.format, sample_rate=frame.rate, layout=frame.layout, time_base=frame.time_base
+            ),
+            # rematrix_maxval makes the channel weights sum to one, so that stereo gives the mean of its sides.
+            graph.add("aresample", f"{self.rate_hz}:min_comp=0.001:min_hard_comp={STAMP_JITTER}:rematrix_maxval=1"),
+            graph.add("aformat", "sample_fmts=flt:channel_layouts=mono"),
+            graph.add("abuffersink"),
+        ).configure()
+        return graph
+
+    def _pass(self, frame: av.AudioFrame | None) -> None:
+        if self.graph is None:
+            return
+        self.graph.push(frame)
+        while True:
+            try:
+                samples = self.graph.pull().to_ndarray()[0]
+            except (av.BlockingIOError, av.EOFError):
+                return
+            self.chunks.append((self.next_sample, samples))
+            self.next_sample += len(samples)
+
+    def forget_before(self, time: float) -> None:
+        while len(self.chunks) > 1 and self.chunks[1][0] < time * self.rate_hz - 1:
+            self.chunks.popleft()
+
+    def read(self, start: float, end: float) -> Sound:
+        first, stop = round(start * self.rate_hz), round(end * self.rate_hz)
+        samples = np.zeros(stop - first, np.float32)
+        for position, chunk in self.chunks:
+            low, high = max(position, first), min(position + len(chunk), stop)
+            if low < high:
+                samples[low - first : high - first] = chunk[low - position : high - position]
+        return Sound(first, self.rate_hz, samples)
