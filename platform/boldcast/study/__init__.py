@@ -1,0 +1,1 @@
+"""The clock model, and the readers that build it."""

@@ -1,0 +1,142 @@
+"""Reads a study that is given as `runs.tsv` and `stimuli.tsv`."""
+
+import math
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from boldcast.errors import InputError, Problems, suggest
+from boldcast.options import Options
+from boldcast.storage import require_file
+from boldcast.study.clock import LONGEST, TRACK_KINDS, Placement, Run, Stimulus, Study
+from boldcast.study.tables import Table, read_table
+
+LONGEST_TR = 30.0
+RUN_COLUMNS = ("subject", "run", "bold", "tr", "stimulus", "onset", "start", "session", "condition", "rows")
+
+
+class TableFormat(Options):
+    format: Literal["table"] = "table"
+    root: Path = Path()
+
+    def read(self, problems: Problems, needs_bold: bool) -> Study:
+        """Whatever of the study can be read; the rest is added to `problems`."""
+        if not self.root.is_dir():
+            raise InputError(f"study.root: {self.root} is not a folder; point it at the folder that holds runs.tsv")
+        stimuli: dict[str, Stimulus] = {}
+        runs: tuple[Run, ...] = ()
+        with problems.collect():
+            stimuli = _read_stimuli(read_table(self._table("stimuli"), ["stimulus"]), problems)
+        if needs_bold or self._table("runs").exists():
+            with problems.collect():
+                table = read_table(self._table("runs"), ["subject", "run", "stimulus"])
+                runs = _read_runs(table, stimuli, problems, needs_bold)
+        return Study(self.root, stimuli, runs)
+
+    def _table(self, name: str) -> Path:
+        found = [path for suffix in (".tsv", ".csv") if (path := self.root / (name + suffix)).exists()]
+        return found[0] if found else self.root / f"{name}.tsv"
+
+
+def _optional(table: Table, column: str) -> list[str | None]:
+    return [None if cell.lower() in ("", "n/a") else cell for cell in table.text(column)]
+
+
+def _paths(table: Table, column: str) -> list[Path | None]:
+    return [
+        table.path.parent / Path(cell.replace("\\", "/")).expanduser() if cell else None
+        for cell in _optional(table, column)
+    ]
+
+
+def _refuse_misspelt_columns(table: Table, known: tuple[str, ...], problems: Problems) -> None:
+    """Extra columns are welcome, but an ignored `onsets` would shift the clock without a word."""
+    for column in table.header:
+        for name in known:
+            if name not in table and column.rstrip("s") in (name, f"{name}_", f"{name}_file", f"{name}_time"):
+                problems.append(f"{table.path}: unknown column '{column}'; rename it to '{name}'")
+
+
+def _read_stimuli(table: Table, problems: Problems) -> dict[str, Stimulus]:
+    _refuse_misspelt_columns(table, (*TRACK_KINDS, "group"), problems)
+    files = {column: _paths(table, column) for column in table.header if column.partition(".")[0] in TRACK_KINDS}
+    groups = _optional(table, "group")
+    stimuli: dict[str, Stimulus] = {}
+    for row, (line, name) in enumerate(zip(table.lines, table.text("stimulus"), strict=True)):
+        if not name or name in stimuli:
+            problems.append(f"{table.path}, line {line}, stimulus: '{name}' is blank or listed twice; name each once")
+            continue
+        tracks = {column: path for column, paths in files.items() if (path := paths[row])}
+        for column, path in tracks.items():
+            with problems.collect(f"{table.path}, line {line}, {column}"):
+                require_file(path)
+        stimuli[name] = Stimulus(name, groups[row] or name, tracks)
+    if not table.rows:
+        problems.append(f"{table.path} has a header and no rows; list each stimulus")
+    return stimuli
+
+
+def _read_runs(table: Table, stimuli: dict[str, Stimulus], problems: Problems, needs_bold: bool) -> tuple[Run, ...]:
+    _refuse_misspelt_columns(table, RUN_COLUMNS, problems)
+    if "tr" not in table:
+        problems.append(f"{table.path} has no column tr; add the TR in seconds, which is never guessed")
+    columns: dict[str, list] = {name: _optional(table, name) for name in ("session", "condition")}
+    columns |= {name: table.text(name) for name in ("subject", "run", "stimulus")} | {"bold": _paths(table, "bold")}
+    for name in ("tr", "onset", "start", "rows"):
+        columns[name] = [None if np.isnan(value) else float(value) for value in table.numbers(name)]
+    runs: dict[tuple[str, str], Run] = {}
+    for row, line in enumerate(table.lines):
+        cells = {name: values[row] for name, values in columns.items()}
+        run = Run(
+            cells["subject"],
+            cells["run"],
+            cells["tr"] or math.nan,
+            (Placement(cells["stimulus"], cells["onset"] or 0.0, cells["condition"]),),
+            cells["start"] or 0.0,
+            cells["bold"],
+            int(cells["rows"]) if cells["rows"] and 0 < cells["rows"] < math.inf else None,
+            cells["session"],
+        )
+        earlier = runs.get((run.subject, run.name))
+        mistakes = _disagreements(earlier, run, cells) if earlier else _mistakes(run, "tr" in table, needs_bold)
+        if stimuli and cells["stimulus"] not in stimuli:
+            mistakes.append(f"stimulus: '{cells['stimulus']}' is not listed; {suggest(cells['stimulus'], stimuli)}")
+        if max(abs(run.start), abs(run.placements[0].onset)) > LONGEST:
+            mistakes.append("onset or start: over 48 hours; give seconds from the start of the run")
+        problems.extend(f"{table.path}, line {line}, {mistake}" for mistake in mistakes)
+        runs[run.subject, run.name] = (
+            replace(earlier, placements=earlier.placements + run.placements) if earlier else run
+        )
+    if needs_bold and not runs:
+        problems.append(f"{table.path} has a header and no rows; list each run")
+    return tuple(runs.values())
+
+
+def _mistakes(run: Run, has_tr_column: bool, needs_bold: bool) -> Problems:
+    mistakes = Problems()
+    if not (run.subject and run.name):
+        mistakes.append("subject or run: blank; fill in both on every row")
+    if math.isnan(run.tr):
+        mistakes += ["tr: missing; give the TR in seconds, which is never guessed"] * has_tr_column
+    elif not 0.01 <= run.tr <= LONGEST_TR:
+        mistakes.append(f"tr: {run.tr:g} is outside 0.01 to {LONGEST_TR:g}; give seconds, not milliseconds")
+    if needs_bold and run.bold:
+        with mistakes.collect("bold"):
+            require_file(run.bold)
+    elif needs_bold and not (run.rows and not run.rows * run.tr > LONGEST):
+        mistakes.append("bold: missing; give a file, or `rows` (48 hours at most) for a run that is only predicted")
+    return mistakes
+
+
+def _disagreements(earlier: Run, run: Run, cells: dict) -> Problems:
+    """Later placements of a run may leave the run's own columns blank, but may not change them."""
+    mistakes = Problems(
+        f"{column}: differs from an earlier row of {run}; give each run its own name"
+        for column in ("tr", "start", "bold", "rows", "session")
+        if cells[column] is not None and getattr(run, column) != getattr(earlier, column)
+    )
+    if run.placements[0] in earlier.placements:
+        mistakes.append(f"stimulus: repeats an earlier row of {run}; delete one")
+    return mistakes

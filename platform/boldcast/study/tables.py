@@ -1,0 +1,186 @@
+"""Text tables as people save them: any common separator, title rows, blank rows and decimal commas."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import charset_normalizer
+import numpy as np
+
+from boldcast.errors import InputError, some
+from boldcast.storage import require_file
+
+LARGEST_TEXT_BYTES = 2**30
+SEPARATORS = "\t;,|"
+HEADER_WITHIN_LINES = 30
+MISSING_NUMBERS = {"", "n/a", "na", "nan", "null", "none", "#n/a"}
+MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+
+Row = tuple[int, list[str]]  # line number, cells
+
+
+def read_text(path: Path) -> str:
+    require_file(path)
+    if path.stat().st_size > LARGEST_TEXT_BYTES:
+        raise InputError(f"{path} is over the 1 GiB limit for text; save an array as .npy")
+    text = charset_normalizer.from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+    if text is None or "\0" in str(text):
+        raise InputError(f"{path} is not UTF-8, UTF-16 or Windows-1252 text; save it as UTF-8")
+    return str(text)
+
+
+@dataclass(frozen=True)
+class Table:
+    path: Path
+    separator: str
+    header: list[str]
+    lines: list[int]
+    rows: list[list[str]]
+
+    def __contains__(self, column: str) -> bool:
+        return column in self.header
+
+    def text(self, column: str) -> list[str]:
+        """The cells of a column; blank if the table lacks it."""
+        if column not in self:
+            return [""] * len(self.rows)
+        position = self.header.index(column)
+        return [row[position] for row in self.rows]
+
+    def numbers(self, column: str) -> np.ndarray:
+        """The values of a column, with NaN for a blank or `n/a`."""
+        cells = self.text(column)
+        try:
+            return np.array(cells, dtype=float)
+        except ValueError:
+            pass
+        values, problems = [], []
+        for line, cell in zip(self.lines, cells, strict=True):
+            try:
+                values.append(self._number(cell, cells))
+            except ValueError as error:
+                problems.append(f"{self.path}, line {line}, {column}: '{cell}' {error}")
+        if problems:
+            raise InputError(*problems[:5])
+        return np.array(values)
+
+    def _number(self, cell: str, column: list[str]) -> float:
+        if cell.lower() in MISSING_NUMBERS:
+            return np.nan
+        if MAYBE_THOUSANDS.fullmatch(cell) and not self._has_decimal_commas(column):
+            raise ValueError(f"could mean {cell.replace(',', '.')} or {cell.replace(',', '')}; write one of those")
+        try:
+            return float(cell.replace(",", ".").replace("−", "-"))
+        except ValueError:
+            raise ValueError("is not a number; write a plain one, such as 1234.5, without units") from None
+
+    def _has_decimal_commas(self, column: list[str]) -> bool:
+        return self.separator == ";" or any("," in cell and not MAYBE_THOUSANDS.fullmatch(cell) for cell in column)
+
+
+def read_table(path: Path, required: Collection[str]) -> Table:
+    """A table whose header holds the `required` columns. Column names are lower-cased up to their first dot."""
+    text = read_text(path)
+    top = "\n".join(text.split("\n", HEADER_WITHIN_LINES)[:HEADER_WITHIN_LINES])
+    headers = [
+        (separator, line, [_column_name(cell) for cell in cells])
+        for separator in SEPARATORS
+        for line, cells in _split(top, separator)
+    ]
+    if not headers:
+        raise InputError(f"{path} is empty; it needs the columns {some(required)}")
+    separator, line, header = max(headers, key=lambda found: (len({*required} & {*found[2]}), -found[1], len(found[2])))
+    if missing := [column for column in required if column not in header]:
+        raise InputError(f"{path} has no column {some(missing)}; add it to the header, which has {some(header)}")
+    body = [row for row in _split(text, separator) if row[0] > line and list(map(_column_name, row[1])) != header]
+    return _assemble(path, separator, header, body)
+
+
+def read_number_table(path: Path) -> Table:
+    """A table of numbers. Without a header, its columns are named by position from 0."""
+    text = read_text(path)
+    last_line = text.rstrip().rsplit("\n", 1)[-1]
+    candidates = "\t;" if path.suffix.lower() == ".tsv" and last_line.count(",") == 1 else SEPARATORS + " "
+    separator = next((separator for separator in candidates if separator in last_line), "\t")
+    rows = _split(text, separator)
+    first = _first(rows, lambda cells: _is_numbers(cells) and len(cells) >= len(rows[-1][1]))
+    if first is None:
+        raise InputError(f"{path} has no row of numbers; give one row per time point and one column per series")
+    if first == 0 and _is_numbered_header(rows):
+        first = 1
+    header = rows[first - 1][1] if first else []
+    width = len(rows[first][1])
+    if len(header) < width:  # a title, not a header
+        header = [str(position) for position in range(width)]
+    if len(header) == 1 and rows[-1][0] - rows[first][0] != len(rows) - 1 - first:
+        raise InputError(f"{path} has blank lines between its values; delete them, or write n/a for a missing value")
+    return _assemble(path, separator, header, rows[first:])
+
+
+def _first(rows: Sequence[Row], accept: Callable[[list[str]], bool]) -> int | None:
+    return next((index for index, (_, cells) in enumerate(rows[:HEADER_WITHIN_LINES]) if accept(cells)), None)
+
+
+def _is_numbers(cells: list[str]) -> bool:
+    return all(
+        cell.lower() in MISSING_NUMBERS or re.fullmatch(r"[-+−]?[\d.,]+(e[-+]?\d+)?", cell, re.I) for cell in cells
+    )
+
+
+def _is_numbered_header(rows: Sequence[Row]) -> bool:
+    """Rising whole numbers above fractions are column numbers or atlas labels, as pandas writes them."""
+    top = rows[0][1][1:] if rows[0][1][0] == "" else rows[0][1]
+    if len(rows) < 2 or not all(cell.isdigit() for cell in top) or all(cell.isdigit() for cell in rows[1][1]):
+        return False
+    labels = [int(cell) for cell in top]
+    return labels == sorted(set(labels)) and len(labels) > 1
+
+
+def _column_name(cell: str) -> str:
+    kind, dot, track = cell.partition(".")
+    return kind.lower() + dot + track
+
+
+def _split(text: str, separator: str) -> list[Row]:
+    """The rows that hold anything, without padding or trailing blank cells."""
+    lines = io.StringIO(text, newline=None)
+    if separator == "\t":  # a tab-separated word may begin with a lone quotation mark, so no cell spans lines
+        rows = [(number, _split_tabs(line)) for number, line in enumerate(lines, 1)]
+    elif separator == " ":
+        rows = [(number, line.split()) for number, line in enumerate(lines, 1)]
+    else:
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+        try:
+            rows = [(reader.line_num, cells) for cells in reader]
+        except csv.Error:
+            return []
+    stripped = [(number, [cell.strip() for cell in cells]) for number, cells in rows]
+    for _, cells in stripped:
+        while cells and not cells[-1]:
+            cells.pop()
+    return [row for row in stripped if row[1]]
+
+
+def _split_tabs(line: str) -> list[str]:
+    return [
+        cell[1:-1].replace('""', '"') if len(cell) > 1 and cell[0] == cell[-1] == '"' else cell
+        for cell in line.rstrip("\n").split("\t")
+    ]
+
+
+def _assemble(path: Path, separator: str, header: list[str], body: list[Row]) -> Table:
+    named = [column for column in header if column]
+    if len(set(named)) < len(named):
+        twice = {column for column in named if named.count(column) > 1}
+        raise InputError(f"{path} has the column {some(twice)} twice; rename or delete one")
+    for line, cells in body:
+        if len(cells) > len(header) or any("\n" in cell and separator in cell for cell in cells):
+            raise InputError(
+                f"{path}, line {line}: the cells do not fit the {len(header)} columns of the header; "
+                f"put a cell that holds {separator!r} in quotation marks, and close each one that is opened"
+            )
+    rows = [cells + [""] * (len(header) - len(cells)) for _, cells in body]
+    return Table(path, separator, header, [line for line, _ in body], rows)
