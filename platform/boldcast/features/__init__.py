@@ -1,0 +1,1 @@
+"""The extractors, the feature store and alignment to BOLD rows."""

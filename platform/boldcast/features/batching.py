@@ -1,0 +1,86 @@
+"""Runs examples through a network in batches, across steps and files, and pools the states into rows."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import torch
+
+from boldcast.features.extractor import Work
+from boldcast.features.network import Network
+from boldcast.features.pretrained import Example, Pretrained
+from boldcast.features.series import Rows
+
+# Values in one layer's state for a whole batch. A processor is fastest while they stay in its cache.
+CPU_STATE_SIZE = 400_000
+GPU_BYTES_PER_STATE_VALUE = 1000
+
+Item = tuple[int, Example]  # with its place in the work
+
+
+def pool_examples(extractor: Pretrained, network: Network, work: Work) -> list[Rows]:
+    items = (
+        (place, example)
+        for place, (clip, steps) in enumerate(work)
+        for example in extractor.examples(network, clip, steps)
+    )
+    pooled: list[list[tuple[np.ndarray, np.ndarray]]] = [[] for _ in work]
+    for batch in _batches(items, network):
+        for (place, example), vectors in zip(batch, _embed(extractor, network, batch), strict=True):
+            pooled[place].append((example.steps, vectors))
+    results = []
+    for (_, steps), parts in zip(work, pooled, strict=True):
+        sums = np.zeros((len(steps), parts[0][1].shape[1] if parts else 1))
+        counts = np.zeros(len(steps))
+        for at, vectors in parts:
+            np.add.at(sums, at, vectors)
+            np.add.at(counts, at, 1)
+        results.append(steps.rows(sums / np.maximum(counts, 1)[:, None], counts > 0))
+    return results
+
+
+def _batches(items: Iterable[Item], network: Network) -> Iterator[list[Item]]:
+    """Inputs of one shape go together, so that none is padded. The first of a shape goes alone, to be measured."""
+    waiting = defaultdict(list)
+    for item in items:
+        shape = item[1].values.shape
+        waiting[shape].append(item)
+        if len(waiting[shape]) >= network.batch_sizes.get(shape, 1):
+            yield waiting.pop(shape)
+    yield from waiting.values()
+
+
+@torch.inference_mode()
+def _embed(extractor: Pretrained, network: Network, batch: list[Item]) -> list[np.ndarray]:
+    """(spans, width) for each example."""
+    shape = batch[0][1].values.shape
+    try:
+        values = torch.from_numpy(np.stack([example.values for _, example in batch]))
+        states = torch.cat(extractor.states(network, values), dim=-1)
+    except torch.OutOfMemoryError:
+        if len(batch) == 1:
+            raise
+    else:
+        network.batch_sizes.setdefault(shape, max(1, _state_budget(network.device) * len(batch) // network.state_size))
+        pooled = [_span_weights(example, state) @ state for (_, example), state in zip(batch, states, strict=True)]
+        return np.split(
+            torch.cat(pooled).cpu().numpy(), np.cumsum([len(vectors) for vectors in pooled[:-1]], dtype=int)
+        )
+    # Outside the handler, whose traceback would keep the failed batch's memory.
+    half = len(batch) // 2
+    network.batch_sizes[shape] = min(half, network.batch_sizes.get(shape, half))
+    return _embed(extractor, network, batch[:half]) + _embed(extractor, network, batch[half:])
+
+
+def _state_budget(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.get_device_properties(device).total_memory // GPU_BYTES_PER_STATE_VALUE
+    return CPU_STATE_SIZE * torch.get_num_threads()
+
+
+def _span_weights(example: Example, state: torch.Tensor) -> torch.Tensor:
+    """(spans, positions): each position's share of each span."""
+    positions = np.arange(len(state))
+    starts, ends = np.round(example.spans * len(state), 6).T[:, :, None]
+    overlap = np.clip(np.minimum(ends, positions + 1) - np.maximum(starts, positions), 0, None)
+    return torch.from_numpy(overlap / overlap.sum(axis=1, keepdims=True)).to(state)

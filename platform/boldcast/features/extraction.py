@@ -1,0 +1,134 @@
+"""The two stages of extraction, as plain functions: decode shards, then run models on them."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+from boldcast.errors import BoldcastError, describe
+from boldcast.features.store import SHARD_SECONDS, Entry, Shard
+from boldcast.media.frames import FrameRequest
+from boldcast.media.sound import SoundRequest, read_sound
+from boldcast.media.video import read_frames
+
+if TYPE_CHECKING:
+    import torch
+
+Item = TypeVar("Item")
+Reading = list[Shard]  # served by one pass over one file
+Load = list[tuple[Shard, Any]]  # shards with their decoded clips, on their way to the models
+Fail = Callable[[str], None]
+
+
+def plan_tasks(entries: Iterable[Entry]) -> list[list[Reading]]:
+    """The shards still to do, grouped so that each file is decoded once and short files share a task."""
+    shards = {shard.path: shard for entry in entries for shard in entry.missing_shards()}.values()
+    tasks: list[list[Reading]] = []
+    for of_one_track in _group(shards, lambda shard: shard.extractor.reads):
+        tasks.append([])
+        # Video is sought shard by shard; every other track is read in one pass.
+        for reading in _group(of_one_track, lambda shard: (shard.source, _is_video(shard) and shard.number)):
+            if sum(map(_fullness, tasks[-1])) >= 0.75:
+                tasks.append([])
+            tasks[-1].append(reading)
+    return tasks
+
+
+def decode(task: Sequence[Reading], fail: Fail) -> Iterator[Load]:
+    """Write the shards that need no model, and yield the clips of those that do."""
+    load: Load = []
+    for reading in task:
+        try:
+            for clips in _clips(reading):
+                for shard, clip in clips:
+                    if shard.extractor.has_model:
+                        load.append((shard, clip))
+                    else:
+                        shard.write(shard.extractor.compute(None, clip, shard.steps))
+                if _fullness([shard for shard, _ in load]) >= 0.75:
+                    yield load
+                    load = []
+        except Exception as error:  # the other files go on
+            fail(_failure(reading, error))
+    if load:
+        yield load
+
+
+class Models:
+    """Runs loads on one device, and keeps each model once it is loaded."""
+
+    def __init__(self, device: "torch.device") -> None:
+        self.device = device
+        self.loaded: dict[str, Any] = {}
+
+    def run(self, load: Load, fail: Fail) -> None:
+        for work in _group(load, lambda item: item[0].path.parents[1]):
+            self._compute(work, fail)
+
+    def _compute(self, work: Load, fail: Fail) -> None:
+        extractor = work[0][0].extractor
+        try:
+            name = extractor.model_dump_json()
+            if name not in self.loaded:
+                self.loaded[name] = extractor.load(self.device)
+            results = extractor.compute_many(self.loaded[name], [(clip, shard.steps) for shard, clip in work])
+            for (shard, _), rows in zip(work, results, strict=True):
+                shard.write(rows)
+        except Exception as error:
+            if len(work) == 1 or name not in self.loaded:
+                fail(_failure([shard for shard, _ in work], error))
+            else:
+                for item in work:  # one bad file must not take its batch with it
+                    self._compute([item], fail)
+
+
+def extract_here(entries: Sequence[Entry], models: Models) -> list[str]:
+    """Fill the entries in this process, without Ray. Returns what failed."""
+    failures: list[str] = []
+    for task in plan_tasks(entries):
+        for load in decode(task, failures.append):
+            models.run(load, failures.append)
+    for entry in entries:
+        entry.merge()
+    return failures
+
+
+def _clips(reading: Reading) -> Iterator[Load]:
+    source, reads = reading[0].source, reading[0].extractor.reads
+    rounds = sorted(_group(reading, lambda shard: shard.number), key=lambda shards: shards[0].number)
+    clips: Iterable[Sequence[Any]]
+    if reads in ("video", "audio"):
+        requests = [[shard.extractor.request(shard.steps) for shard in shards] for shards in rounds]
+        if reads == "video":
+            clips = [read_frames(source, cast(list[FrameRequest], requests[0]))]
+        else:
+            clips = read_sound(source, cast(list[list[SoundRequest]], requests))
+    else:
+        extractors = {id(shard.extractor): shard.extractor for shard in reading}
+        tracks = {key: extractor.read(source) for key, extractor in extractors.items()}
+        clips = ([tracks[id(shard.extractor)] for shard in shards] for shards in rounds)
+    for shards, decoded in zip(rounds, clips, strict=True):
+        yield list(zip(shards, decoded, strict=True))
+
+
+def _is_video(shard: Shard) -> bool:
+    return shard.extractor.reads == "video"
+
+
+def _fullness(shards: Sequence[Shard]) -> float:
+    """The stimulus time that the shards cover, as a share of a full shard."""
+    seconds = {(shard.source, shard.number): shard.seconds for shard in shards}
+    return sum(seconds.values()) / SHARD_SECONDS.get(shards[0].extractor.reads or "", 3600.0) if shards else 0.0
+
+
+def _failure(shards: Sequence[Shard], error: Exception) -> str:
+    if isinstance(error, BoldcastError):
+        return str(error)
+    kinds = ", ".join(dict.fromkeys(shard.extractor.kind for shard in shards))
+    return f"{shards[0].source}: {kinds} failed with {describe(error)}"
+
+
+def _group(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return list(groups.values())

@@ -1,0 +1,102 @@
+"""What every kind of feature implements. Nothing here imports torch, so that decoding workers start quickly."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+from pydantic import Field
+
+from boldcast.features import survey
+from boldcast.features.series import Rows, Steps
+from boldcast.media.frames import FrameRequest
+from boldcast.media.probe import Span
+from boldcast.media.sound import SoundRequest
+from boldcast.options import Plugin
+from boldcast.study.clock import Stimulus, TrackKind, ticks
+from boldcast.study.words import read_words
+
+if TYPE_CHECKING:
+    import torch
+
+Work = Sequence[tuple[Any, Steps]]  # clips, each with its steps
+
+
+class Extractor(Plugin):
+    """A feature's options and code.
+
+    A subclass sets `reads` and writes `compute`. For video or audio it also writes `request`, and with a model, `load`.
+    """
+
+    step: float | None = Field(None, ge=0.01, le=600)  # seconds; the job fills in the spacing of its BOLD
+    track: str | None = None
+
+    reads: ClassVar[TrackKind | None]
+
+    def request(self, steps: Steps) -> FrameRequest | SoundRequest:
+        """The frames or sound that `compute` needs for these steps."""
+        raise NotImplementedError(f"{type(self).__name__} reads {self.reads}, so it must define `request`")
+
+    def load(self, device: "torch.device") -> Any:
+        """The model, once per worker. A class that defines this runs on the model workers."""
+
+    def compute(self, model: Any, clip: Any, steps: Steps) -> Rows:
+        """`clip` is the requested `Frames` or `Sound`, or else what `read` returns."""
+        raise NotImplementedError(f"{type(self).__name__} must define `compute`")
+
+    def compute_many(self, model: Any, work: Work) -> list[Rows]:
+        return [self.compute(model, clip, steps) for clip, steps in work]
+
+    def read(self, path: Path) -> Any:
+        """The whole of a track that is not video or audio."""
+        return read_words(path) if self.reads == "words" else path
+
+    def pinned(self, folder: Path) -> Self:
+        """These options with nothing left to look up. Relative paths start from `folder`."""
+        return self
+
+    def fetch(self) -> int:
+        """Download what `load` needs, and return its size in bytes."""
+        return 0
+
+    def source(self, stimulus: Stimulus, root: Path) -> Path | None:
+        assert self.reads
+        return stimulus.track(self.reads, self.track)
+
+    def cover(self, path: Path, duration: float) -> Steps | None:
+        """All the steps of one file, or None if it lacks the stream. `duration` is that of its stimulus."""
+        if self.reads in ("video", "audio"):
+            span = survey.media_spans(path).get(self.reads)
+            return Steps.covering(span, self.spacing) if span else None
+        steps = Steps.covering(Span(0.0, duration), self.spacing)
+        if self.reads != "words":
+            return steps
+        last_word_step = int(ticks(survey.word_times(path)[0]) // ticks(self.spacing))
+        return replace(steps, stop=max(steps.stop, last_word_step + 1))
+
+    def identity(self) -> dict[str, Any]:
+        return super().identity() | {"track": None}  # the file's content stands for it
+
+    @property
+    def needs(self) -> str:
+        """The track, as stimuli.tsv names it."""
+        return ".".join(filter(None, [self.reads or "precomputed", self.track]))
+
+    @property
+    def spacing(self) -> float:
+        assert self.step
+        return self.step
+
+    @property
+    def steps_together(self) -> int:
+        """How many consecutive steps share one input, and so must fall in one shard."""
+        return 1
+
+    @property
+    def look_back(self) -> float:
+        """Seconds before its step that a row describes. Splits leave this much more gap."""
+        return 0.0
+
+    @property
+    def has_model(self) -> bool:
+        return type(self).load is not Extractor.load

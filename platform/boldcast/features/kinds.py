@@ -1,0 +1,24 @@
+"""The built-in kinds of feature."""
+
+from typing import Any
+
+from boldcast.features.extractor import Extractor
+from boldcast.options import parse_kind
+
+KINDS = {
+    kind: f"boldcast.features.extractors.{kind}:{name}"
+    for kind, name in {
+        "xclip": "XClip",
+        "luminance": "Luminance",
+        "whisper": "Whisper",
+        "envelope": "Envelope",
+        "causal_lm": "CausalLm",
+        "word_rate": "WordRate",
+        "signal": "ResampledSignal",
+        "precomputed": "Precomputed",
+    }.items()
+}
+
+
+def parse_feature(given: Any, where: str) -> Extractor:
+    return parse_kind(Extractor, KINDS, given, where)

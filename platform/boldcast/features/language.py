@@ -1,0 +1,55 @@
+"""What the pretrained text models share: tokens for a transcript, and inputs of few distinct lengths."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from pydantic import Field
+
+from boldcast.errors import InputError
+from boldcast.features import hub
+from boldcast.features.pretrained import Example, Pretrained
+from boldcast.study.words import Words
+
+if TYPE_CHECKING:
+    import torch
+
+    from boldcast.features.network import Network
+
+PADDING = -1
+LENGTH_GRAIN = 32  # inputs are padded to a multiple of this, so that they can share a batch
+
+
+class TextModel(Pretrained):
+    context: int = Field(512, ge=4)  # tokens in one input, special ones included
+
+    reads = "words"
+    default_depth = 2 / 3  # middle layers predict the brain best
+
+    def check_model(self) -> None:
+        super().check_model()
+        vocabularies = ("tokenizer.json", "vocab.txt", "vocab.json", "tokenizer.model", "spiece.model")
+        if "vocab_size" not in self.config or not any(
+            hub.has_file(self.model, self.revision, name) for name in vocabularies
+        ):
+            raise InputError(f"model: '{self.model}' takes no text; choose a language model")
+        longest = self.config.get("max_position_embeddings") or self.config.get("n_positions") or self.context
+        if self.context > longest:
+            raise InputError(f"context: '{self.model}' takes at most {longest} tokens; lower it")
+
+    def example(self, tokens: list[int], steps: np.ndarray, spans: np.ndarray) -> Example:
+        """`spans` are token positions."""
+        padding = min(-len(tokens) % LENGTH_GRAIN, self.context - len(tokens))
+        return Example(np.array(tokens + [PADDING] * padding), steps, spans / (len(tokens) + padding))
+
+    def states(self, network: "Network", batch: "torch.Tensor") -> list["torch.Tensor"]:
+        batch = batch.to(network.device)
+        return network(input_ids=batch.clamp(min=0), attention_mask=batch != PADDING, use_cache=False)
+
+
+def tokenize(tokenizer: Any, words: Words) -> tuple[list[int], np.ndarray]:
+    """The transcript's tokens, and for each word, how many tokens there are up to its end."""
+    pieces = words.pieces()
+    encoded = tokenizer("".join(pieces), add_special_tokens=False, return_offsets_mapping=True)
+    token_ends = [end for _, end in encoded["offset_mapping"]]
+    counts = np.searchsorted(token_ends, np.cumsum([len(piece) for piece in pieces]), side="right")
+    return encoded["input_ids"], counts

@@ -1,0 +1,95 @@
+"""A loaded model that gives the hidden states asked for, and runs no block past the last of them."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from torch import nn
+
+from boldcast.devices import fast_dtype
+from boldcast.errors import InputError, some
+
+transformers.logging.set_verbosity_error()
+transformers.logging.disable_progress_bar()
+
+# Heads that a checkpoint may lack, and that no hidden state depends on.
+UNUSED_WEIGHTS = ("pooler", "masked_spec_embed", "mask_token", "lm_head")
+
+
+def load_weights(model_class: Any, folder: Path) -> Any:
+    """`from_pretrained`, refusing to fill the gaps of a checkpoint with random weights."""
+    model, report = model_class.from_pretrained(folder, dtype=torch.float32, output_loading_info=True)
+    if missing := [key for key in report["missing_keys"] if not any(name in key for name in UNUSED_WEIGHTS)]:
+        raise InputError(f"{folder} lacks the weights {some(sorted(missing), 3)}; use a model of the right type")
+    return model
+
+
+class _Enough(Exception):
+    """Ends a forward pass once the last state is in hand."""
+
+
+class Network:
+    def __init__(
+        self,
+        module: nn.Module,
+        folder: Path,
+        layers: list[int] | None,
+        depth: int | None,
+        device: torch.device,
+        precision: str,
+    ) -> None:
+        self.folder = folder
+        self.layers = layers or [-1]
+        self.device = device
+        self.dtype = fast_dtype(device) if precision == "auto" else torch.float32
+        self.module = module.eval().requires_grad_(False)
+        self.taken: dict[int, torch.Tensor] = {}
+        self.state_size = 0  # values in one layer's state, in the latest pass
+        self.batch_sizes: dict[tuple[int, ...], int] = {}  # by the shape of one input
+        stacks = [part for part in module.modules() if isinstance(part, nn.ModuleList) and len(part) == depth]
+        self.tapped = {layer for layer in self.layers if stacks and layer < len(stacks[0])}
+        if self.tapped:
+            self._tap(max(stacks, key=lambda stack: sum(weight.numel() for weight in stack.parameters())))
+        module.to(device)
+        for part in module.modules():
+            # Matrix products run at the lower precision, while norms and the residual sum stay in float32.
+            if isinstance(part, nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d | transformers.Conv1D):
+                part.to(self.dtype)
+
+    def _tap(self, blocks: nn.ModuleList) -> None:
+        """State n is what enters block n + 1. The last state is left to the model, which may normalise it."""
+        for layer in self.tapped:
+            blocks[layer].register_forward_pre_hook(partial(self._take, layer), with_kwargs=True)
+        for unused in range(max(self.layers) + 1, len(blocks)):
+            blocks[unused] = blocks[max(self.layers)]  # frees the weights and keeps the count
+
+    def _take(self, layer: int, _block: nn.Module, args: tuple, kwargs: dict) -> None:
+        self.taken[layer] = args[0] if args else kwargs["hidden_states"]
+        if layer == max(self.layers):
+            raise _Enough
+
+    def __call__(self, *args: Any, **inputs: Any) -> list[torch.Tensor]:
+        """The chosen layers' states."""
+        untapped = set(self.layers) - self.tapped
+        with suppress(_Enough), torch.autocast(self.device.type, self.dtype, self.dtype != torch.float32):
+            states = self.module(*args, **inputs, output_hidden_states=bool(untapped)).hidden_states
+            if not all(-len(states) <= layer < len(states) for layer in untapped):
+                raise InputError(
+                    f"layer: the model in {self.folder} has states 0 to {len(states) - 1}; choose among them"
+                )
+            self.taken |= {layer: states[layer] for layer in untapped}
+        taken, self.taken = self.taken, {}
+        self.state_size = max(state.numel() for state in taken.values())
+        return [taken[layer].float() for layer in self.layers]
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        return transformers.AutoTokenizer.from_pretrained(self.folder)
+
+    @cached_property
+    def sound_processor(self) -> Callable[..., Any]:
+        return transformers.AutoFeatureExtractor.from_pretrained(self.folder)

@@ -1,0 +1,112 @@
+"""The base of features that are hidden states of a Hugging Face model."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
+
+import numpy as np
+from pydantic import BeforeValidator, Field
+
+from boldcast.errors import InputError
+from boldcast.features import hub
+from boldcast.features.extractor import Extractor, Work
+from boldcast.features.series import Rows, Steps
+from boldcast.options import as_list
+
+if TYPE_CHECKING:
+    import torch
+
+    from boldcast.features.network import Network
+
+DEPTH_KEYS = ("encoder_layers", "num_hidden_layers", "n_layer", "n_layers", "num_layers")
+
+
+@dataclass(frozen=True, eq=False)
+class Example:
+    """One input to a model. The output is averaged over each span, and a step's row is the mean of its spans."""
+
+    values: np.ndarray
+    steps: np.ndarray  # each span's step, counted from the shard's first
+    spans: np.ndarray = field(default_factory=lambda: np.array([[0.0, 1.0]]))  # as fractions of the input's length
+
+
+class Pretrained(Extractor):
+    model: str  # a Hugging Face name, or a folder
+    revision: str | None = None
+    layer: Annotated[list[int], BeforeValidator(as_list), Field(min_length=1)] | None = None  # several are joined
+    precision: Literal["auto", "float32"] = "auto"
+
+    default_depth: ClassVar[float] = 1.0  # the default layer, as a share of the blocks
+    model_types: ClassVar[tuple[str, ...]] = ()  # empty accepts any
+
+    def examples(self, network: "Network", clip: Any, steps: Steps) -> Iterable[Example]:
+        raise NotImplementedError
+
+    def states(self, network: "Network", batch: "torch.Tensor") -> list["torch.Tensor"]:
+        """For each layer, (examples, positions, width) from a stack of the examples' values."""
+        raise NotImplementedError
+
+    def build(self, folder: Path) -> "torch.nn.Module":
+        """The part of the model that is run."""
+        from transformers import AutoModel
+
+        from boldcast.features.network import load_weights
+
+        return load_weights(AutoModel, folder)
+
+    def load(self, device: "torch.device") -> "Network":
+        from boldcast.features.network import Network
+
+        folder = hub.download(self.model, self.revision)
+        return Network(self.build(folder), folder, self.layer, self.depth, device, self.precision)
+
+    def compute(self, model: "Network", clip: Any, steps: Steps) -> Rows:
+        return self.compute_many(model, [(clip, steps)])[0]
+
+    def compute_many(self, model: "Network", work: Work) -> list[Rows]:
+        from boldcast.features.batching import pool_examples
+
+        return pool_examples(self, model, work)
+
+    def fetch(self) -> int:
+        return hub.weight_bytes(hub.download(self.model, self.revision))
+
+    def pinned(self, folder: Path) -> Self:
+        model, revision = hub.pin(self.model, self.revision, folder)
+        found = self.model_copy(update={"model": model, "revision": revision})
+        found.check_model()
+        if (depth := found.depth) is None:
+            return found
+        layers = self.layer or [max(1, round(self.default_depth * depth))]
+        if not all(-depth - 1 <= layer <= depth for layer in layers):
+            raise InputError(f"layer: '{self.model}' has {depth} blocks; choose from 0 to {depth}")
+        return found.model_copy(update={"layer": [layer % (depth + 1) for layer in layers]})
+
+    def check_model(self) -> None:
+        """Refuse a model of the wrong type from its settings, before any weights are loaded."""
+        model_type = self.settings("config.json").get("model_type")
+        if self.model_types and model_type not in self.model_types:
+            raise InputError(f"model: '{self.model}' is a {model_type} model; {self.kind} needs {self.model_types[0]}")
+
+    def settings(self, *names: str) -> dict[str, Any]:
+        return hub.settings(self.model, self.revision, *names)
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """The configuration of the tower that reads this feature's track."""
+        config = self.settings("config.json")
+        tower = {"video": "vision_config", "audio": "encoder_config", "words": "text_config"}[self.reads or ""]
+        return config.get(tower) or config
+
+    @property
+    def depth(self) -> int | None:
+        """The number of blocks; None for a model that is not one stack of them, such as a ResNet."""
+        return (
+            None
+            if "depths" in self.config
+            else next((self.config[key] for key in DEPTH_KEYS if key in self.config), None)
+        )
+
+    def identity(self) -> dict[str, Any]:
+        return super().identity() | {"model": None}  # the revision stands for it, wherever a folder is moved

@@ -1,0 +1,82 @@
+"""A feature as a time series: a grid of steps, and the rows that stand for them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from boldcast.media.probe import Span
+
+SLIVER = 0.1  # codecs pad a track by less than this, which must not add a step
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """A step with nothing to describe (no words, no picture) has no row."""
+
+    starts: np.ndarray
+    ends: np.ndarray
+    vectors: np.ndarray  # (rows, width) float32
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def shifted(self, seconds: float) -> "Rows":
+        return Rows(self.starts + seconds, self.ends + seconds, self.vectors)
+
+    @staticmethod
+    def join(parts: Sequence["Rows"]) -> "Rows":
+        filled = [part for part in parts if len(part)]
+        if len(filled) < 2:
+            return filled[0] if filled else Rows(np.empty(0), np.empty(0), np.empty((0, 1), np.float32))
+        return Rows(
+            *(np.concatenate([getattr(part, name) for part in filled]) for name in ("starts", "ends", "vectors"))
+        )
+
+
+@dataclass(frozen=True)
+class Steps:
+    """Step k covers [k · length, (k + 1) · length) of the stimulus, for k from `first` up to `stop`."""
+
+    first: int
+    stop: int
+    length: float
+    track: Span  # where the track has content
+
+    @staticmethod
+    def covering(track: Span, length: float) -> "Steps":
+        sliver = min(SLIVER, length / 2, (track.end - track.start) / 4)
+        return Steps(int((track.start + sliver) // length), math.ceil((track.end - sliver) / length), length, track)
+
+    def __len__(self) -> int:
+        return max(self.stop - self.first, 0)
+
+    def within(self, first: int, stop: int) -> "Steps":
+        return replace(self, first=max(first, self.first), stop=min(stop, self.stop))
+
+    @property
+    def starts(self) -> np.ndarray:
+        return np.round(np.arange(self.first, self.stop) * self.length, 9)
+
+    @property
+    def ends(self) -> np.ndarray:
+        return np.round(np.arange(self.first + 1, self.stop + 1) * self.length, 9)
+
+    @property
+    def filled(self) -> np.ndarray:
+        """(steps, 2): the part of each step that the track covers."""
+        return np.clip(np.column_stack([self.starts, self.ends]), *self.track)
+
+    def centres(self, parts: int, window: float | None = None) -> np.ndarray:
+        """(steps, parts): the centres of equal parts of each step, or of a window that ends with it."""
+        before_end = (1 - (np.arange(parts) + 0.5) / parts) * (window or self.length)
+        return self.ends[:, None] - before_end
+
+    def rows(self, vectors: np.ndarray, present: np.ndarray | None = None) -> Rows:
+        """Rows from one vector per step, leaving out the steps that are not `present`."""
+        vectors = np.asarray(vectors, np.float32)
+        if len(vectors) != len(self):
+            raise ValueError(f"got {len(vectors)} vectors for {len(self)} steps")
+        kept = slice(None) if present is None else present
+        return Rows(self.starts[kept], self.ends[kept], vectors.reshape(len(self), -1)[kept])

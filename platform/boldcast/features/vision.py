@@ -1,0 +1,63 @@
+"""What the pretrained picture models share: their processor's resizing, done in the decoder."""
+
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from boldcast.features.pretrained import Pretrained
+from boldcast.features.series import Steps
+from boldcast.media.frames import FrameRequest, Geometry
+
+if TYPE_CHECKING:
+    import torch
+
+PILLOW_BILINEAR = 2
+
+
+class VisionModel(Pretrained):
+    reads = "video"
+
+    def frame_times(self, steps: Steps) -> np.ndarray:
+        """(steps, frames)"""
+        raise NotImplementedError
+
+    def request(self, steps: Steps) -> FrameRequest:
+        return FrameRequest(np.unique(self.frame_times(steps)), self.geometry)
+
+    def check_model(self) -> None:
+        super().check_model()
+        _ = self.geometry
+
+    @property
+    def processor(self) -> dict[str, Any]:
+        return self.settings("video_preprocessor_config.json", "preprocessor_config.json")
+
+    @property
+    def geometry(self) -> Geometry:
+        processor = self.processor
+        size = _size(processor.get("size") or 224)
+        crop = _size(processor["crop_size"]) if processor.get("crop_size") else size
+        crop = (crop, crop) if isinstance(crop, int) else crop
+        is_bilinear = processor.get("resample", PILLOW_BILINEAR) == PILLOW_BILINEAR
+        interpolation: Literal["bilinear", "bicubic"] = "bilinear" if is_bilinear else "bicubic"
+        if "crop_pct" in processor and isinstance(size, int) and size < 384:  # ConvNeXt's rule, which ResNets share
+            return Geometry(int(size / processor["crop_pct"]), crop, interpolation)
+        if processor.get("do_center_crop"):
+            return Geometry(size, crop, interpolation)
+        return Geometry((size, size) if isinstance(size, int) else size, None, interpolation)
+
+    def pixel_values(self, pixels: "torch.Tensor", device: "torch.device") -> "torch.Tensor":
+        """Normalised (..., 3, height, width) from uint8 (..., height, width, 3), which is what travels."""
+        values = pixels.to(device).movedim(-1, -3).contiguous().float()
+        processor = self.processor
+        scale = processor.get("rescale_factor", 1 / 255) if processor.get("do_rescale", True) else 1
+        if not processor.get("do_normalize", True):
+            return values.mul_(scale)
+        mean, spread = (
+            values.new_tensor(processor.get(key, 0.5)).view(-1, 1, 1) for key in ("image_mean", "image_std")
+        )
+        return values.mul_(scale / spread).sub_(mean / spread)
+
+
+def _size(size: int | dict[str, int]) -> int | tuple[int, int]:
+    return size if isinstance(size, int) else size.get("shortest_edge") or (size["height"], size["width"])
