@@ -1,0 +1,1 @@
+"""Encoders, decoders and the code that fits them."""

@@ -1,0 +1,89 @@
+"""What a model is fitted on. Test rows of BOLD cannot be reached from here."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from boldcast.evaluation.splits import Partition
+
+UNSEEN = -1  # the subject index that selects a model's shared head
+
+Features = dict[str, torch.Tensor]
+
+
+@dataclass(frozen=True)
+class Shape:
+    """The sizes that a module is built from."""
+
+    features: dict[str, int]  # widths
+    targets: int
+    subjects: int
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """A run's features: at its BOLD rows for an encoder, and on their own grid of segments for a decoder."""
+
+    features: Features  # (samples, width)
+    present: Features  # (samples,) bool
+    rows: np.ndarray  # the BOLD row during which each sample was presented
+    ends: np.ndarray  # of each sample, in rows from the start of the run
+    segments: np.ndarray  # (samples, 3): which stimulus, and the start and end in it in ticks; a decoder's only
+
+    @property
+    def has_content(self) -> np.ndarray:
+        return torch.stack(list(self.present.values())).any(0).numpy()
+
+
+@dataclass(frozen=True, eq=False)
+class RunData:
+    subject: int
+    samples: Samples  # one object for all runs that present the same stimuli at the same times
+    bold: Path
+    rows: slice  # in the partition
+
+    def __len__(self) -> int:
+        return self.rows.stop - self.rows.start
+
+    def mask(self, rows: np.ndarray) -> np.ndarray:
+        """A mask over the partition's rows, as one over this run's samples."""
+        return rows[self.rows][self.samples.rows]
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingData:
+    runs: Sequence[RunData]  # those with training rows
+    partition: Partition
+    usable: np.ndarray  # (subjects, targets) bool
+    spacing: float  # seconds between BOLD rows
+
+    @property
+    def shape(self) -> Shape:
+        widths = {name: values.shape[1] for name, values in self.runs[0].samples.features.items()}
+        return Shape(widths, targets=self.usable.shape[1], subjects=len(self.usable))
+
+    def select(self, rows: np.ndarray) -> np.ndarray:
+        """A mask over the partition's rows, as one over the training rows."""
+        return rows[self.partition.train]
+
+    @cached_property
+    def subjects(self) -> np.ndarray:
+        """Of each training row."""
+        return np.concatenate([np.full(self.partition.train[run.rows].sum(), run.subject) for run in self.runs])
+
+    def bold(self, targets: slice = slice(None), subject: int | None = None) -> torch.Tensor:
+        """(training rows, targets), of all subjects or of one. A target that a subject lacks is NaN."""
+        usable = self.usable[:, targets]
+        runs = [run for run in self.runs if subject in (None, run.subject)]
+        values = np.empty((sum(self.partition.train[run.rows].sum() for run in runs), usable.shape[1]), np.float32)
+        filled = 0
+        for run in runs:
+            kept = self.partition.train[run.rows]
+            rows = values[filled : (filled := filled + kept.sum())]
+            rows[:] = np.load(run.bold, mmap_mode="r")[slice(None) if kept.all() else kept, targets]
+            rows[:, ~usable[run.subject]] = np.nan
+        return torch.from_numpy(values)

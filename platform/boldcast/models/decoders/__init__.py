@@ -1,0 +1,1 @@
+"""Models that retrieve a stimulus segment from BOLD."""

@@ -1,0 +1,149 @@
+"""The module that every decoder is: it maps BOLD frames and stimulus segments into one space."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from pydantic import Field, field_validator
+from torch import nn
+from torch.nn.functional import normalize
+
+from boldcast.errors import InputError
+from boldcast.models.data import Features, Samples, Shape, TrainingData
+from boldcast.models.model import Model
+from boldcast.models.scaling import Inputs, column_moments
+
+SAMPLES_AT_ONCE = 512
+
+
+class DecoderModel(Model):
+    frames: int = Field(7, ge=1, le=63)
+    offset: float = Field(2.5, ge=-60, le=60)  # seconds from a segment's end to the centre frame
+
+    @field_validator("frames")
+    @classmethod
+    def _odd(cls, frames: int) -> int:
+        if frames % 2 == 0:
+            raise ValueError("must be odd, so that there is a centre frame")
+        return frames
+
+    def network(self, inputs: int, outputs: int) -> nn.Module:
+        """A module from (batch, samples + frames − 1, inputs) to (batch, samples, outputs)."""
+        raise NotImplementedError
+
+    def reach(self, spacing: float) -> float:
+        return (self.frames + 1) * spacing + abs(self.offset)
+
+    def build(self, shape: Shape) -> "Decoder":
+        inputs = Inputs(shape.features, self.pca)
+        return Decoder(self, inputs, self.network(shape.targets, sum(inputs.widths.values())), shape.targets)
+
+    def centres(self, ends: np.ndarray, spacing: float) -> np.ndarray:
+        """The fractional row of each segment's centre frame, from its end in rows. Row j is sampled at j + 0.5."""
+        return np.round(ends + self.offset / spacing - 0.5, 6)
+
+    def prepare(self, data: TrainingData, device: torch.device) -> tuple["Decoder", "Examples"]:
+        decoder = self.build(data.shape).to(device)
+        decoder.inputs.fit(data)
+        bold = data.bold().to(device)
+        decoder.bold_mean[:], spread = column_moments(bold)
+        decoder.bold_scale[:] = torch.where(spread > 0, 1 / spread, 0)
+        return decoder, Examples(decoder, data, decoder.standardise(bold))
+
+
+class Decoder(nn.Module):
+    bold_mean: torch.Tensor
+    bold_scale: torch.Tensor
+
+    def __init__(self, options: DecoderModel, inputs: Inputs, network: nn.Module, targets: int) -> None:
+        super().__init__()
+        self.options, self.inputs, self.network = options, inputs, network
+        self.register_buffer("bold_mean", torch.zeros(targets))
+        self.register_buffer("bold_scale", torch.ones(targets))
+
+    def embed(self, features: Features, present: Features) -> torch.Tensor:
+        """Segments as candidates: each feature at unit length, joined."""
+        parts = self.inputs(features, present).split(list(self.inputs.widths.values()), dim=1)
+        return torch.cat([normalize(part, dim=1) for part in parts], dim=1)
+
+    def standardise(self, bold: torch.Tensor) -> torch.Tensor:
+        """In place. What is missing becomes zero, the training mean."""
+        return bold.sub_(self.bold_mean).mul_(self.bold_scale).nan_to_num_(0)
+
+    def forward(self, bold: torch.Tensor, centres: torch.Tensor) -> torch.Tensor:
+        """A prediction for each centre, from one run's (rows, targets). NaN rows are not read."""
+        bold = self.standardise(bold.to(self.bold_mean, copy=True))
+        recording = Recording(bold, torch.arange(len(bold), device=bold.device))
+        parts = centres.to(bold.device).split(SAMPLES_AT_ONCE)
+        return torch.cat([self.network(recording.frames(part, self.options.frames))[:, 0] for part in parts])
+
+
+@dataclass(frozen=True, eq=False)
+class Recording:
+    """BOLD on a clock of slots. A slot with no row, or beyond either end, reads as zero."""
+
+    bold: torch.Tensor  # (rows, targets)
+    rows: torch.Tensor  # of each slot; −1 for none
+
+    def frames(self, centres: torch.Tensor, frames: int, samples: int = 1) -> torch.Tensor:
+        """(centres, samples + frames − 1, targets), interpolated between rows, around `samples` consecutive centres."""
+        below = centres.floor()
+        slots = below.long()[:, None] + torch.arange(-(frames // 2), frames // 2 + samples + 1, device=centres.device)
+        rows = torch.where((slots >= 0) & (slots < len(self.rows)), self.rows[slots.clamp(0, len(self.rows) - 1)], -1)
+        values = self.bold[rows]
+        values[rows < 0] = 0
+        return torch.lerp(values[:, :-1], values[:, 1:], (centres - below).to(values)[:, None, None])
+
+
+def readable(centres: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Which centre frames fall on one of a run's `rows`."""
+    nearest = np.floor(centres + 0.5).astype(int)
+    return (nearest >= 0) & (nearest < len(rows)) & rows[nearest.clip(0, len(rows) - 1)]
+
+
+def decodable(samples: Samples, centres: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Which samples have something to retrieve, and were both presented and read out during `rows`."""
+    return samples.has_content & rows[samples.rows] & readable(centres, rows)
+
+
+@dataclass(frozen=True, eq=False)
+class Pairs:
+    """BOLD paired with the segments that it should retrieve."""
+
+    recording: Recording
+    centres: torch.Tensor  # in slots
+    targets: torch.Tensor  # (samples, width)
+    segments: torch.Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    decoder: Decoder
+    data: TrainingData
+    bold: torch.Tensor  # (training rows, targets), standardised
+
+    def pairs(self, rows: np.ndarray) -> Pairs:
+        """The samples of these training rows. Their windows read no other row, and none of another run."""
+        data, options = self.data, self.decoder.options
+        index = np.where(rows, data.partition.train.cumsum() - 1, -1)
+        margin = np.full(options.frames + 1, -1)
+        slots: list[np.ndarray] = []
+        centres, targets, segments = [], [], []
+        for run in data.runs:
+            at = options.centres(run.samples.ends, data.spacing)
+            kept = decodable(run.samples, at, rows[run.rows])
+            centres.append(at[kept] + sum(map(len, slots)))
+            targets.append(self.decoder.embed(run.samples.features, run.samples.present)[kept])
+            segments.append(run.samples.segments[kept])
+            slots += [index[run.rows], margin]
+        if sum(map(len, centres)) < 2:
+            raise InputError(
+                "too few segments lie within the training or validation rows; give more data, or a shorter offset"
+            )
+        return Pairs(
+            Recording(self.bold, self._joined(slots)), self._joined(centres), torch.cat(targets), self._joined(segments)
+        )
+
+    def _joined(self, parts: Sequence[np.ndarray]) -> torch.Tensor:
+        return torch.from_numpy(np.concatenate(parts)).to(self.bold.device)

@@ -1,0 +1,66 @@
+"""NOEMA: a linear map of each frame, two residual convolutions over time, and a linear map of the centre frame."""
+
+import math
+from typing import Self
+
+import numpy as np
+import torch
+from pydantic import Field, PositiveInt
+from torch import nn
+from torch.nn.functional import gelu, pad
+
+from boldcast.models.decoders.contrastive import ContrastiveDecoder
+from boldcast.models.model import Amount
+
+DILATIONS = (1, 2)
+SEEN_FRAMES = 1 + 2 * sum(DILATIONS)
+
+
+class Noema(ContrastiveDecoder):
+    frames: int = Field(SEEN_FRAMES, ge=1, le=SEEN_FRAMES)
+    width: PositiveInt | None = None
+    dropout: float | None = Field(None, ge=0, lt=1)
+
+    def sized(self, amount: Amount) -> Self:
+        width = int(np.clip(2 ** round(math.log2(amount.rows / 12)), 128, 4096))
+        return super().sized(amount).with_defaults(width=width, dropout=0.7 if width >= 1024 else 0.3)
+
+    def network(self, inputs: int, outputs: int) -> nn.Module:
+        assert self.width and self.dropout is not None
+        return NoemaNetwork(inputs, self.width, outputs, self.frames, self.dropout)
+
+
+class TimeBlock(nn.Module):
+    """A kernel-3 convolution, GELU, a kernel-1 convolution, a residual sum and layer norm, without padding."""
+
+    def __init__(self, width: int, dilation: int) -> None:
+        super().__init__()
+        self.dilation = dilation
+        self.across = nn.Linear(3 * width, width)
+        self.within = nn.Linear(width, width)
+        self.norm = nn.LayerNorm(width)
+
+    def forward(self, hidden: torch.Tensor) -> torch.Tensor:
+        length = hidden.shape[1] - 2 * self.dilation
+        taps = [hidden.narrow(1, tap * self.dilation, length) for tap in range(3)]
+        return self.norm(taps[1] + self.within(gelu(self.across(torch.cat(taps, dim=-1)))))
+
+
+class NoemaNetwork(nn.Module):
+    def __init__(self, inputs: int, width: int, outputs: int, frames: int, dropout: float) -> None:
+        super().__init__()
+        self.frames = frames
+        self.project = nn.Sequential(nn.Linear(inputs, width), nn.GELU(), nn.Dropout(dropout))
+        self.blocks = nn.ModuleList(TimeBlock(width, dilation) for dilation in DILATIONS)
+        self.head = nn.Linear(width, outputs)
+
+    def forward(self, stretch: torch.Tensor) -> torch.Tensor:
+        hidden = self.project(stretch)
+        if self.frames == SEEN_FRAMES:  # no padding reaches the centre frame, so neighbouring windows share the work
+            for block in self.blocks:
+                hidden = block(hidden)
+            return self.head(hidden)
+        windows = hidden.unfold(1, self.frames, 1).flatten(0, 1).transpose(1, 2)
+        for block, dilation in zip(self.blocks, DILATIONS, strict=True):
+            windows = block(pad(windows, (0, 0, dilation, dilation)))
+        return self.head(windows[:, self.frames // 2]).unflatten(0, (len(stretch), -1))

@@ -1,0 +1,129 @@
+"""The module that every encoder is, and the timeline that it is fitted on."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, NamedTuple
+
+import numpy as np
+import torch
+from pydantic import AfterValidator, BeforeValidator, Field
+from torch import nn
+
+from boldcast.models.data import UNSEEN, Features, Samples, Shape, TrainingData
+from boldcast.models.model import Model
+from boldcast.models.scaling import Inputs
+from boldcast.options import as_list
+
+Lags = Annotated[
+    list[Annotated[int, Field(ge=-1000, le=1000)]],
+    BeforeValidator(as_list),
+    Field(min_length=1),
+    AfterValidator(lambda lags: sorted(set(lags))),
+]
+
+
+class Context(NamedTuple):
+    """The rows of features that one predicted row draws on, besides its own."""
+
+    before: int
+    after: int
+
+    @staticmethod
+    def of(lags: list[int]) -> "Context":
+        return Context(max(0, *lags), -min(0, *lags))
+
+    def lagged(self, stretch: torch.Tensor, lags: list[int]) -> torch.Tensor:
+        """(..., rows, lags, width) from (..., before + rows + after, width). Lag k is the features of row t − k."""
+        rows = stretch.shape[-2] - self.before - self.after
+        return torch.stack([stretch.narrow(-2, self.before - lag, rows) for lag in lags], dim=-2)
+
+
+class SubjectHeads(nn.Module):
+    """A linear head that all share, plus one for each subject. An unseen subject gets the shared head alone."""
+
+    def __init__(self, width: int, shape: Shape) -> None:
+        super().__init__()
+        self.shared = nn.Linear(width, shape.targets)
+        self.own = nn.Parameter(torch.zeros(shape.subjects, width, shape.targets)) if shape.subjects > 1 else None
+
+    def forward(self, hidden: torch.Tensor, subject: torch.Tensor) -> torch.Tensor:
+        """(batch, rows, targets) from (batch, rows, width) and (batch,)."""
+        predicted = self.shared(hidden)
+        if self.own is None:
+            return predicted
+        if len(subject) == 1:
+            return predicted if subject == UNSEEN else predicted + hidden @ self.own[int(subject)]
+        return predicted + torch.bmm(hidden, self.own[subject]) * (subject != UNSEEN)[:, None, None]
+
+
+class Encoder(nn.Module):
+    """Predicts a whole run. A target that no training subject had is NaN."""
+
+    target_mean: torch.Tensor
+    target_scale: torch.Tensor
+    usable: torch.Tensor
+
+    def __init__(self, inputs: Inputs, network: nn.Module, context: Context, targets: int) -> None:
+        super().__init__()
+        self.inputs = inputs
+        self.network = network
+        self.context = context
+        self.register_buffer("target_mean", torch.zeros(targets))
+        self.register_buffer("target_scale", torch.ones(targets))
+        self.register_buffer("usable", torch.ones(targets, dtype=torch.bool))
+
+    def forward(self, features: Features, present: Features, subject: int = UNSEEN) -> torch.Tensor:
+        """(rows, targets) from each feature's (rows, width) and (rows,)."""
+        stretch = nn.functional.pad(self.inputs(features, present), (0, 0, *self.context))
+        predicted = self.network(stretch[None], torch.tensor([subject], device=stretch.device))[0]
+        return torch.where(self.usable, predicted * self.target_scale + self.target_mean, torch.nan)
+
+
+class EncoderModel(Model):
+    def context(self) -> Context:
+        return Context(0, 0)
+
+    def network(self, widths: Mapping[str, int], shape: Shape) -> nn.Module:
+        """A module from (batch, before + rows + after, summed widths) and (batch,) subjects to (batch, rows, targets).
+
+        `widths` are those of the features after PCA, in the order of their columns.
+        """
+        raise NotImplementedError
+
+    def reach(self, spacing: float) -> float:
+        return (sum(self.context()) + 1) * spacing
+
+    def build(self, shape: Shape) -> Encoder:
+        inputs = Inputs(shape.features, self.pca)
+        return Encoder(inputs, self.network(inputs.widths, shape), self.context(), shape.targets)
+
+    def prepare(self, data: TrainingData, device: torch.device) -> tuple[Encoder, "Timeline"]:
+        encoder = self.build(data.shape).to(device)
+        encoder.inputs.fit(data)
+        encoder.usable[:] = torch.from_numpy(data.usable.any(axis=0))
+        return encoder, Timeline.of(encoder, data)
+
+
+@dataclass(frozen=True, eq=False)
+class Timeline:
+    """The training runs' scaled features end to end, with zeros between them so that no lag crosses a border."""
+
+    values: torch.Tensor  # (slots, summed widths)
+    slots: torch.Tensor  # of each training row; runs that present the same stimuli share theirs
+
+    @staticmethod
+    def of(encoder: Encoder, data: TrainingData) -> "Timeline":
+        margin = 2 * sum(encoder.context)
+        firsts: dict[tuple[Samples, bytes], int] = {}
+        slots, end = [], margin
+        for run in data.runs:
+            key = (run.samples, data.partition.test[run.rows].tobytes())
+            if key not in firsts:
+                firsts[key], end = end, end + len(run) + margin
+            slots.append(firsts[key] + np.flatnonzero(data.partition.train[run.rows]))
+        values = encoder.target_mean.new_zeros(end, sum(encoder.inputs.widths.values()))
+        for (samples, test), first in firsts.items():
+            seen = torch.from_numpy(~np.frombuffer(test, bool))  # not even as context may a test row shape the fit
+            present = {name: mask & seen for name, mask in samples.present.items()}
+            values[first : first + len(seen)] = encoder.inputs(samples.features, present)
+        return Timeline(values, torch.from_numpy(np.concatenate(slots)).to(values.device))

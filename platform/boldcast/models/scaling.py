@@ -1,0 +1,125 @@
+"""Scaling and PCA of features, fitted on training rows and kept inside the model."""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+import torch
+from torch import nn
+
+from boldcast.devices import product
+from boldcast.errors import InputError
+from boldcast.models.data import Features, Samples, TrainingData
+
+EXACT_PCA_UP_TO = 2048  # wider features get a randomised decomposition
+
+
+def column_moments(values: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """Each column's mean and spread without its NaNs, in blocks so that `values` is never copied whole."""
+    means, spreads = [], []
+    for block in values.split(256, dim=1):
+        means.append(block.nanmean(0).nan_to_num())
+        spreads.append((block - means[-1]).square().nanmean(0).sqrt().nan_to_num())
+    return torch.cat(means), torch.cat(spreads)
+
+
+class Reduction(nn.Module):
+    """Z-scores one feature, and optionally keeps its leading components, at a mean variance of one."""
+
+    mean: torch.Tensor
+    scale: torch.Tensor
+    components: torch.Tensor | None
+
+    def __init__(self, width: int, pca: int | None) -> None:
+        super().__init__()
+        self.width = min(pca or width, width)
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("scale", torch.ones(width))
+        self.register_buffer("components", torch.zeros(width, self.width) if self.width < width else None)
+
+    def forward(self, values: torch.Tensor, present: torch.Tensor) -> torch.Tensor:
+        """An absent row becomes zero, which is the training mean."""
+        scaled = torch.where(present[:, None], (values - self.mean) * self.scale, 0)
+        return scaled if self.components is None else product(scaled, self.components)
+
+    def fit(self, parts: list[tuple[torch.Tensor, torch.Tensor]]) -> None:
+        """Each part is a run's values, and how many training rows each of them stands for."""
+
+        def blocks() -> Iterable[tuple[torch.Tensor, torch.Tensor]]:
+            for values, counts in parts:
+                yield values[counts > 0].to(self.mean.device), counts[counts > 0, None].to(self.mean)
+
+        total = sum(float(counts.sum()) for _, counts in parts)
+        mean = sum((values * counts).sum(0, dtype=torch.float64) for values, counts in blocks()) / total
+        self.mean[:] = mean
+        squares = sum(
+            ((values - self.mean).square() * counts).sum(0, dtype=torch.float64) for values, counts in blocks()
+        )
+        spread = torch.as_tensor(squares / total).sqrt()
+        self.scale[:] = torch.where(spread > 1e-6 * self.mean.abs(), 1 / spread, 0)
+        if self.components is not None:
+            scaled = ((values - self.mean) * self.scale * (counts / total).sqrt() for values, counts in blocks())
+            variances, directions = _principal_axes(scaled, len(self.mean), self.width)
+            kept = variances > 1e-6 * variances[0]
+            if kept.any():
+                self.components[:, : kept.sum()] = directions[:, kept] / variances[kept].mean().sqrt()
+
+
+def _principal_axes(blocks: Iterable[torch.Tensor], width: int, count: int) -> tuple[torch.Tensor, torch.Tensor]:
+    """The largest variances, and their directions as columns."""
+    covariance, pending = None, []
+    for block in blocks:
+        pending.append(block)
+        if sum(map(len, pending)) >= width:
+            rows, pending = torch.cat(pending), []
+            covariance = product(rows.T, rows) + (0 if covariance is None else covariance)
+    if covariance is None:  # fewer rows than columns
+        rows = torch.cat(pending).double()
+        variances, left = (part.flip(-1)[..., :count] for part in torch.linalg.eigh(rows @ rows.T))
+        return _padded(variances, count), _padded(nn.functional.normalize(rows.T @ left, dim=0), count)
+    for rows in pending:
+        covariance += product(rows.T, rows)
+    if width <= max(EXACT_PCA_UP_TO, 4 * count):
+        variances, directions = (part.flip(-1)[..., :count] for part in torch.linalg.eigh(covariance.double()))
+        return variances, directions
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        directions, variances, _ = torch.svd_lowrank(covariance, 2 * count + 20, niter=4)
+    return variances[:count], directions[:, :count]
+
+
+def _padded(values: torch.Tensor, count: int) -> torch.Tensor:
+    return nn.functional.pad(values, (0, count - values.shape[-1]))
+
+
+class Inputs(nn.ModuleList):
+    """Every feature's reduction, side by side."""
+
+    def __init__(self, widths: Mapping[str, int], pca: Mapping[str, int] | int | None) -> None:
+        reductions = [
+            Reduction(width, pca.get(name) if isinstance(pca, Mapping) else pca) for name, width in widths.items()
+        ]
+        super().__init__(reductions)
+        self.reductions = dict(zip(widths, reductions, strict=True))
+        self.widths = {name: reduction.width for name, reduction in self.reductions.items()}
+
+    def forward(self, features: Features, present: Features) -> torch.Tensor:
+        """(rows, summed widths)"""
+        return torch.cat(
+            [
+                reduction(features[name].to(reduction.mean), present[name].to(reduction.mean.device))
+                for name, reduction in self.reductions.items()
+            ],
+            dim=1,
+        )
+
+    def fit(self, data: TrainingData) -> None:
+        counts: dict[Samples, np.ndarray] = {}
+        for run in data.runs:
+            counts[run.samples] = counts.get(run.samples, 0) + run.mask(data.partition.train).astype(int)
+        for name, reduction in self.reductions.items():
+            parts = [
+                (samples.features[name], samples.present[name] * torch.from_numpy(n)) for samples, n in counts.items()
+            ]
+            if not any(n.any() for _, n in parts):
+                raise InputError(f"feature '{name}' is absent from every training row; change the split or drop it")
+            reduction.fit(parts)

@@ -1,0 +1,1 @@
+"""Ridge regression with a penalty per target."""

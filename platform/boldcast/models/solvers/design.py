@@ -1,0 +1,85 @@
+"""A lagged design matrix that is never built whole."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import torch
+
+from boldcast.devices import product
+
+VALUES_AT_ONCE = 2**23
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """Row i is `values[slots[i] − lag]` for each lag, side by side; `columns` then keeps some of those.
+
+    Several rows may share a slot. Twice the span of the lags, with lag 0, must be free at both ends of `values`.
+    """
+
+    values: torch.Tensor  # (slots, width)
+    slots: torch.Tensor  # (rows,)
+    lags: Sequence[int] = (0,)
+    columns: torch.Tensor | None = None
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.slots), len(self.lags) * self.values.shape[1] if self.columns is None else len(self.columns)
+
+    def to(self, dtype: torch.dtype) -> "Design":
+        return replace(self, values=self.values.to(dtype))
+
+    def rows(self, kept: torch.Tensor) -> "Design":
+        return replace(self, slots=self.slots[kept])
+
+    def matrix(self) -> torch.Tensor:
+        joined = self.values[self.slots[:, None] - self.slots.new_tensor(self.lags)].flatten(1)
+        return joined if self.columns is None else joined[:, self.columns]
+
+    def gram(self) -> torch.Tensor:
+        """XᵀX, from one product for each distinct difference of lags.
+
+        Blocks with the same difference sum the same terms, except at the ends of each spell of rows.
+        """
+        values, width = self.values, self.values.shape[1]
+        counts = torch.bincount(self.slots, minlength=len(values)).to(values.dtype)
+        gram = values.new_empty(len(self.lags), width, len(self.lags), width)
+
+        def moment(weights: torch.Tensor, difference: int) -> torch.Tensor:
+            parts = weights.nonzero()[:, 0].split(max(1, VALUES_AT_ONCE // width))
+            return sum(product((values[at] * weights[at, None]).T, values[at - difference]) for at in parts)  # type: ignore[return-value]
+
+        bases: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
+        for i, lag in enumerate(self.lags):
+            weights = counts.roll(-lag)
+            for j in range(i, len(self.lags)):
+                difference = self.lags[j] - lag
+                if difference not in bases:
+                    bases[difference] = weights, moment(weights, difference)
+                base_weights, base = bases[difference]
+                block = base + moment(weights - base_weights, difference)
+                gram[i, :, j], gram[j, :, i] = block, block.T
+        gram = gram.flatten(2).flatten(0, 1)
+        return gram if self.columns is None else gram[self.columns][:, self.columns]
+
+    def cross(self, targets: torch.Tensor) -> torch.Tensor:
+        """YᵀX, as (targets, columns)."""
+        slots, inverse = self.slots.unique(return_inverse=True)
+        design = self
+        if len(slots) < len(self.slots):
+            targets = targets.new_zeros(len(slots), targets.shape[1]).index_add_(0, inverse, targets)
+            design = replace(self, slots=slots)
+        total = targets.new_zeros(targets.shape[1], self.shape[1])
+        for rows, block in design._blocks():
+            total += product(targets[rows].T, block)
+        return total
+
+    def times(self, weights: torch.Tensor) -> torch.Tensor:
+        """X Wᵀ, from weights of (targets, columns)."""
+        return torch.cat([product(block, weights.T) for _, block in self._blocks()])
+
+    def _blocks(self) -> Iterator[tuple[slice, torch.Tensor]]:
+        size = max(256, VALUES_AT_ONCE // self.shape[1])
+        for first in range(0, max(len(self.slots), 1), size):
+            rows = slice(first, first + size)
+            yield rows, replace(self, slots=self.slots[rows]).matrix()

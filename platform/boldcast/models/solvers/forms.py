@@ -1,0 +1,176 @@
+"""Two forms of one problem: minimise |y − Xw − b|² + α Σ (wⱼ / sⱼ)², where s scales the columns.
+
+Each form decomposes a fold's training rows once. Any penalty and any target then cost only matrix products.
+Targets are rows throughout: weights are (targets, columns).
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+
+from boldcast.devices import product
+from boldcast.models.solvers.design import Design
+
+Fold = tuple[torch.Tensor, torch.Tensor]  # masks: held out, and the rest
+Loss = Callable[[torch.Tensor, torch.Tensor | slice], torch.Tensor]  # gains, which targets → their validation loss
+
+
+@dataclass(frozen=True)
+class Spectrum:
+    values: torch.Tensor
+    vectors: torch.Tensor
+    held: torch.Tensor | None = None  # what the validation rows are in this basis
+
+    def gains(self, alphas: torch.Tensor) -> torch.Tensor:
+        """1 / (λ + α), as (alphas, eigenvalues). Directions that are only rounding get none."""
+        shifted = self.values + alphas.to(self.values)[:, None]
+        noise = self.values[-1] * torch.finfo(self.values.dtype).eps * len(self.values) ** 0.5 * 10
+        return torch.where(shifted > noise, 1 / shifted, 0)
+
+    def condition(self, alphas: torch.Tensor) -> torch.Tensor:
+        # Centring leaves a kernel one zero eigenvalue, which no target has a share in.
+        return (self.values[-1] + alphas) / (self.values[min(1, len(self.values) - 1)] + alphas)
+
+
+def _decompose(matrix: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    values, vectors = torch.linalg.eigh(matrix)
+    return values.clamp(min=0), vectors
+
+
+class Sums(NamedTuple):
+    """Sufficient statistics of some rows: the sums of X with XᵀX, or the sums of Y with YᵀX."""
+
+    rows: int
+    left: torch.Tensor
+    products: torch.Tensor
+
+    def minus(self, other: "Sums") -> "Sums":
+        return Sums(self.rows - other.rows, self.left - other.left, self.products - other.products)
+
+    def plus(self, other: "Sums") -> "Sums":
+        return Sums(self.rows + other.rows, self.left + other.left, self.products + other.products)
+
+    @property
+    def mean(self) -> torch.Tensor:
+        return self.left / self.rows
+
+    def about(self, left_mean: torch.Tensor, columns: "Sums", column_mean: torch.Tensor) -> torch.Tensor:
+        """The products after subtracting these means from each side."""
+        shifted = torch.addr(self.products, left_mean, columns.left, alpha=-1)
+        return shifted.addr_(self.left - self.rows * left_mean, column_mean, alpha=-1)
+
+
+class Primal:
+    """For more rows than columns. A fold's training statistics are the total minus its own; rows are read once."""
+
+    def __init__(self, design: Design, folds: Sequence[Fold]) -> None:
+        self.design, self.folds = design, folds
+        self.total, self.parts = self._by_fold(self._column_sums)
+
+    def _column_sums(self, rows: torch.Tensor) -> Sums:
+        part = self.design.rows(rows)
+        return Sums(len(part.slots), part.cross(part.values.new_ones(len(part.slots), 1))[0], part.gram())
+
+    def _by_fold(self, sums: Callable[[torch.Tensor], Sums]) -> tuple[Sums, list[tuple[Sums, Sums]]]:
+        """The total, and each fold's held-out and training statistics."""
+        held = [sums(mask) for mask, _ in self.folds]
+        never_held = torch.ones_like(self.design.slots, dtype=torch.bool)
+        for mask, _ in self.folds:
+            never_held &= ~mask
+        total = sums(never_held)
+        for part in held:
+            total = total.plus(part)
+        gaps = [~(mask | rest) for mask, rest in self.folds]
+        rests = [total.minus(part.plus(sums(gap)) if gap.any() else part) for part, gap in zip(held, gaps, strict=True)]
+        return total, list(zip(held, rests, strict=True))
+
+    def spectrum(self, fold: int | None, scales: torch.Tensor) -> Spectrum:
+        held, rest = (None, self.total) if fold is None else self.parts[fold]
+        values, vectors = _decompose(rest.about(rest.mean, rest, rest.mean) * scales * scales[:, None])
+        vectors = vectors * scales[:, None]
+        if held is None:
+            return Spectrum(values, vectors)
+        return Spectrum(values, vectors, product(product(vectors.T, held.about(rest.mean, held, rest.mean)), vectors))
+
+    def take(self, targets: torch.Tensor) -> None:
+        def sums(rows: torch.Tensor) -> Sums:
+            part = targets[rows]
+            return Sums(len(part), part.sum(0), self.design.rows(rows).cross(part))
+
+        self.target_total, parts = self._by_fold(sums)
+        self.crosses = [
+            (held.about(rest.mean, x_held, x_rest.mean), rest.about(rest.mean, x_rest, x_rest.mean))
+            for (held, rest), (x_held, x_rest) in zip(parts, self.parts, strict=True)
+        ]
+
+    def loss(self, fold: int, spectrum: Spectrum) -> Loss:
+        """Squared error on the held-out rows, less a constant: wᵀ(XᵀX)w − 2 wᵀ(Xᵀy)."""
+        held, rest = (product(cross, spectrum.vectors) for cross in self.crosses[fold])
+
+        def loss(gains: torch.Tensor, targets: torch.Tensor | slice) -> torch.Tensor:
+            weights = rest[targets] * gains
+            assert spectrum.held is not None
+            return product(weights, spectrum.held.T).sub_(held[targets], alpha=2).mul_(weights).sum(1)
+
+        return loss
+
+    def weights(
+        self, spectrum: Spectrum, scales: torch.Tensor, alphas: torch.Tensor, targets: torch.Tensor
+    ) -> torch.Tensor:
+        cross = self.target_total.about(self.target_total.mean, self.total, self.total.mean)[targets]
+        return product(product(cross, spectrum.vectors) * spectrum.gains(alphas), spectrum.vectors.T)
+
+    @property
+    def column_mean(self) -> torch.Tensor:
+        return self.total.mean
+
+
+class Dual:
+    """For more columns than rows: the same solution, from the rows' inner products."""
+
+    def __init__(self, design: Design, folds: Sequence[Fold]) -> None:
+        self.folds = folds
+        self.matrix = design.matrix()
+        self.column_mean = self.matrix.mean(0)
+        self.matrix -= self.column_mean
+        self.latest: tuple[torch.Tensor, torch.Tensor] | None = None
+
+    def _kernel(self, scales: torch.Tensor) -> torch.Tensor:
+        if self.latest is None or not self.latest[0].equal(scales):
+            scaled = self.matrix * scales
+            self.latest = scales, product(scaled, scaled.T)
+        return self.latest[1]
+
+    def spectrum(self, fold: int | None, scales: torch.Tensor) -> Spectrum:
+        kernel = self._kernel(scales)
+        if fold is None:
+            return Spectrum(*_decompose(kernel))
+        held, rest = self.folds[fold]
+        kernel = kernel[:, rest]
+        kernel = kernel - kernel[rest].mean(0)  # both sides are centred on the fold's own training rows
+        kernel -= kernel.mean(1, keepdim=True)
+        values, vectors = _decompose(kernel[rest])
+        return Spectrum(values, vectors, product(kernel[held], vectors))
+
+    def take(self, targets: torch.Tensor) -> None:
+        self.targets = targets
+
+    def loss(self, fold: int, spectrum: Spectrum) -> Loss:
+        held, rest = (self.targets[rows] for rows in self.folds[fold])
+        measured = (held - rest.mean(0)).T.contiguous()
+        projected = product((rest - rest.mean(0)).T, spectrum.vectors)
+
+        def loss(gains: torch.Tensor, targets: torch.Tensor | slice) -> torch.Tensor:
+            assert spectrum.held is not None
+            predicted = product(projected[targets], (spectrum.held * gains).T)
+            return (predicted - 2 * measured[targets]).mul_(predicted).sum(1)
+
+        return loss
+
+    def weights(
+        self, spectrum: Spectrum, scales: torch.Tensor, alphas: torch.Tensor, targets: torch.Tensor
+    ) -> torch.Tensor:
+        projected = product(self.targets[:, targets].T, spectrum.vectors) * spectrum.gains(alphas)
+        return product(product(projected, spectrum.vectors.T), self.matrix) * scales.square()

@@ -1,0 +1,101 @@
+"""Choosing each target's penalty on held-out rows, and solving with it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from boldcast.models.solvers.design import Design
+from boldcast.models.solvers.forms import Dual, Fold, Loss, Primal, Spectrum
+
+DEFAULT_ALPHAS = np.logspace(0, 6, 13)
+WIDER_ALPHAS = (np.logspace(-0.5, -4, 8), np.logspace(6.5, 9, 6))  # tried by a target whose best is at that edge
+FLOAT32_CONDITION = 5e3  # past this, float32 loses the weights' third digit
+SPECTRA_BYTES = 2**30
+BLOCK_BYTES = 2**29
+
+
+class Solution(NamedTuple):
+    weights: torch.Tensor  # (targets, columns)
+    bias: torch.Tensor
+    alphas: torch.Tensor
+    losses: torch.Tensor  # held-out squared error, less a constant for each target
+
+
+class RidgeSolver:
+    """Does the work that depends on the design once, for any number of targets.
+
+    `scalings` is (candidates, columns): each target also picks one of these, which gives bands their own penalties.
+    """
+
+    def __init__(
+        self,
+        design: Design,
+        folds: Sequence[Fold],
+        alphas: Sequence[float] | None = None,
+        scalings: torch.Tensor | None = None,
+    ) -> None:
+        rows, columns = design.shape
+        self.design, self.given_alphas = design, alphas
+        self.scalings = (torch.ones(1, columns) if scalings is None else scalings).to(design.values)
+        self.alphas = design.values.new_tensor(DEFAULT_ALPHAS if alphas is None else sorted(alphas))
+        self.folds = folds if len(self.alphas) * len(self.scalings) > 1 else []
+        self.form = Primal(design, self.folds) if columns <= rows else Dual(design, self.folds)
+        self.spectra: dict[tuple[int | None, int], Spectrum] = {}
+        self.precise: RidgeSolver | None = None
+
+    @property
+    def targets_at_once(self) -> int:
+        rows, columns = self.design.shape
+        return max(64, BLOCK_BYTES // (4 * (rows + 2 * len(self.folds) * min(rows, columns) + columns)))
+
+    def solve(self, targets: torch.Tensor) -> Solution:
+        """`targets` is (rows, targets)."""
+        targets = targets.to(self.design.values)
+        mean = targets.mean(0)
+        self.form.take(targets - mean)
+        choices = [self._choose(candidate, len(mean)) for candidate in range(len(self.scalings))]
+        losses, winners = torch.stack([loss for loss, _ in choices]).min(0)
+        alphas = torch.stack([alpha for _, alpha in choices]).gather(0, winners[None])[0]
+        weights = targets.new_empty(len(mean), self.design.shape[1])
+        unsure = torch.zeros_like(mean, dtype=torch.bool)
+        for candidate in winners.unique().tolist():
+            won, spectrum = winners == candidate, self._spectrum(None, candidate)
+            weights[won] = self.form.weights(spectrum, self.scalings[candidate], alphas[won], won)
+            unsure[won] = ~(spectrum.condition(alphas[won]) <= FLOAT32_CONDITION)
+        solution = Solution(weights, mean - weights @ self.form.column_mean, alphas, losses)
+        if targets.dtype == torch.float32 and (unsure := unsure & (targets != mean).any(0)).any():
+            self.precise = self.precise or RidgeSolver(
+                self.design.to(torch.float64), self.folds, self.given_alphas, self.scalings
+            )
+            for part, better in zip(solution, self.precise.solve(targets[:, unsure]), strict=True):
+                part[unsure] = better.to(part)
+        return solution
+
+    def _choose(self, candidate: int, targets: int) -> tuple[torch.Tensor, torch.Tensor]:
+        """Each target's lowest loss, and the penalty that gives it."""
+        if not self.folds:
+            return self.alphas.new_zeros(targets), self.alphas.expand(targets).clone()
+        spectra = [self._spectrum(fold, candidate) for fold in range(len(self.folds))]
+        scorers: list[tuple[Spectrum, Loss]] = [(each, self.form.loss(fold, each)) for fold, each in enumerate(spectra)]
+
+        def best(alphas: torch.Tensor, which: torch.Tensor | slice) -> tuple[torch.Tensor, torch.Tensor]:
+            by_fold = [torch.stack([loss(gains, which) for gains in each.gains(alphas)]) for each, loss in scorers]
+            lowest, index = torch.stack(by_fold).sum(0).min(0)
+            return lowest, alphas[index]
+
+        losses, alphas = best(self.alphas, slice(None))
+        for edge, wider in zip(self.alphas[[0, -1]], WIDER_ALPHAS if self.given_alphas is None else (), strict=False):
+            at_edge = (alphas == edge).nonzero()[:, 0]
+            if len(at_edge):
+                wider_losses, wider_alphas = best(self.alphas.new_tensor(wider), at_edge)
+                better = wider_losses < losses[at_edge]
+                losses[at_edge[better]], alphas[at_edge[better]] = wider_losses[better], wider_alphas[better]
+        return losses, alphas
+
+    def _spectrum(self, fold: int | None, candidate: int) -> Spectrum:
+        spectrum = self.spectra.get((fold, candidate)) or self.form.spectrum(fold, self.scalings[candidate])
+        if len(self.scalings) == 1 or 2 * spectrum.vectors.nbytes * len(self.spectra) < SPECTRA_BYTES:
+            self.spectra[fold, candidate] = spectrum
+        return spectrum

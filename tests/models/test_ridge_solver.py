@@ -1,0 +1,78 @@
+import numpy as np
+import pytest
+import torch
+from sklearn.linear_model import LinearRegression, Ridge
+
+from boldcast.models.solvers.design import Design
+from boldcast.models.solvers.ridge import RidgeSolver
+from studies import delayed
+
+ALPHAS = [0.1, 1, 10, 100, 1000, 10000]
+
+
+def problem(rows, width, lags, collinear=0.0, noise=1.0):
+    random = np.random.default_rng(0)
+    features = random.normal(size=(rows, width)) + 0.5
+    if collinear:
+        features = features[:, :1] + collinear * features
+    features = features.astype(np.float32)
+    matrix = np.hstack([delayed(features, lag) for lag in lags]).astype(float)
+    signal = matrix @ random.normal(size=(matrix.shape[1], 12)) / matrix.shape[1] ** 0.5
+    targets = (3 + signal * np.logspace(-1, 1, 12) + noise * random.normal(size=signal.shape)).astype(np.float32)
+    design = Design(torch.from_numpy(np.pad(features, [(20, 20), (0, 0)])), torch.arange(rows) + 20, lags)
+    return design, matrix, targets
+
+
+def blocks(rows, gap):
+    index = torch.arange(rows)
+    return [
+        ((index >= a) & (index < a + rows // 4), (index < a - gap) | (index >= a + rows // 4 + gap))
+        for a in range(0, rows, rows // 4)
+    ]
+
+
+def test_the_lagged_gram_equals_the_plain_one_on_broken_and_repeated_rows():
+    design, matrix, _ = problem(200, 5, [-2, 0, 1, 3, 4])
+    kept = np.r_[0:50, 53:54, 90:200, 20:30]
+    np.testing.assert_allclose(
+        design.rows(torch.from_numpy(kept)).gram(), matrix[kept].T @ matrix[kept], rtol=1e-4, atol=1e-3
+    )
+
+
+@pytest.mark.parametrize(("rows", "width"), [(400, 12), (80, 60)], ids=["tall", "wide"])
+@pytest.mark.parametrize("collinear", [0, 1e-2])
+def test_penalties_and_weights_equal_scikit_learns(rows, width, collinear):
+    design, matrix, targets = problem(rows, width, [-1, 1, 2], collinear)
+    folds = blocks(rows, gap=3)
+    solution = RidgeSolver(design, folds, ALPHAS).solve(torch.from_numpy(targets))
+    errors = np.array(
+        [
+            sum(
+                np.square(Ridge(alpha).fit(matrix[rest], targets[rest]).predict(matrix[held]) - targets[held]).sum(0)
+                for held, rest in folds
+            )
+            for alpha in ALPHAS
+        ]
+    )
+    chosen = np.array(ALPHAS)[errors.argmin(0)]
+    np.testing.assert_allclose(solution.alphas, chosen, rtol=1e-6)
+    assert len(set(chosen)) > 2
+    reference = Ridge(chosen).fit(matrix, targets)
+    np.testing.assert_allclose(solution.weights, reference.coef_, atol=1e-3 * np.abs(reference.coef_).max())
+    np.testing.assert_allclose(solution.bias, reference.intercept_, atol=2e-3)
+
+
+@pytest.mark.parametrize(("rows", "width", "collinear"), [(400, 12, 0), (400, 12, 1e-3), (60, 40, 0)])
+def test_no_penalty_is_least_squares(rows, width, collinear):
+    design, matrix, targets = problem(rows, width, [1, 2], collinear)
+    solution = RidgeSolver(design, [], [0]).solve(torch.from_numpy(targets))
+    expected = LinearRegression().fit(matrix, targets.astype(float)).coef_
+    np.testing.assert_allclose(solution.weights, expected, atol=1e-3 * np.abs(expected).max())
+
+
+def test_a_penalty_at_the_edge_of_the_default_grid_widens_it():
+    design, _, targets = problem(400, 12, [1], noise=1e-3)
+    unrelated = np.random.default_rng(1).normal(size=(400, 30)).astype(np.float32)
+    alphas = RidgeSolver(design, blocks(400, 0)).solve(torch.from_numpy(np.hstack([targets, unrelated]))).alphas
+    assert alphas[:12].max() < 1
+    assert alphas[12:].max() > 1e6
