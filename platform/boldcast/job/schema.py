@@ -1,0 +1,187 @@
+"""The job: a study, its features, a split and the models to fit."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
+
+from boldcast.errors import InputError, Problems, suggest
+from boldcast.evaluation.splits import Split
+from boldcast.features.extractor import Extractor
+from boldcast.features.kinds import parse_feature
+from boldcast.job.document import overridden, read_document, with_value, without_nulls
+from boldcast.options import Options, as_list, parse
+from boldcast.study.bold import BoldRecipe
+from boldcast.study.table_format import TableFormat
+
+if TYPE_CHECKING:
+    from boldcast.models.model import Model
+
+BASE = "base"
+NAME = re.compile(r"\w[\w.+ -]{0,79}")
+
+JobSource = str | Path | Mapping[str, Any]
+
+
+class Resources(Options):
+    """Upper limits. By default a job uses all that the machine or cluster has."""
+
+    cpus: PositiveInt | None = None
+    gpus: NonNegativeInt | None = None
+
+
+class Sections(Options):
+    name: str | None = None
+    description: str = ""
+    study: dict[str, Any] = Field(default_factory=dict)
+    bold: dict[str, Any] = Field(default_factory=dict)
+    features: dict[str, Any] = Field(default_factory=dict)
+    split: dict[str, Any] = Field(default_factory=dict)
+    models: dict[str, Any] = Field(default_factory=dict)
+    resources: dict[str, Any] = Field(default_factory=dict)
+    versions: dict[str, str] = Field(default_factory=dict)  # a record, in the job that a run writes back
+
+
+class Repeats(Options):
+    """The keys of a model's entry that multiply its fits."""
+
+    seeds: int = Field(1, ge=1, le=1000)
+    vary: dict[str, Annotated[list[Any], BeforeValidator(as_list)]] = Field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Variation:
+    model: "Model"
+    sources: dict[str, str]  # each of the model's features → its name in `Job.features`, which a variation may change
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """One entry of `models`."""
+
+    repeats: Repeats
+    variations: dict[str, Variation]
+
+
+@dataclass
+class Job:
+    label: str  # for messages
+    folder: Path
+    name: str
+    description: str
+    study: TableFormat | None = None
+    bold: BoldRecipe = field(default_factory=BoldRecipe)
+    split: Split = field(default_factory=Split)
+    resources: Resources = field(default_factory=Resources)
+    features: dict[str, Extractor] = field(default_factory=dict)  # also the varied ones, as `text.layer=4`
+    models: dict[str, Experiment] = field(default_factory=dict)
+
+    def document(self) -> dict[str, Any]:
+        """The job as it would be written in full."""
+
+        def written(options: Options) -> dict[str, Any]:
+            return options.model_dump(mode="json", exclude_none=True)
+
+        assert self.study
+        return {
+            "name": self.name,
+            "description": self.description,
+            "study": written(self.study),
+            "bold": written(self.bold),
+            "features": {name: written(feature) for name, feature in self.features.items() if "=" not in name},
+            "split": written(self.split),
+            "models": {
+                name: written(entry.variations[BASE].model) | written(entry.repeats)
+                for name, entry in self.models.items()
+            },
+        }
+
+
+def read_job(source: JobSource, overrides: Iterable[str], problems: Problems) -> Job:
+    """The sections that are valid. The mistakes in the others are added to `problems`."""
+    if isinstance(source, Mapping):
+        label, folder, name, document = "job", Path.cwd(), "job", source
+    else:
+        path = Path(source)
+        label, folder, name, document = str(path), path.absolute().parent, path.stem, read_document(path)
+    document = without_nulls(overridden(document, overrides))
+    given = {}
+    for key, value in document.items():
+        with problems.collect(label):
+            given[key] = getattr(parse(Sections, {key: value}, ""), key)
+    sections = Sections(**given)
+    job = Job(label, folder, sections.name or name, sections.description)
+    with problems.collect(label):
+        _check_name(job.name, "name")
+    with problems.collect(label):
+        job.bold = parse(BoldRecipe, sections.bold, "bold")
+    with problems.collect(label):
+        job.split = parse(Split, sections.split, "split")
+    with problems.collect(label):
+        job.resources = parse(Resources, sections.resources, "resources")
+    with problems.collect(label):
+        study = parse(TableFormat, sections.study, "study")
+        job.study = study.model_copy(update={"root": (folder / study.root.expanduser()).resolve()})
+    if not sections.features:
+        problems.append(f"{label}: features: none given; add one, as in `features: {{sound: {{kind: whisper}}}}`")
+    for name, options in sections.features.items():
+        with problems.collect(label):
+            _check_name(name, "features")
+            job.features[name] = parse_feature(options, f"features.{name}")
+    for name, options in sections.models.items():
+        with problems.collect(label):
+            _check_name(name, "models")
+            job.models[name] = _read_experiment(options, f"models.{name}", sections.features, job.features)
+    return job
+
+
+def _check_name(name: str, where: str) -> None:
+    if not NAME.fullmatch(name):
+        raise InputError(f"{where}: '{name}' cannot be a name; use up to 80 letters, digits, spaces and . _ + -")
+
+
+def _read_experiment(given: Any, where: str, features: dict[str, Any], extractors: dict[str, Extractor]) -> Experiment:
+    """Each line of `vary` changes one key of the base. Varied features are added to `extractors`."""
+    if not isinstance(given, dict):
+        raise InputError(f"{where}: needs keys and values, as in {{kind: ridge}}")
+    repeats = parse(Repeats, {key: given[key] for key in given if key in Repeats.model_fields}, where)
+    options = {key: given[key] for key in given if key not in Repeats.model_fields}
+    base = _variation(options, where, features)
+    variations = {BASE: base}
+    for key, values in repeats.vary.items():
+        feature, _, option = key.removeprefix("features.").rpartition(".")
+        for value in values:
+            label = f"{key}={_label(value)}"
+            if feature in base.sources:
+                varied = f"{feature}.{option}={_label(value)}"
+                changed = without_nulls(with_value(features[feature], option, value))
+                extractors[varied] = parse_feature(changed, f"{where}.vary.{feature}")
+                variations[label] = Variation(base.model, base.sources | {feature: varied})
+            else:
+                variations[label] = _variation(
+                    without_nulls(with_value(options, key, value)), f"{where}.vary", features
+                )
+    return Experiment(repeats, variations)
+
+
+def _variation(options: dict[str, Any], where: str, features: Mapping[str, Any]) -> Variation:
+    from boldcast.models.kinds import parse_model  # imports torch, which a job of features alone can do without
+
+    model = parse_model(options, where)
+    names = list(dict.fromkeys(model.features or features))
+    by_feature = {key: value for key in ("pca", "lags") if isinstance(value := getattr(model, key, None), dict)}
+    for key, named in ({"features": names} | by_feature).items():
+        for name in named:
+            if name not in features:
+                raise InputError(f"{where}.{key}: there is no feature '{name}'; {suggest(name, features)}")
+    return Variation(model.model_copy(update={"features": names}), {name: name for name in names})
+
+
+def _label(value: Any) -> str:
+    if isinstance(value, list):
+        return "+".join(map(_label, value))
+    return value if isinstance(value, str) else json.dumps(value, sort_keys=True)

@@ -1,0 +1,1 @@
+"""One fit, its scores and its bundle."""

@@ -1,0 +1,99 @@
+"""A bundle is the whole of a fitted model, as data: no code and no pickle."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+import safetensors.torch
+import torch
+from torch import nn
+
+from boldcast import __version__, storage
+from boldcast.errors import InputError
+from boldcast.features.extractor import Extractor
+from boldcast.features.kinds import parse_feature
+from boldcast.models.data import UNSEEN, Shape
+from boldcast.models.kinds import parse_model
+from boldcast.models.model import Model
+from boldcast.study.bold import BoldRecipe
+
+FORMAT = 1
+DESCRIPTION = "bundle.json"  # written last
+WEIGHTS = "weights.safetensors"
+CANDIDATES = "candidates.parquet"
+
+
+@dataclass(frozen=True, eq=False)
+class Bundle:
+    model: Model
+    module: nn.Module
+    shape: Shape
+    features: Mapping[str, Extractor]
+    recipe: BoldRecipe
+    tr: float  # of the raw BOLD
+    targets: list[str]
+    subjects: list[str]  # in the order of their heads
+    candidates: pl.DataFrame | None = None  # a decoder's: stimulus, start, end, words, vector
+    subject: str | None = None  # whose head predicts; None for the shared one
+
+    @property
+    def spacing(self) -> float:
+        """Seconds between the rows that the model predicts or reads."""
+        return self.tr * self.recipe.average
+
+    @property
+    def head(self) -> int:
+        return self.subjects.index(self.subject) if self.subject in self.subjects else UNSEEN
+
+    def for_subject(self, subject: str | None) -> "Bundle":
+        return replace(self, subject=subject)
+
+    def save(self, folder: Path) -> None:
+        weights = {name: value.detach().cpu().contiguous() for name, value in self.module.state_dict().items()}
+        with storage.atomic(folder / WEIGHTS) as scratch:
+            safetensors.torch.save_file(weights, scratch)
+        if self.candidates is not None:
+            with storage.atomic(folder / CANDIDATES) as scratch:
+                self.candidates.write_parquet(scratch)
+        description = {
+            "format": FORMAT,
+            "boldcast": __version__,
+            "model": self.model.model_dump(mode="json"),
+            "shape": asdict(self.shape),
+            "features": {name: feature.model_dump(mode="json") for name, feature in self.features.items()},
+            "bold": self.recipe.model_dump(),
+            "tr": self.tr,
+            "targets": self.targets,
+            "subjects": self.subjects,
+            "subject": self.subject,
+        }
+        storage.write_json(folder / DESCRIPTION, description)
+
+    @staticmethod
+    def load(folder: Path, device: torch.device | None = None) -> "Bundle":
+        saved = read_description(folder)
+        model, shape = parse_model(saved["model"], f"{folder}: model"), Shape(**saved["shape"])
+        module = model.build(shape)
+        module.load_state_dict(safetensors.torch.load_file(folder / WEIGHTS))
+        return Bundle(
+            model,
+            module.eval().requires_grad_(False).to(device),
+            shape,
+            {name: parse_feature(given, f"{folder}: features.{name}") for name, given in saved["features"].items()},
+            BoldRecipe(**saved["bold"]),
+            saved["tr"],
+            saved["targets"],
+            saved["subjects"],
+            pl.read_parquet(folder / CANDIDATES, glob=False) if (folder / CANDIDATES).exists() else None,
+            saved["subject"],
+        )
+
+
+def read_description(folder: Path) -> dict[str, Any]:
+    storage.require_file(folder / DESCRIPTION)
+    saved = storage.read_json(folder / DESCRIPTION)
+    if saved["format"] > FORMAT:
+        raise InputError(f"{folder} was saved by boldcast {saved['boldcast']}, in a newer format; upgrade boldcast")
+    return saved
