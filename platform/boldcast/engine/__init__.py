@@ -1,0 +1,11 @@
+"""Running the work on Ray. Ray reads these settings when it is first imported."""
+
+from boldcast import network
+
+network.silence_reporting()
+network.set_defaults(
+    {
+        "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, every job would build its workers a new environment
+        "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",
+    }
+)

@@ -1,0 +1,43 @@
+"""How scores are shown, the same in the terminal and on the page."""
+
+from typing import NamedTuple
+
+import polars as pl
+
+from boldcast.report.tables import summary
+
+ENCODER_COLUMNS = {"r": ("Mean r", "{:.3f}"), "mse": ("MSE", "{:.3f}"), "targets": ("Targets", "{:,.0f}")}
+DECODER_COLUMNS = {
+    "top1": ("Top-1", "{:.1%}"),
+    "top10": ("Top-10", "{:.1%}"),
+    "top10_chance": ("Top-10 by chance", "{:.1%}"),
+    "median_rank": ("Median rank", "{:,.1f}"),
+    "candidates": ("Candidates", "{:,.0f}"),
+}
+
+
+class ScoreTable(NamedTuple):
+    title: str
+    metric: str  # the one that ranks its models
+    header: list[str]
+    rows: list[list[str]]  # best first
+
+
+def model_label(model: str, variation: str) -> str:
+    return model if variation == "base" else f"{model} ({variation})"
+
+
+def score_tables(metrics: pl.DataFrame) -> list[ScoreTable]:
+    models, tables = summary(metrics), []
+    for title, metric, columns in (("Encoders", "r", ENCODER_COLUMNS), ("Decoders", "top10", DECODER_COLUMNS)):
+        ranked = sorted((model for model in models if metric in model), key=lambda model: -model[metric])
+        rows = [
+            [model_label(model["model"], model["variation"]), str(model["subjects"])]
+            + [style.format(model[key]) for key, (_, style) in columns.items()]
+            for model in ranked
+        ]
+        if rows:
+            tables.append(
+                ScoreTable(title, metric, ["Model", "Subjects", *(name for name, _ in columns.values())], rows)
+            )
+    return tables

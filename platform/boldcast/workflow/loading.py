@@ -1,0 +1,19 @@
+"""Opening a registered model."""
+
+from pathlib import Path
+
+from boldcast.devices import best_device
+from boldcast.pipeline.bundle import DESCRIPTION, Bundle
+from boldcast.pipeline.prediction import Predictor
+
+
+def load(model: str | Path) -> Predictor:
+    """`model` is `name`, `name@alias`, `name/version`, or a bundle's folder."""
+    if Path(model, DESCRIPTION).is_file():
+        return Predictor(Bundle.load(Path(model), best_device()), Path(model).name)
+    from boldcast.registry.client import open_client
+    from boldcast.registry.versions import download, find
+
+    client = open_client()
+    version = find(client, str(model))
+    return Predictor(Bundle.load(download(client, version), best_device()), version.name, int(version.version))

@@ -1,0 +1,76 @@
+"""A whole job: extract, fit, score, register and report."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from boldcast import storage
+from boldcast.errors import WorkFailed
+from boldcast.job.inputs import Inputs, gather_inputs
+from boldcast.job.plan import Fit, make_plan
+from boldcast.job.schema import JobSource
+from boldcast.pipeline.bundle import Bundle
+from boldcast.pipeline.outcome import Outcome, bundle_folder, is_finished, unfinished
+from boldcast.pipeline.prediction import Predictor
+from boldcast.pipeline.samples import FeatureReader, feature_width
+from boldcast.registry.recording import record_job
+from boldcast.report.page import write_page
+from boldcast.report.results import Results, write_results
+from boldcast.workflow.display import progress, say
+from boldcast.workflow.extracting import complete_features, output_folder, ray_on_demand
+
+
+def run(job: JobSource, out: str | Path | None = None, overrides: Iterable[str] = (), verbose: bool = False) -> Results:
+    """Do whatever of a job is not yet done. `job` is a YAML file or a mapping; `overrides` are `dotted.key=value`."""
+    inputs = gather_inputs(job, overrides)
+    # With a corrupt file there is no plan, but the other files' features are still worth computing.
+    fits = [] if inputs.catalogue.corrupt else make_plan(inputs)
+    folder = output_folder(inputs.job.name, out)
+    if inputs.job.description:
+        say(inputs.job.description.strip(), "bold")
+    with ray_on_demand(inputs.job, verbose) as connect:
+        complete_features(inputs, folder, connect)
+        failures = []
+        if waiting := unfinished(fits):
+            for name, entries in {
+                id(found): (name, found) for fit in waiting for name, found in fit.entries.items()
+            }.values():
+                feature_width(name, entries)
+            capacity = connect()
+            from boldcast.engine.fitting import fit_all
+
+            with progress(f"Fitting {len(waiting)}", len(waiting)) as advance:
+                failures = fit_all(waiting, capacity, advance)
+        else:
+            say("The models are already fitted.")
+    outcomes = {fit: Outcome.load(fit.folder) for fit in fits if is_finished(fit)}
+    results = write_results(inputs, outcomes, folder)
+    results.notes.extend(f"failed: {failure}" for failure in failures)
+    _predict_unrecorded_runs(inputs, [fit for fit in outcomes if fit.is_registered], folder)
+    try:
+        results.models.update(record_job(inputs.job, outcomes, [folder / "job.yaml", folder / "metrics.tsv"]))
+    except WorkFailed as error:
+        failures += error.problems
+    write_page(inputs.job, results)
+    if failures:
+        raise WorkFailed(*failures, f"The finished fits are reported in {folder}")
+    return results
+
+
+def _predict_unrecorded_runs(inputs: Inputs, fits: list[Fit], folder: Path) -> None:
+    """Each registered encoder predicts the runs that have `rows` and no BOLD."""
+    for fit in fits:
+        is_shared = len(fit.cohort.subjects) > 1
+        runs = [run for run in inputs.study.runs if not run.bold and (is_shared or run.subject in fit.cohort.subjects)]
+        if not runs or Predictor(bundle := Bundle.load(bundle_folder(fit))).is_decoder:
+            continue
+        reader = FeatureReader(fit.entries, bundle.shape.features)
+        for run in runs:
+            borders = run.start + np.arange((run.rows or 0) // bundle.recipe.average + 1) * bundle.spacing
+            bold = Predictor(bundle.for_subject(run.subject)).encode(
+                *reader.between(run.placements, borders[:-1], borders[1:])
+            )
+            path = folder.joinpath("predictions", *map(storage.file_name, (fit.name, run.subject, f"{run.name}.npy")))
+            with storage.atomic(path) as scratch, scratch.open("wb") as file:
+                np.save(file, bold)
