@@ -7,6 +7,12 @@ def best_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
+def worker_device(threads: int, has_gpu: bool) -> torch.device:
+    """Keeps a worker to the cores and the GPU that it was granted."""
+    torch.set_num_threads(threads)
+    return best_device() if has_gpu else torch.device("cpu")
+
+
 def fast_dtype(device: torch.device) -> torch.dtype:
     """bfloat16 where the hardware has it; emulated, it is slower than float32."""
     if device.type == "cuda":

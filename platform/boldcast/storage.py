@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import re
+import tempfile
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -40,6 +41,14 @@ def atomic(path: Path) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def shared_scratch() -> Iterator[Path]:
+    """A temporary folder that every node of a cluster can see."""
+    home().mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".scratch", dir=home(), ignore_cleanup_errors=True) as folder:
+        yield Path(folder)
 
 
 def write_text(path: Path, text: str) -> None:

@@ -1,12 +1,14 @@
 import numpy as np
 import pytest
 
+from boldcast.errors import InputError
+from boldcast.media.decord_reader import read_frames_forward
 from boldcast.media.frames import FrameRequest, Geometry
 from boldcast.media.probe import CorruptMedia, probe
 from boldcast.media.sound import SoundRequest, read_sound
 from boldcast.media.video import read_frames
 from planted_media import EVENTS, HEIGHT, LENGTH, RECIPES, WIDTH, frame_numbers, write_planted
-from studies import feature_rows
+from studies import entry_of, feature_rows
 
 TR = 1.49
 
@@ -68,3 +70,20 @@ def test_lengths_come_from_the_streams_not_from_the_header(real_data):
     nasa, popeye = probe(real_data / "media/nasa_13013.mp4"), probe(real_data / "media/popeye.mkv")
     assert nasa["video"].end == pytest.approx(13.0, abs=0.1)
     assert list(popeye) == ["video"]
+
+
+def test_decord_gives_the_same_frames_or_refuses_the_container(planted):
+    recipe, path = planted
+    if recipe.name.endswith((".avi", ".ts")) or recipe.cut_at:
+        with pytest.raises(InputError, match="decord cannot time"):
+            entry_of({"kind": "luminance", "step": TR, "reader": "decord"}, video=path)
+        return
+    rounds = [
+        [FrameRequest(np.arange(start + 0.013, start + 34, 0.37), Geometry((HEIGHT, WIDTH)))] for start in (0, 30)
+    ]
+    for (request,), (ours,) in zip(rounds, read_frames_forward(path, rounds), strict=True):
+        (reference,) = read_frames(path, [request])
+        chosen = [frame_numbers(frames.pixels[frames.showing(request.times)]).tolist() for frames in (ours, reference)]
+        assert chosen[0] == chosen[1]
+    light = [feature_rows({"kind": "luminance", "step": TR, "reader": name}, video=path) for name in ("pyav", "decord")]
+    np.testing.assert_allclose(light[0].vectors, light[1].vectors, atol=0.01)

@@ -64,6 +64,15 @@ def check(job: JobFile, out: Out = None, overrides: Overrides = None) -> None:
 
 
 @app.command()
+def fetch(job: JobFile, out: Out = None, overrides: Overrides = None) -> None:
+    """Download a job's pretrained models, so that it runs without the internet."""
+    from boldcast.workflow.fetching import fetch_models
+
+    for name, size in fetch_models(job, overrides or ()).items():
+        typer.echo(f"{name}: {size / 1e6:,.0f} MB of weights ready" if size else f"{name}: nothing to download")
+
+
+@app.command()
 def extract(job: JobFile, out: Out = None, overrides: Overrides = None, verbose: Verbose = False) -> None:
     """Compute a job's features only."""
     for name, folder in boldcast.extract(job, out, overrides or (), verbose).items():

@@ -1,16 +1,13 @@
 """Fits on Ray: closed-form ones as tasks, and all the others on the workers of one trainer."""
 
-import tempfile
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 
 import ray
-import torch
 
 from boldcast import storage
-from boldcast.devices import best_device
+from boldcast.devices import worker_device
 from boldcast.engine.cluster import Capacity
 from boldcast.errors import WorkFailed
 from boldcast.job.plan import Fit
@@ -30,8 +27,7 @@ def fit_all(fits: Sequence[Fit], capacity: Capacity, advance: Callable[[float], 
 
 
 def _work(fits: Sequence[Fit], threads: int, has_gpu: bool) -> list[str]:
-    torch.set_num_threads(threads)
-    return run_fits(fits, best_device() if has_gpu else torch.device("cpu"))
+    return run_fits(fits, worker_device(threads, has_gpu))
 
 
 def _solve(fits: Sequence[Fit], capacity: Capacity) -> list[str]:
@@ -63,11 +59,11 @@ def _train(fits: Sequence[Fit], capacity: Capacity) -> list[str]:
     workers = min(len(fits), capacity.gpus or capacity.cpus)
     threads, has_gpu = capacity.threads_each(workers), bool(capacity.gpus)
     shares = [ray.put(fits[rank::workers]) for rank in range(workers)]
-    with tempfile.TemporaryDirectory(prefix=".trainer", dir=storage.home()) as scratch:
+    with storage.shared_scratch() as scratch:
 
         def loop() -> None:
             rank = train.get_context().get_world_rank()
-            storage.write_json(Path(scratch, f"{rank}.json"), _work(ray.get(shares[rank]), threads, has_gpu))
+            storage.write_json(scratch / f"{rank}.json", _work(ray.get(shares[rank]), threads, has_gpu))
 
         # The workers share no gradients, so they need no process group, and torch opens no port for one.
         trainer = DataParallelTrainer(
@@ -75,13 +71,13 @@ def _train(fits: Sequence[Fit], capacity: Capacity) -> list[str]:
             scaling_config=train.ScalingConfig(
                 num_workers=workers, use_gpu=has_gpu, resources_per_worker={"CPU": threads}
             ),
-            run_config=train.RunConfig("fits", scratch, failure_config=train.FailureConfig(max_failures=RETRIES)),
+            run_config=train.RunConfig("fits", str(scratch), failure_config=train.FailureConfig(max_failures=RETRIES)),
         )
         try:
             trainer.fit()
         except train.TrainingFailedError as error:
             raise WorkFailed(f"a training worker kept dying; finished fits are kept. {error}") from error
-        return [failure for rank in range(workers) for failure in storage.read_json(Path(scratch, f"{rank}.json"))]
+        return [failure for rank in range(workers) for failure in storage.read_json(scratch / f"{rank}.json")]
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from boldcast.features.pretrained import Example, Pretrained
 from boldcast.features.series import Rows
 
 # Values in one layer's state for a whole batch. A processor is fastest while they stay in its cache.
-CPU_STATE_SIZE = 400_000
+CPU_STATE_SIZE = 1_300_000
 GPU_BYTES_PER_STATE_VALUE = 1000
 
 Item = tuple[int, Example]  # with its place in the work
@@ -26,7 +26,8 @@ def pool_examples(extractor: Pretrained, network: Network, work: Work) -> list[R
     )
     pooled: list[list[tuple[np.ndarray, np.ndarray]]] = [[] for _ in work]
     for batch in _batches(items, network):
-        for (place, example), vectors in zip(batch, _embed(extractor, network, batch), strict=True):
+        embedded = _embed(extractor, network, [example for _, example in batch])
+        for (place, example), vectors in zip(batch, embedded, strict=True):
             pooled[place].append((example.steps, vectors))
     results = []
     for (_, steps), parts in zip(work, pooled, strict=True):
@@ -50,26 +51,32 @@ def _batches(items: Iterable[Item], network: Network) -> Iterator[list[Item]]:
     yield from waiting.values()
 
 
-@torch.inference_mode()
-def _embed(extractor: Pretrained, network: Network, batch: list[Item]) -> list[np.ndarray]:
-    """(spans, width) for each example."""
-    shape = batch[0][1].values.shape
+@torch.no_grad()
+def _embed(extractor: Pretrained, network: Network, batch: list[Example]) -> list[np.ndarray]:
+    """(spans, summed widths of the layers) for each example."""
+    network.settle_precision(lambda: _pooled_states(extractor, network, batch[:1]))
+    shape = batch[0].values.shape
     try:
-        values = torch.from_numpy(np.stack([example.values for _, example in batch]))
-        states = torch.cat(extractor.states(network, values), dim=-1)
+        pooled = torch.cat(_pooled_states(extractor, network, batch), dim=1)
     except torch.OutOfMemoryError:
         if len(batch) == 1:
             raise
     else:
         network.batch_sizes.setdefault(shape, max(1, _state_budget(network.device) * len(batch) // network.state_size))
-        pooled = [_span_weights(example, state) @ state for (_, example), state in zip(batch, states, strict=True)]
-        return np.split(
-            torch.cat(pooled).cpu().numpy(), np.cumsum([len(vectors) for vectors in pooled[:-1]], dtype=int)
-        )
+        return np.split(pooled.cpu().numpy(), np.cumsum([len(example.spans) for example in batch[:-1]], dtype=int))
     # Outside the handler, whose traceback would keep the failed batch's memory.
     half = len(batch) // 2
     network.batch_sizes[shape] = min(half, network.batch_sizes.get(shape, half))
     return _embed(extractor, network, batch[:half]) + _embed(extractor, network, batch[half:])
+
+
+def _pooled_states(extractor: Pretrained, network: Network, batch: list[Example]) -> list[torch.Tensor]:
+    """For each layer, (all the examples' spans, width)."""
+    layers = extractor.states(network, torch.from_numpy(np.stack([example.values for example in batch])))
+    return [
+        torch.cat([_span_weights(example, state) @ state for example, state in zip(batch, states, strict=True)])
+        for states in layers
+    ]
 
 
 def _state_budget(device: torch.device) -> int:

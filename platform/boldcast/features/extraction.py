@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from boldcast.errors import BoldcastError, describe
 from boldcast.features.store import SHARD_SECONDS, Entry, Shard
+from boldcast.media.decord_reader import read_frames_forward
 from boldcast.media.frames import FrameRequest
 from boldcast.media.sound import SoundRequest, read_sound
 from boldcast.media.video import read_frames
@@ -25,15 +26,14 @@ def plan_tasks(entries: Iterable[Entry]) -> list[list[Reading]]:
     tasks: list[list[Reading]] = []
     for of_one_track in _group(shards, lambda shard: shard.extractor.reads):
         tasks.append([])
-        # Video is sought shard by shard; every other track is read in one pass.
-        for reading in _group(of_one_track, lambda shard: (shard.source, _is_video(shard) and shard.number)):
+        for reading in _group(of_one_track, _pass_of):
             if sum(map(_fullness, tasks[-1])) >= 0.75:
                 tasks.append([])
             tasks[-1].append(reading)
     return tasks
 
 
-def decode(task: Sequence[Reading], fail: Fail) -> Iterator[Load]:
+def decode(task: Iterable[Reading], fail: Fail) -> Iterator[Load]:
     """Write the shards that need no model, and yield the clips of those that do."""
     load: Load = []
     for reading in task:
@@ -95,10 +95,12 @@ def extract_here(entries: Sequence[Entry], models: Models) -> list[str]:
 def _clips(reading: Reading) -> Iterator[Load]:
     source, reads = reading[0].source, reading[0].extractor.reads
     rounds = sorted(_group(reading, lambda shard: shard.number), key=lambda shards: shards[0].number)
-    clips: Iterable[Sequence[Any]]
+    clips: Any
     if reads in ("video", "audio"):
         requests = [[shard.extractor.request(shard.steps) for shard in shards] for shards in rounds]
-        if reads == "video":
+        if reading[0].extractor.reader == "decord":
+            clips = read_frames_forward(source, cast(list[list[FrameRequest]], requests))
+        elif reads == "video":
             clips = [read_frames(source, cast(list[FrameRequest], requests[0]))]
         else:
             clips = read_sound(source, cast(list[list[SoundRequest]], requests))
@@ -110,8 +112,10 @@ def _clips(reading: Reading) -> Iterator[Load]:
         yield list(zip(shards, decoded, strict=True))
 
 
-def _is_video(shard: Shard) -> bool:
-    return shard.extractor.reads == "video"
+def _pass_of(shard: Shard) -> Hashable:
+    """PyAV seeks to each shard of video. Everything else is read forward, in one pass over the file."""
+    seeks = shard.extractor.reads == "video" and shard.extractor.reader == "pyav"
+    return shard.source, shard.extractor.reader, seeks and shard.number
 
 
 def _fullness(shards: Sequence[Shard]) -> float:

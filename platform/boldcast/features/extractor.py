@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from boldcast.features import survey
 from boldcast.features.series import Rows, Steps
+from boldcast.media.decord_reader import require_timeable
 from boldcast.media.frames import FrameRequest
 from boldcast.media.probe import Span
 from boldcast.media.sound import SoundRequest
@@ -30,8 +32,18 @@ class Extractor(Plugin):
 
     step: float | None = Field(None, ge=0.01, le=600)  # seconds; the job fills in the spacing of its BOLD
     track: str | None = None
+    reader: Literal["pyav", "decord"] = "pyav"  # of pictures; sound is always read by PyAV
 
     reads: ClassVar[TrackKind | None]
+
+    @field_validator("reader")
+    @classmethod
+    def _reader_is_there(cls, reader: str) -> str:
+        if reader == "decord" and cls.reads != "video":
+            raise ValueError("decord reads only pictures; remove this key")
+        if reader == "decord" and not find_spec("decord"):
+            raise ValueError("decord is not installed; install boldcast with its `decord` extra, or remove this key")
+        return reader
 
     def request(self, steps: Steps) -> FrameRequest | SoundRequest:
         """The frames or sound that `compute` needs for these steps."""
@@ -67,6 +79,8 @@ class Extractor(Plugin):
         """All the steps of one file, or None if it lacks the stream. `duration` is that of its stimulus."""
         if self.reads in ("video", "audio"):
             span = survey.media_spans(path).get(self.reads)
+            if span and self.reader == "decord":
+                require_timeable(path)
             return Steps.covering(span, self.spacing) if span else None
         steps = Steps.covering(Span(0.0, duration), self.spacing)
         if self.reads != "words":

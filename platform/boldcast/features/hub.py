@@ -1,15 +1,16 @@
 """Finding a pretrained model, by its Hugging Face name or in a folder, at a fixed revision."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from boldcast import network, storage
-from boldcast.errors import InputError
+from boldcast.errors import InputError, some
 
-SETTINGS = ["*.json", "*.txt", "*.model", "*.jinja"]
+SETTINGS = ["README.md", "*.json", "*.txt", "*.model", "*.jinja"]
+TORCH_WEIGHTS = (["*.safetensors"], ["*pytorch_model*.bin", "*.pt", "*.pth"])
 OTHER_RUNTIMES = ["onnx/*", "openvino/*", "coreml/*", "original/*", "*fp32*", "*fp16*"]
 
 network.silence_reporting()
@@ -24,7 +25,7 @@ def pin(model: str, revision: str | None, folder: Path) -> tuple[str, str]:
     if local.is_dir():
         files = [path for path in sorted(local.rglob("[!.]*")) if path.is_file() and ".git" not in path.parts]
         return str(local.resolve()), storage.key_of(*(storage.content_key(path) for path in files))
-    return model, _file(model, revision, "config.json").parent.name
+    return model, _snapshot(model, revision, SETTINGS).name
 
 
 @cache
@@ -32,7 +33,7 @@ def settings(model: str, revision: str | None, *names: str) -> dict[str, Any]:
     """The first of these JSON files that the model has."""
     for name in names:
         if has_file(model, revision, name):
-            return storage.read_json(_file(model, revision, name))
+            return storage.read_json(_snapshot(model, revision, SETTINGS) / name)
     raise InputError(f"model '{model}' has no {names[-1]}; check that it is the right type of model for this kind")
 
 
@@ -41,34 +42,27 @@ def has_file(model: str, revision: str | None, name: str) -> bool:
     return (_snapshot(model, revision, SETTINGS) / name).exists()
 
 
-def download(model: str, revision: str | None) -> Path:
-    """The folder that holds the model's settings and weights."""
-    for weights in (["*.safetensors"], ["*pytorch_model*.bin", "*.pt", "*.pth"]):
+def download(model: str, revision: str | None, formats: Sequence[list[str]] = TORCH_WEIGHTS) -> Path:
+    """The folder that holds the model's settings, and its weights in the first of `formats` that it has."""
+    for weights in formats:
         folder = _snapshot(model, revision, SETTINGS + weights)
         if weight_bytes(folder):
             return folder
-    raise InputError(f"model '{model}' has no PyTorch weights; choose one that has")
+    raise InputError(f"model '{model}' has no weights ({some(formats[0])}); choose one that has")
 
 
 def weight_bytes(folder: Path) -> int:
     return sum(
-        path.stat().st_size for path in folder.iterdir() if path.suffix in (".safetensors", ".bin", ".pt", ".pth")
+        path.stat().st_size
+        for path in folder.iterdir()
+        if path.suffix in (".safetensors", ".bin", ".pt", ".pth", ".onnx")
     )
-
-
-def _file(model: str, revision: str | None, name: str) -> Path:
-    if Path(model).is_absolute():
-        storage.require_file(Path(model) / name)
-        return Path(model) / name
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
-
-    with _reaching(model):
-        cached = try_to_load_from_cache(model, name, revision=revision)
-        return Path(cached if isinstance(cached, str) else hf_hub_download(model, name, revision=revision))
 
 
 def _snapshot(model: str, revision: str | None, patterns: list[str]) -> Path:
     if Path(model).is_absolute():
+        if not Path(model).is_dir():
+            raise InputError(f"the model folder {model} does not exist; correct the path, or put the folder back")
         return Path(model)
     from huggingface_hub import constants, snapshot_download
     from huggingface_hub.utils import disable_progress_bars

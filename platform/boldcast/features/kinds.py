@@ -9,10 +9,17 @@ KINDS = {
     kind: f"boldcast.features.extractors.{kind}:{name}"
     for kind, name in {
         "xclip": "XClip",
+        "video": "VideoModel",
+        "image": "ImageModel",
+        "face": "Face",
         "luminance": "Luminance",
         "whisper": "Whisper",
+        "audio": "AudioModel",
+        "mfcc": "Mfcc",
         "envelope": "Envelope",
+        "bert": "Bert",
         "causal_lm": "CausalLm",
+        "sentence": "Sentence",
         "word_rate": "WordRate",
         "signal": "ResampledSignal",
         "precomputed": "Precomputed",

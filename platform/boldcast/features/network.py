@@ -10,12 +10,20 @@ import torch
 import transformers
 from torch import nn
 
-from boldcast.devices import fast_dtype
 from boldcast.errors import InputError, some
+from boldcast.features.precision import LoadedModel, Precision
 
-transformers.logging.set_verbosity_error()
-transformers.logging.disable_progress_bar()
-
+# Measured against float32 on real weights. Any other architecture is checked on its first input.
+TESTED_AT_16_BITS = (
+    "bert",
+    "dinov2",
+    "gpt2",
+    "parakeet_encoder",
+    "vjepa2",
+    "wav2vec2",
+    "whisper",
+    "xclip_vision_model",
+)
 # Heads that a checkpoint may lack, and that no hidden state depends on.
 UNUSED_WEIGHTS = ("pooler", "masked_spec_embed", "mask_token", "lm_head")
 
@@ -32,33 +40,29 @@ class _Enough(Exception):
     """Ends a forward pass once the last state is in hand."""
 
 
-class Network:
+class Network(LoadedModel):
     def __init__(
         self,
-        module: nn.Module,
+        build: Callable[[], nn.Module],
         folder: Path,
         layers: list[int] | None,
         depth: int | None,
-        device: torch.device,
-        precision: str,
+        wanted: Precision,
     ) -> None:
-        self.folder = folder
-        self.layers = layers or [-1]
-        self.device = device
-        self.dtype = fast_dtype(device) if precision == "auto" else torch.float32
-        self.module = module.eval().requires_grad_(False)
+        self.folder, self.layers, self.depth = folder, layers or [-1], depth
         self.taken: dict[int, torch.Tensor] = {}
         self.state_size = 0  # values in one layer's state, in the latest pass
         self.batch_sizes: dict[tuple[int, ...], int] = {}  # by the shape of one input
-        stacks = [part for part in module.modules() if isinstance(part, nn.ModuleList) and len(part) == depth]
-        self.tapped = {layer for layer in self.layers if stacks and layer < len(stacks[0])}
+        super().__init__(lambda: self._with_taps(build()), wanted)
+        if self.untried and self.module.config.model_type in TESTED_AT_16_BITS:
+            self.adopt(wanted)
+
+    def _with_taps(self, module: nn.Module) -> nn.Module:
+        lists = [part for part in module.modules() if isinstance(part, nn.ModuleList) and len(part) == self.depth]
+        self.tapped = {layer for layer in self.layers if lists and layer < len(lists[0])}
         if self.tapped:
-            self._tap(max(stacks, key=lambda stack: sum(weight.numel() for weight in stack.parameters())))
-        module.to(device)
-        for part in module.modules():
-            # Matrix products run at the lower precision, while norms and the residual sum stay in float32.
-            if isinstance(part, nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d | transformers.Conv1D):
-                part.to(self.dtype)
+            self._tap(max(lists, key=lambda blocks: sum(weight.numel() for weight in blocks.parameters())))
+        return module
 
     def _tap(self, blocks: nn.ModuleList) -> None:
         """State n is what enters block n + 1. The last state is left to the model, which may normalise it."""
@@ -75,7 +79,7 @@ class Network:
     def __call__(self, *args: Any, **inputs: Any) -> list[torch.Tensor]:
         """The chosen layers' states."""
         untapped = set(self.layers) - self.tapped
-        with suppress(_Enough), torch.autocast(self.device.type, self.dtype, self.dtype != torch.float32):
+        with suppress(_Enough), self.precision.active():
             states = self.module(*args, **inputs, output_hidden_states=bool(untapped)).hidden_states
             if not all(-len(states) <= layer < len(states) for layer in untapped):
                 raise InputError(

@@ -31,11 +31,26 @@ class Example:
     spans: np.ndarray = field(default_factory=lambda: np.array([[0.0, 1.0]]))  # as fractions of the input's length
 
 
-class Pretrained(Extractor):
-    model: str  # a Hugging Face name, or a folder
+class HubModel(Extractor):
+    """A feature whose weights come from the Hugging Face hub or from a folder."""
+
+    model: str
     revision: str | None = None
-    layer: Annotated[list[int], BeforeValidator(as_list), Field(min_length=1)] | None = None  # several are joined
     precision: Literal["auto", "float32"] = "auto"
+
+    def pinned(self, folder: Path) -> Self:
+        model, revision = hub.pin(self.model, self.revision, folder)
+        return self.model_copy(update={"model": model, "revision": revision})
+
+    def fetch(self) -> int:
+        return hub.weight_bytes(hub.download(self.model, self.revision))
+
+    def identity(self) -> dict[str, Any]:
+        return super().identity() | {"model": None}  # the revision stands for it, wherever a folder is moved
+
+
+class Pretrained(HubModel):
+    layer: Annotated[list[int], BeforeValidator(as_list), Field(min_length=1)] | None = None  # several are joined
 
     default_depth: ClassVar[float] = 1.0  # the default layer, as a share of the blocks
     model_types: ClassVar[tuple[str, ...]] = ()  # empty accepts any
@@ -57,24 +72,18 @@ class Pretrained(Extractor):
 
     def load(self, device: "torch.device") -> "Network":
         from boldcast.features.network import Network
+        from boldcast.features.precision import Precision
 
         folder = hub.download(self.model, self.revision)
-        return Network(self.build(folder), folder, self.layer, self.depth, device, self.precision)
-
-    def compute(self, model: "Network", clip: Any, steps: Steps) -> Rows:
-        return self.compute_many(model, [(clip, steps)])[0]
+        return Network(lambda: self.build(folder), folder, self.layer, self.depth, Precision.of(device, self.precision))
 
     def compute_many(self, model: "Network", work: Work) -> list[Rows]:
         from boldcast.features.batching import pool_examples
 
         return pool_examples(self, model, work)
 
-    def fetch(self) -> int:
-        return hub.weight_bytes(hub.download(self.model, self.revision))
-
     def pinned(self, folder: Path) -> Self:
-        model, revision = hub.pin(self.model, self.revision, folder)
-        found = self.model_copy(update={"model": model, "revision": revision})
+        found = super().pinned(folder)
         found.check_model()
         if (depth := found.depth) is None:
             return found
@@ -97,7 +106,8 @@ class Pretrained(Extractor):
         """The configuration of the tower that reads this feature's track."""
         config = self.settings("config.json")
         tower = {"video": "vision_config", "audio": "encoder_config", "words": "text_config"}[self.reads or ""]
-        return config.get(tower) or config
+        config = config.get("thinker_config", config)
+        return config.get(tower) or (self.reads == "audio" and config.get("audio_config")) or config
 
     @property
     def depth(self) -> int | None:
@@ -107,6 +117,3 @@ class Pretrained(Extractor):
             if "depths" in self.config
             else next((self.config[key] for key in DEPTH_KEYS if key in self.config), None)
         )
-
-    def identity(self) -> dict[str, Any]:
-        return super().identity() | {"model": None}  # the revision stands for it, wherever a folder is moved

@@ -1,31 +1,38 @@
 """Decoding pictures with PyAV, from any time in a file."""
 
-from collections.abc import Generator, Sequence
+from collections import deque
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, suppress
 from fractions import Fraction
-from itertools import chain, dropwhile
+from itertools import chain, dropwhile, islice
 from pathlib import Path
 
 import av
+import numpy as np
 
-from boldcast.media.frames import FrameRequest, Frames, Picture, select_frames
+from boldcast.media.frames import STAMP_ROUNDING, FrameRequest, Frames, Picture, select_frames
 from boldcast.media.probe import CorruptMedia, main_stream, open_media, origin
 
 # A seek can land late (open GOPs, MPEG-TS), so it is checked and tried again from further back.
 SEEK_MARGINS = (0.0, 2.0, 12.0, 60.0, float("inf"))
+REORDER_DEPTH = 18  # packets; H.264 shows no frame further than 16 from where it is stored
+PROGRESSIVE = 1  # FFmpeg's AV_FIELD_PROGRESSIVE
 
 
 def read_frames(path: Path, requests: Sequence[FrameRequest]) -> list[Frames]:
     start = min(request.times[0] for request in requests)
+    sparse = not any(request.every_frame for request in requests)
+    wanted = np.unique(np.concatenate([request.times for request in requests])) if sparse else None
     for margin in SEEK_MARGINS:
-        with closing(_pictures(path, start - margin)) as pictures:
+        with closing(_pictures(path, start - margin, wanted)) as pictures:
             first = next(pictures, None)
             if first and (first.time <= start or start <= margin):
                 return select_frames(chain([first], pictures), requests)
     raise CorruptMedia(path, "it holds no picture")
 
 
-def _pictures(path: Path, since: float) -> Generator[Picture, None, None]:
+def _pictures(path: Path, since: float, wanted: np.ndarray | None) -> Generator[Picture, None, None]:
+    """Pictures from a keyframe near `since`. Those that are not on screen at a `wanted` time may be left out."""
     with open_media(path) as media:
         stream = main_stream(media, "video")
         stream.thread_count = 1  # shards are decoded side by side instead
@@ -38,13 +45,41 @@ def _pictures(path: Path, since: float) -> Generator[Picture, None, None]:
             with suppress(av.FFmpegError):  # a file with no index is read from its start
                 media.seek(int((zero + since) / stream.time_base), stream=stream)
         following = None
-        for packet in dropwhile(lambda packet: not packet.is_keyframe, media.demux(stream)):
-            for frame in packet.decode():
+        packets: Iterator[av.Packet] = dropwhile(lambda packet: not packet.is_keyframe, media.demux(stream))
+        if wanted is not None and delay is None and stream.codec_context.name == "h264" and _is_progressive(stream):
+            stamps = np.maximum((wanted + zero + STAMP_ROUNDING) / float(stream.time_base), stream.start_time or 0)
+            packets = _skipping_unwanted(packets, stream.codec_context, stamps)
+        for packet in packets:
+            for frame in stream.decode(packet):
                 stamp = frame.pts if delay is None else None if frame.dts is None else frame.dts - delay
                 if stamp is None and (stamp := following) is None:
                     raise CorruptMedia(path, "its frames have no timestamps")
                 following = stamp + frame.duration
                 yield Picture(float(stamp * stream.time_base) - zero, frame, aspect)
+
+
+def _is_progressive(stream: av.VideoStream) -> bool:
+    """An interlaced frame can be two packets, of which neither may be skipped alone."""
+    return stream.codec_context.field_order == PROGRESSIVE
+
+
+def _skipping_unwanted(
+    packets: Iterator[av.Packet], decoder: av.VideoCodecContext, wanted_stamps: np.ndarray
+) -> Iterator[av.Packet]:
+    """Tell the decoder to skip each frame that no other depends on, and that is on screen at no wanted time."""
+    ahead = deque(islice(packets, REORDER_DEPTH))
+    stamps = deque((packet.pts for packet in ahead), maxlen=2 * REORDER_DEPTH)
+    while ahead:
+        packet = ahead.popleft()
+        is_wanted = True
+        if packet.pts is not None and None not in stamps:
+            until = min((stamp for stamp in stamps if stamp is not None and stamp > packet.pts), default=np.inf)
+            is_wanted = bool(wanted_stamps.searchsorted(packet.pts - 0.5) < wanted_stamps.searchsorted(until + 0.5))
+        decoder.skip_frame = "DEFAULT" if is_wanted else "NONREF"
+        yield packet
+        for later in islice(packets, 1):
+            ahead.append(later)
+            stamps.append(later.pts)
 
 
 def _decoder_delay(path: Path) -> int:

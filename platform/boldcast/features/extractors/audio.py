@@ -1,0 +1,81 @@
+"""Any Hugging Face speech encoder, or a Sentence Transformers model that takes sound."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from boldcast.errors import InputError
+from boldcast.features import hub
+from boldcast.features.extractor import Work
+from boldcast.features.hearing import SoundModel
+from boldcast.features.series import Rows
+
+if TYPE_CHECKING:
+    import torch
+
+    from boldcast.features.network import Network
+
+PLAIN_ATTENTION = ("wav2vec2", "hubert", "data2vec-audio")
+
+
+class AudioModel(SoundModel):
+    model: str = "facebook/wav2vec2-base-960h"
+
+    default_depth = 2 / 3  # a recogniser's last layers are close to letters
+
+    @property
+    def pools_itself(self) -> bool:
+        return hub.has_file(self.model, self.revision, "modules.json")
+
+    def pinned(self, folder: Path) -> Self:
+        found = super().pinned(folder)
+        if not found.pools_itself:
+            return found
+        if self.layer or self.pool == "step":
+            raise InputError(f"layer or pool: '{self.model}' gives one embedding of its whole input; remove the key")
+        return found.model_copy(update={"layer": None, "window": self.window or "step"})
+
+    def check_model(self) -> None:
+        super().check_model()
+        if self.config.get("model_type") == "whisper" and not self.pools_itself:
+            raise InputError(f"model: use `kind: whisper` for '{self.model}'")
+
+    def build(self, folder: Path) -> "torch.nn.Module":
+        model = super().build(folder)
+        if self.config.get("model_type") in PLAIN_ATTENTION:
+            # Softmax ignores the keys' bias, which in these models is large enough to swamp 16-bit scores.
+            for name, weight in model.named_parameters():
+                if name.endswith("k_proj.bias"):
+                    weight.data = weight.new_zeros(weight.shape)
+            blocks: Any = model.get_submodule("encoder.layers")
+            blocks[-1].attention.needs_float32 = True  # its scores stay in the hundreds even so
+        # Parakeet and its kin wrap their encoder; in wav2vec 2, `encoder` is only the part after the convolutions.
+        return model.get_submodule("encoder") if "encoder_config" in self.settings("config.json") else model
+
+    def load(self, device: "torch.device") -> Any:
+        if not self.pools_itself:
+            return super().load(device)
+        from boldcast.features.sentence_models import SentenceModel
+
+        return SentenceModel(hub.download(self.model, self.revision), device, self.precision)
+
+    def compute_many(self, model: Any, work: Work) -> list[Rows]:
+        if not self.pools_itself:
+            return super().compute_many(model, work)
+        results = []
+        for clip, steps in work:
+            sounds = [example.values for example in self.examples(model, clip, steps)]
+            vectors: dict[int, np.ndarray] = {}
+            for length in {len(sound) for sound in sounds}:  # padding would change some models' embeddings
+                alike = {step: sound for step, sound in enumerate(sounds) if len(sound) == length}
+                inputs = [{"array": sound, "sampling_rate": clip.rate_hz} for sound in alike.values()]
+                vectors |= dict(zip(alike, model.embed(inputs), strict=True))
+            results.append(steps.rows(np.stack([vectors[step] for step in range(len(steps))])))
+        return results
+
+    def states(self, network: "Network", batch: "torch.Tensor") -> list["torch.Tensor"]:
+        inputs = network.sound_processor(list(batch.numpy()), sampling_rate=self.rate_hz, return_tensors="pt")
+        if "attention_mask" in inputs and inputs["attention_mask"].all():
+            del inputs["attention_mask"]
+        return network(**inputs.to(network.device))

@@ -1,0 +1,35 @@
+"""A masked language model on the text up to each step's end, averaged over the tokens of that step's words."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from boldcast.features.language import TextModel, tokenize
+from boldcast.features.pretrained import Example
+from boldcast.features.series import Steps
+from boldcast.study.words import Words
+
+if TYPE_CHECKING:
+    from boldcast.features.network import Network
+
+
+class Bert(TextModel):
+    """The model looks both ways, so each step needs a pass of its own to keep later words out."""
+
+    model: str = "google-bert/bert-base-uncased"
+
+    def examples(self, network: "Network", clip: Words, steps: Steps) -> Iterator[Example]:
+        tokens, counts = tokenize(network.tokenizer, clip)
+        framed = network.tokenizer("a", return_special_tokens_mask=True)
+        is_special = framed["special_tokens_mask"]
+        opening = framed["input_ids"][: is_special.index(0)]
+        closing = framed["input_ids"][len(is_special) - is_special[::-1].index(0) :]
+        room = self.context - len(opening) - len(closing)
+        counts = np.append(0, counts)
+        spans = zip(counts[clip.ended_before(steps.starts)], counts[clip.ended_before(steps.ends)], strict=True)
+        for step, (first, stop) in enumerate(spans):
+            if first < stop:
+                start = max(0, stop - room)
+                own = np.array([[max(first, start), stop]]) - start + len(opening)
+                yield self.example(opening + tokens[start:stop] + closing, np.array([step]), own)

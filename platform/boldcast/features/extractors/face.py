@@ -1,0 +1,80 @@
+"""The FaceNet embedding of the largest face in each frame, averaged over the step. No face gives no row."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+import numpy as np
+from pydantic import Field
+
+from boldcast.features import hub
+from boldcast.features.pretrained import HubModel
+from boldcast.features.series import Rows, Steps
+from boldcast.media.frames import FrameRequest, Frames, Geometry
+
+if TYPE_CHECKING:
+    import torch
+
+HAAR = "haar"
+ONNX = (["*.onnx"],)
+SHORT_SIDE = 360  # frames are searched at this height
+FACES_AT_ONCE = 32
+
+
+class Face(HubModel):
+    model: str = "py-feat/facenet"
+    detector: str = "opencv/face_detection_yunet"  # YuNet by name or folder, or `haar`
+    detector_revision: str | None = None
+    precision: Literal["float32"] = "float32"
+    frames: int = Field(4, ge=1, le=256)
+
+    reads = "video"
+
+    def pinned(self, folder: Path) -> Self:
+        if self.detector == HAAR:
+            return super().pinned(folder)
+        detector, revision = hub.pin(self.detector, self.detector_revision, folder)
+        return super().pinned(folder).model_copy(update={"detector": detector, "detector_revision": revision})
+
+    def fetch(self) -> int:
+        if self.detector != HAAR:
+            hub.download(self.detector, self.detector_revision, ONNX)
+        return super().fetch()
+
+    def identity(self) -> dict[str, Any]:
+        return super().identity() | {"detector": None}
+
+    def request(self, steps: Steps) -> FrameRequest:
+        return FrameRequest(steps.centres(self.frames).ravel(), Geometry(SHORT_SIDE))
+
+    def load(self, device: "torch.device") -> tuple:
+        import cv2
+        import torch
+
+        from boldcast.features import face_detection, facenet
+
+        cv2.setNumThreads(torch.get_num_threads())
+        network = facenet.load_facenet(hub.download(self.model, self.revision)).to(device)
+        if self.detector == HAAR:
+            return face_detection.haar(), network, device
+        files = hub.download(self.detector, self.detector_revision, ONNX).glob("*.onnx")
+        # The repository's other files are quantised variants, with longer names.
+        return face_detection.yunet(min(files, key=lambda path: (len(path.name), path.name))), network, device
+
+    def compute(self, model: tuple, clip: Frames, steps: Steps) -> Rows:
+        import torch
+
+        from boldcast.features.face_detection import largest_face
+        from boldcast.features.facenet import INPUT_SIZE, embed_faces
+
+        detect, network, device = model
+        found = [largest_face(detect, pixels, INPUT_SIZE) for pixels in clip.pixels]
+        with_face = [frame for frame, face in enumerate(found) if face is not None]
+        if not with_face:
+            return Rows.join([])
+        faces = torch.from_numpy(np.stack([face for face in found if face is not None]))
+        vectors = (
+            torch.cat([embed_faces(network, part.to(device)) for part in faces.split(FACES_AT_ONCE)]).cpu().numpy()
+        )
+        uses = (clip.showing(steps.centres(self.frames))[:, :, None] == with_face).sum(axis=1)  # (steps, faces)
+        counts = uses.sum(axis=1)
+        return steps.rows(uses @ vectors / np.maximum(counts, 1)[:, None], counts > 0)

@@ -1,0 +1,52 @@
+"""One Sentence Transformers embedding of the words that ended in the last `window` seconds."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+from pydantic import Field
+
+from boldcast.errors import InputError
+from boldcast.features import hub
+from boldcast.features.extractor import Work
+from boldcast.features.pretrained import HubModel
+from boldcast.features.series import Rows
+
+if TYPE_CHECKING:
+    import torch
+
+    from boldcast.features.sentence_models import SentenceModel
+
+
+class Sentence(HubModel):
+    model: str = "sentence-transformers/all-MiniLM-L6-v2"
+    window: float = Field(10.0, gt=0, le=3600)
+
+    reads = "words"
+
+    @property
+    def look_back(self) -> float:
+        return self.window
+
+    def pinned(self, folder: Path) -> Self:
+        found = super().pinned(folder)
+        if not hub.has_file(found.model, found.revision, "modules.json"):
+            raise InputError(f"model: '{self.model}' does not say how to pool; choose a Sentence Transformers model")
+        return found
+
+    def load(self, device: "torch.device") -> "SentenceModel":
+        from boldcast.features.sentence_models import SentenceModel
+
+        return SentenceModel(hub.download(self.model, self.revision), device, self.precision)
+
+    def compute_many(self, model: "SentenceModel", work: Work) -> list[Rows]:
+        texts = [clip.between(steps.ends - self.window, steps.ends) for clip, steps in work]
+        distinct = sorted({text for of_shard in texts for text in of_shard if text})
+        if not distinct:
+            return [Rows.join([])] * len(work)
+        vectors = model.embed(distinct)
+        place = {text: index for index, text in enumerate(distinct)}
+        return [
+            steps.rows(vectors[[place.get(text, 0) for text in of_shard]], np.array(of_shard) != "")
+            for of_shard, (_, steps) in zip(texts, work, strict=True)
+        ]

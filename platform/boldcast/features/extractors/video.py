@@ -1,0 +1,50 @@
+"""Any Hugging Face video model on a clip that ends with each step, averaged over its tokens."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+from pydantic import Field
+
+from boldcast.errors import InputError
+from boldcast.features.pretrained import Example
+from boldcast.features.series import Steps
+from boldcast.features.vision import VisionModel
+from boldcast.media.frames import Frames
+
+if TYPE_CHECKING:
+    import torch
+
+    from boldcast.features.network import Network
+
+
+class VideoModel(VisionModel):
+    model: str = "facebook/vjepa2-vitl-fpc64-256"
+    frames: int | None = Field(None, ge=1, le=512)  # by default, as many as the model was trained on
+    window: float = Field(4.0, gt=0, le=600)
+
+    def check_model(self) -> None:
+        super().check_model()
+        if not self.trained_frames:
+            raise InputError(f"model: '{self.model}' does not take clips; use `kind: image` for it")
+        if self.frames not in (None, self.config.get("num_frames", self.frames)):
+            raise InputError(f"frames: '{self.model}' takes exactly {self.trained_frames}; leave the key out")
+
+    @property
+    def trained_frames(self) -> int:
+        return self.config.get("frames_per_clip") or self.config.get("num_frames") or 0
+
+    @property
+    def look_back(self) -> float:
+        return self.window
+
+    def frame_times(self, steps: Steps) -> np.ndarray:
+        return steps.centres(self.frames or self.trained_frames, self.window)
+
+    def examples(self, network: "Network", clip: Frames, steps: Steps) -> Iterator[Example]:
+        for step, frames in enumerate(clip.showing(self.frame_times(steps))):
+            yield Example(clip.pixels[frames], np.array([step]))
+
+    def states(self, network: "Network", batch: "torch.Tensor") -> list["torch.Tensor"]:
+        extra = {"skip_predictor": True} if self.config.get("model_type") == "vjepa2" else {}
+        return [state.mean(1, keepdim=True) for state in network(self.pixel_values(batch, network.device), **extra)]

@@ -1,0 +1,73 @@
+"""The optional decord reader. It only reads forward, because its seeks land on the wrong frames in common files."""
+
+from collections.abc import Iterator, Sequence
+from fractions import Fraction
+from pathlib import Path
+
+import av
+import numpy as np
+
+from boldcast.errors import InputError
+from boldcast.media.frames import FrameRequest, Frames, Picture, select_frames
+from boldcast.media.probe import CorruptMedia, main_stream, open_media, origin
+
+# Those whose packets carry display times, which is what decord reports.
+TIMEABLE_FORMATS = ("matroska", "mp4")
+
+
+def require_timeable(path: Path) -> None:
+    with open_media(path) as media:
+        if not any(name in media.format.name for name in TIMEABLE_FORMATS):
+            raise InputError(f"decord cannot time the frames of {path} ({media.format.name}); remove `reader: decord`")
+        if len(media.streams.video) > 1 or any(packet.is_discard for packet in _first_packets(media)):
+            raise InputError(
+                f"decord cannot time {path}, which is cut or has several pictures; remove `reader: decord`"
+            )
+
+
+def _first_packets(media: av.container.InputContainer) -> list[av.Packet]:
+    return [packet for _, packet in zip(range(3), media.demux(main_stream(media, "video")), strict=False)]
+
+
+def read_frames_forward(path: Path, rounds: Sequence[Sequence[FrameRequest]]) -> Iterator[list[Frames]]:
+    """Answer each round of requests in turn. Frames that the next round shares are kept, never read again."""
+    import decord
+
+    with open_media(path) as media:  # decord knows neither the container's origin nor the pixels' shape
+        stream = main_stream(media, "video")
+        first_time = float((stream.start_time or 0) * stream.time_base) - origin(media)
+        aspect = stream.sample_aspect_ratio or Fraction(1)
+        if round(next(media.decode(stream)).rotation / 90) % 2:  # decord turns the frames upright itself
+            aspect = 1 / aspect
+    try:
+        reader = decord.VideoReader(str(path.absolute()), num_threads=1)
+        times = reader.get_frame_timestamp(range(len(reader)))[:, 0].astype(float)
+        index = Frames(times - times[0] + first_time, np.empty(0))
+        wanted = [_wanted(index, requests) for requests in rounds]
+        last_use = {number: turn for turn, numbers in enumerate(wanted) for number in numbers}
+        held: dict[int, Picture] = {}
+        position = 0
+
+        def pictures(turn: int) -> Iterator[Picture]:
+            nonlocal position
+            for number in wanted[turn]:
+                while position <= number:
+                    frame = reader.next()  # `skip_frames` would seek
+                    if position in last_use:
+                        pixels = av.VideoFrame.from_ndarray(frame.asnumpy(), "rgb24")
+                        held[position] = Picture(index.times[position], pixels, aspect)
+                    position += 1
+                yield held[number] if last_use[number] > turn else held.pop(number)
+
+        for turn, requests in enumerate(rounds):
+            yield select_frames(pictures(turn), requests)
+    except decord.DECORDError as error:
+        raise CorruptMedia(path, str(error).strip().splitlines()[0]) from None
+
+
+def _wanted(index: Frames, requests: Sequence[FrameRequest]) -> list[int]:
+    numbers: set[int] = set()
+    for request in requests:
+        showing = index.showing(request.times).tolist()
+        numbers.update(range(showing[0], showing[-1] + 1) if request.every_frame else showing)
+    return sorted(numbers)

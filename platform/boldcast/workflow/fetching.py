@@ -1,0 +1,17 @@
+"""Downloading a job's models ahead of time. The study's files need not be there."""
+
+from collections.abc import Iterable
+
+from boldcast.errors import Problems
+from boldcast.job.schema import JobSource, read_job
+
+
+def fetch_models(source: JobSource, overrides: Iterable[str] = ()) -> dict[str, int]:
+    """Returns the bytes of each feature's weights."""
+    problems, sizes = Problems(), {}
+    job = read_job(source, overrides, problems)
+    for name, feature in job.features.items():
+        with problems.collect(f"{job.label}: features.{name}"):
+            sizes[name] = feature.model_copy(update={"step": feature.step or 1.0}).pinned(job.folder).fetch()
+    problems.raise_any()
+    return sizes

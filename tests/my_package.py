@@ -1,0 +1,48 @@
+"""A user's own extractors, as the manual describes them."""
+
+import os
+import time
+from pathlib import Path
+
+import numpy as np
+
+from boldcast.features.extractor import Extractor
+from boldcast.media.frames import FrameRequest, Geometry
+from boldcast.media.sound import SoundRequest
+
+
+class Redness(Extractor):
+    frames: int = 4
+
+    reads = "video"
+
+    def request(self, steps):
+        return FrameRequest(steps.centres(self.frames).ravel(), Geometry((32, 32), interpolation="area"))
+
+    def compute(self, model, clip, steps):
+        pixels = clip.pixels[clip.showing(steps.centres(self.frames))]
+        return steps.rows(pixels[..., 0].mean(axis=(1, 2, 3)))
+
+
+class Peak(Extractor):
+    """Runs on the model workers, logs each shard, and kills its process on sound louder than `fatal`."""
+
+    log: str = os.devnull
+    fatal: float = 2.0
+    pause: float = 0.0
+
+    reads = "audio"
+
+    def request(self, steps):
+        return SoundRequest(steps.starts[0], steps.ends[-1], 8000)
+
+    def load(self, device):
+        return np.max
+
+    def compute(self, model, clip, steps):
+        if clip.samples.max() > self.fatal:
+            os._exit(1)
+        time.sleep(self.pause)
+        with Path(self.log).open("a") as log:
+            print(steps.first, file=log)
+        return steps.rows([model(clip.cut(start, steps.length)) for start in steps.starts])
