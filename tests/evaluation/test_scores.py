@@ -3,7 +3,7 @@ import pytest
 import torch
 from scipy import stats
 
-from boldcast.evaluation.retrieval import retrieval_metrics, retrieval_ranks
+from boldcast.evaluation.retrieval import Queries, overlapping, retrieval_metrics, retrieval_ranks
 from boldcast.evaluation.scores import Agreement
 
 
@@ -34,6 +34,28 @@ def test_ranks_by_hand():
 def test_predictions_without_information_never_beat_chance():
     candidates, true = torch.randn(200, 16), torch.arange(200)
     assert (retrieval_ranks(torch.zeros(200, 16), candidates, true) == 200).all()
-    assert retrieval_metrics(retrieval_ranks(torch.ones(200, 16), candidates, true), 200)["top10"] <= 10 / 200
+    assert retrieval_metrics(retrieval_ranks(torch.ones(200, 16), candidates, true), 200)["top10"] == 0
     with pytest.raises(ValueError, match="NaN"):
         retrieval_ranks(torch.full((200, 16), torch.nan), candidates, true)
+
+
+def test_neighbours_that_share_context_leave_the_pool():
+    segments = np.array([[0, 2 * n, 2 * n + 2] for n in range(6)] + [[1, 0, 2]])
+    assert overlapping(segments, 0).tolist() == [[n, n + 1] for n in range(7)]
+    near = overlapping(segments, 6)
+    assert near.tolist() == [[0, 3], [0, 4], [0, 5], [1, 6], [2, 6], [3, 6], [6, 7]]
+    candidates = torch.tensor([[1.0, 0.1 * n] for n in range(7)])
+    queries = Queries.of(torch.tensor([[1.0, 0]]), candidates[[4]])
+    assert queries.rivals(candidates, torch.from_numpy(near[[4]])).tolist() == [2]
+
+
+def test_ranks_in_blocks_equal_those_of_the_whole_matrix(monkeypatch):
+    monkeypatch.setattr("boldcast.evaluation.retrieval.SCORES_AT_ONCE", 1)
+    torch.manual_seed(0)
+    candidates, true = torch.randn(1000, 40), torch.randint(1000, (50,))
+    predictions = candidates[true] + 4 * torch.randn(50, 40)
+    scores = torch.cosine_similarity(predictions[:, None], candidates, dim=-1)
+    assert (
+        retrieval_ranks(predictions, candidates, true).tolist()
+        == (scores >= scores.gather(1, true[:, None])).sum(1).tolist()
+    )

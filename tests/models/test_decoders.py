@@ -1,12 +1,23 @@
+from pathlib import Path
+
 import numpy as np
+import polars as pl
 import pytest
 import torch
+from sklearn.linear_model import Ridge
+from sklearn.preprocessing import normalize
 from torch.nn import functional
 
+import boldcast
+from boldcast.models.decoders.attribution import integrated_gradients, retrieval_losses
+from boldcast.models.decoders.context_mlp import ContextMlp
 from boldcast.models.decoders.decoder import Recording
 from boldcast.models.decoders.noema import NoemaNetwork
+from boldcast.pipeline.fitting import training_data
 from boldcast.pipeline.prediction import Predictor
-from studies import TR, bundle_of, fit_here, metrics_of, overall, planted_study, score
+from boldcast.pipeline.samples import FeatureReader
+from simulation import haemodynamic_study
+from studies import CPU, TR, bundle_of, fit_here, metrics_of, overall, plan_here, planted_study, score
 
 NOEMA = {"models": {"m": {"kind": "noema"}}}
 
@@ -53,3 +64,112 @@ def test_the_offset_is_measured_from_the_end_of_the_segment(tmp_path):
         for offset in (5, 1)
     ]
     assert scores[0] > 0.8 and scores[1] < 0.2
+
+
+def test_the_context_mlp_has_the_papers_parameter_count():
+    with torch.device("meta"):
+        layers = ContextMlp(kind="context_mlp", width=4096, dropout=0.7).layers(20484, 8704)
+    assert sum(weight.numel() for weight in layers.parameters()) == 622_981_632
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    root = tmp_path_factory.mktemp("study")
+    return haemodynamic_study(root, stimuli=12, targets=100, responsive=0.5, noise=1.0, unseen=2)
+
+
+@pytest.mark.parametrize("kind", ["context_mlp", "mindeye_mlp", "ridge_decoder"])
+def test_each_kind_beats_chance(study, kind):
+    metrics = metrics_of(fit_here(study | {"models": {"m": {"kind": kind}}}))
+    assert overall(metrics, "top10") > 5 * overall(metrics, "top10_chance")
+
+
+def test_the_papers_ablations_are_lines_of_vary(study):
+    vary = {"frames": [1], "shuffle": ["each", "fixed"], "training_share": [0.2], "features": [["a"]], "offset": [-6]}
+    metrics = metrics_of(fit_here(study | {"models": {"m": {"kind": "noema", "vary": vary}}}))
+    top10 = {name: overall(metrics, "top10", variation=name) for name in metrics["variation"].unique()}
+    for worse in ("frames=1", "shuffle=each", "training_share=0.2", "features=a", "offset=-6"):
+        assert top10[worse] < top10["base"] - 0.05, top10
+    assert top10["shuffle=fixed"] > top10["shuffle=each"]
+
+
+def test_the_ridge_decoder_equals_scikit_learns(tmp_path):
+    model = {"kind": "ridge_decoder", "alphas": 50, "offset": 3, "scale": False}
+    (fit,) = fit_here(planted_study(tmp_path) | {"models": {"m": model}})
+    bold = [each.load() for each in fit.cohort.subjects["01"].bold.values()]
+    targets = [np.hstack([normalize(np.load(tmp_path / f"data/{name}_s{n}.npy")) for name in "ab"]) for n in range(4)]
+    reference = Ridge(50).fit(np.vstack([run[2:] for run in bold[:4]]), np.vstack([run[:-2] for run in targets]))
+    predicted = bundle_of(fit).module(torch.tensor(bold[4]), torch.arange(80.0))
+    np.testing.assert_allclose(predicted, reference.predict(bold[4]), atol=1e-4)
+
+
+def test_unrelated_bold_scores_at_chance(tmp_path):
+    metrics = metrics_of(fit_here(haemodynamic_study(tmp_path, stimuli=12, responsive=0) | NOEMA))
+    assert overall(metrics, "top10") < 2 * overall(metrics, "top10_chance")
+    assert overall(metrics, "median_relative_rank") == pytest.approx(0.5, abs=0.08)
+
+
+def test_identical_targets_from_silence_are_never_retrieved(tmp_path):
+    job = planted_study(tmp_path) | {"models": {"m": {"kind": "ridge_decoder"}}}
+    for name in "ab":
+        np.save(tmp_path / f"data/{name}_s4.npy", np.ones((80, 6)))
+    metrics = metrics_of(fit_here(job))
+    assert overall(metrics, "top10") == 0 and overall(metrics, "median_relative_rank") == 1
+
+
+def test_a_training_window_reads_no_row_of_another_run_or_split(tmp_path):
+    job = planted_study(tmp_path, stimuli=2) | NOEMA | {"split": {"by": "time", "test": 0.3, "gap": 0}}
+    (fit,) = plan_here(job)
+    data = training_data(fit, FeatureReader(fit.entries))
+    _, examples = fit.model.prepare(data, CPU)
+    examples.bold[:] = (
+        torch.from_numpy(np.flatnonzero(data.partition.train))[:, None] + 1.0
+    )  # each row holds its number
+    rest = data.partition.validation.rest
+    pairs = examples.pairs(rest)
+    read = pairs.recording.frames(pairs.centres.floor(), 9)[..., 0].long().numpy() - 1
+    assert (read < 0).any() and rest[read[read >= 0]].all()
+    assert ((read // 80 == pairs.rows[:, None] // 80) | (read < 0)).all()
+
+
+def test_seeds_of_a_decoder_combine(study):
+    fits = fit_here(study | {"models": {"m": {"kind": "noema", "seeds": 2, "epochs": 8, "ensemble": True}}})
+    metrics = metrics_of(fits)
+    assert overall(metrics, "top10", variation="ensemble") >= overall(metrics, "top10", variation="base")
+    assert len(bundle_of(fits[-1]).module.network) == 2
+
+
+def test_integrated_gradients_equal_captums():
+    from captum.attr import IntegratedGradients
+
+    network, windows = NoemaNetwork(10, 16, 6, 7, 0.0).eval(), torch.randn(5, 7, 10)
+    pool, true = functional.normalize(torch.randn(9, 6)), torch.tensor([0, 3, 3, 8, 1])
+    reference = IntegratedGradients(lambda inputs, true: -retrieval_losses(network, inputs, pool, true, 0.1))
+    expected = reference.attribute(windows, additional_forward_args=true, n_steps=50, method="riemann_middle")
+    torch.testing.assert_close(
+        integrated_gradients(network, windows, pool, true, 0.1), expected.float(), atol=1e-5, rtol=1e-3
+    )
+
+
+@pytest.mark.usefixtures("ray_cluster")
+def test_attribution_finds_the_planted_targets_and_distractors_need_no_retraining(study, home):
+    before = boldcast.run(study | NOEMA, "out")
+    (manifest,) = home.glob("fits/*/manifest.json")
+    written = manifest.stat().st_mtime_ns
+    after = boldcast.run(study | NOEMA | {"analyses": ["attribution"], "distractors": ["s12", "s13"]}, "out")
+    assert manifest.stat().st_mtime_ns == written
+    metrics = after.metrics
+    assert overall(metrics, "candidates_with_distractors") == overall(before.metrics, "candidates") + 300
+    assert (
+        0.2 < overall(metrics, "top10_with_distractors") < overall(metrics, "top10") == overall(before.metrics, "top10")
+    )
+    assert after.rank_curves.filter(k=10)["top_k"].item() == overall(metrics, "top10")
+    by_target = pl.read_parquet("out/attribution.parquet").group_by("target").agg(pl.col("attribution").sum())
+    assert by_target.top_k(50, by="attribution")["target"].cast(int).max() == 49
+
+    root = Path(study["study"]["root"])
+    new = [f"{name}={root}/data/{name}_s0.npy" for name in "ab"]
+    best = boldcast.load("simulated-m-0").decode(np.load(root / "data/0_s0.npy"), candidates=new).filter(rank=1)
+    assert set(best["stimulus"]) == {"a_s0"} and (best["time"] == best["end"]).mean() > 0.3
+    with pytest.raises(boldcast.InputError, match="no unseen stimulus"):
+        boldcast.run(study | NOEMA | {"distractors": ["s0"]})

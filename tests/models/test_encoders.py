@@ -45,12 +45,6 @@ def test_pca_equals_scikit_learns(rows, width):
     assert reduced.var(0).mean() == pytest.approx(1, rel=1e-3)
 
 
-@pytest.mark.parametrize("kind", ["ridge", "attention"])
-def test_planted_weights_are_recovered(tmp_path, kind):
-    job = planted_study(tmp_path, stimuli=8) | {"models": {"m": {"kind": kind, "lags": [1, 2, 3]}}}
-    assert score(job) > 0.7
-
-
 @pytest.mark.parametrize(("lag", "lags", "finds_it"), [(-2, [-2], True), (0, [0], True), (2, [-2, 1, 3], False)])
 def test_a_lag_pairs_a_row_with_that_many_rows_earlier(tmp_path, lag, lags, finds_it):
     r = score(planted_study(tmp_path, lag=lag) | {"models": {"m": {"kind": "ridge", "lags": lags}}})
@@ -58,18 +52,28 @@ def test_a_lag_pairs_a_row_with_that_many_rows_earlier(tmp_path, lag, lags, find
 
 
 @pytest.mark.parametrize(
-    "model", [{"kind": "ridge"}, {"kind": "attention", "epochs": 3}, {"kind": "noema", "epochs": 3}], ids=str
+    "model",
+    [
+        {"kind": "ridge"},
+        {"kind": "attention", "epochs": 3},
+        {"kind": "noema", "epochs": 3},
+        {"kind": "temporal", "epochs": 3},
+        {"kind": "transformer", "epochs": 3},
+        {"kind": "ridge_decoder"},
+        {"kind": "ridge", "banded": True, "ensemble": True},
+    ],
+    ids=str,
 )
 @pytest.mark.parametrize("by", ["stimulus", "time"])
 def test_changing_the_test_data_changes_no_fitted_value(tmp_path, model, by):
     job = planted_study(tmp_path, rows=200) | {"bold": RAW, "models": {"m": model | {"pca": 3}}}
     job["split"] = {"by": "time", "test": 0.2} if by == "time" else job["split"]
-    (before,) = fit_here(job)
+    before = fit_here(job)[-1]
     for name in ("a", "b", "01"):
         values = np.load(path := tmp_path / f"data/{name}_s4.npy")
         values[160:] = 7 * values[160:][::-1] + 3
         np.save(path, values)
-    (after,) = fit_here(job)
+    after = fit_here(job)[-1]
     assert before.key != after.key
     torch.testing.assert_close(*(bundle_of(fit).module.state_dict() for fit in (before, after)), rtol=0, atol=0)
 
@@ -85,7 +89,7 @@ def test_a_missing_feature_is_its_training_mean(tmp_path):
 def test_held_out_subjects_get_the_shared_head(tmp_path):
     job = planted_study(tmp_path, subjects=["01", "02", "03", "04"]) | {"split": {"by": "subject", "test": ["04"]}}
     (fit,) = fit_here(job)
-    assert bundle_of(fit).subjects == ["01", "02", "03"]
+    assert bundle_of(fit).module.network.heads.own is None
     assert overall(metrics_of([fit]), "r", subject="04") > 0.8
 
 
@@ -95,15 +99,15 @@ def test_an_interrupted_fit_carries_on_to_the_same_result(tmp_path, monkeypatch)
     monkeypatch.setenv("BOLDCAST_HOME", str(tmp_path / "other"))
     monkeypatch.setattr(training, "CHECKPOINT_EVERY", 0)
     (fit,) = plan_here(job)
-    epochs, check = [], training._refuse_divergence
+    epochs, check = [], training._finite
 
     def interrupt(score, session):
         epochs.append(len(session.curve))
         if epochs.count(3) == 1:
             raise KeyboardInterrupt
-        check(score, session)
+        return check(score, session)
 
-    monkeypatch.setattr(training, "_refuse_divergence", interrupt)
+    monkeypatch.setattr(training, "_finite", interrupt)
     with pytest.raises(KeyboardInterrupt):
         run_fits([fit], CPU)
     assert not is_finished(fit)

@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
 import torch
+from himalaya.ridge import solve_group_ridge_random_search
 from sklearn.linear_model import LinearRegression, Ridge
 
 from boldcast.models.solvers.design import Design
-from boldcast.models.solvers.ridge import RidgeSolver
+from boldcast.models.solvers.ridge import RidgeSolver, band_shares
 from studies import delayed
 
 ALPHAS = [0.1, 1, 10, 100, 1000, 10000]
@@ -76,3 +77,27 @@ def test_a_penalty_at_the_edge_of_the_default_grid_widens_it():
     alphas = RidgeSolver(design, blocks(400, 0)).solve(torch.from_numpy(np.hstack([targets, unrelated]))).alphas
     assert alphas[:12].max() < 1
     assert alphas[12:].max() > 1e6
+
+
+@pytest.mark.parametrize(("rows", "width"), [(400, 12), (80, 60)], ids=["tall", "wide"])
+def test_banded_ridge_equals_himalayas(rows, width):
+    design, matrix, targets = problem(rows, width, [1, 2])
+    shares, folds = band_shares(2, 6), blocks(rows, gap=0)
+    solution = RidgeSolver(design, folds, ALPHAS, shares.repeat_interleave(width, dim=1).sqrt()).solve(
+        torch.from_numpy(targets)
+    )
+    cv = [(np.flatnonzero(rest), np.flatnonzero(held)) for held, rest in folds]
+    _, weights, _, bias = solve_group_ridge_random_search(
+        np.split(matrix, 2, axis=1),
+        targets.astype(float),
+        shares.numpy(),
+        alphas=np.array(ALPHAS, float),
+        cv=cv,
+        fit_intercept=True,
+        return_weights=True,
+        progress_bar=False,
+        warn=False,
+    )
+    agree = np.abs(solution.weights.numpy() - weights.T).max(1) < 2e-3 * np.abs(weights).max(0)
+    assert agree.mean() > 0.8  # himalaya centres the folds a little differently, which can tip a near tie
+    np.testing.assert_allclose(solution.bias[agree], bias[agree], atol=2e-3)

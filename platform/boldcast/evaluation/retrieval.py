@@ -1,35 +1,78 @@
-"""Ranking the true segment among candidates, by cosine."""
+"""Ranking the true segment among candidates, by cosine.
+
+A rank counts the candidates that score at least as high as the true one, so ties count against the model.
+"""
+
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch.nn.functional import normalize
 
-SCORES_AT_ONCE = 2**25
+from boldcast.devices import product
+
+SCORES_AT_ONCE = 2**23
 TIE = 1e-6  # equal candidates can differ by rounding within a matrix product
 
 
-def retrieval_ranks(queries: torch.Tensor, candidates: torch.Tensor, true: torch.Tensor) -> np.ndarray:
-    """For each query, how many candidates score at least as high as `candidates[true]`.
+@dataclass(frozen=True, eq=False)
+class Queries:
+    directions: torch.Tensor  # of the predictions
+    true_cosines: torch.Tensor
 
-    Ties count against the model, so an all-zero prediction ranks last.
-    """
-    if not (queries.isfinite().all() and candidates.isfinite().all()):
-        raise ValueError("cannot rank predictions or candidates that hold NaN or infinite values")
-    queries, candidates = normalize(queries.float(), dim=1), normalize(candidates.float(), dim=1)
-    block = max(1, SCORES_AT_ONCE // len(candidates))
-    ranks = []
-    for some_queries, some_true in zip(queries.split(block), true.split(block), strict=True):
-        scores = some_queries @ candidates.T
-        ranks.append((scores >= scores.gather(1, some_true[:, None]) - TIE).sum(dim=1))
-    return torch.cat(ranks).cpu().numpy()
+    @staticmethod
+    def of(predictions: torch.Tensor, true_vectors: torch.Tensor) -> "Queries":
+        _refuse_nan(predictions, true_vectors)
+        directions = normalize(predictions.float(), dim=1)
+        if len(directions) > 1 and (directions - directions[0]).abs().amax() <= TIE:
+            directions.zero_()  # one answer to every question says nothing, even where it is right
+        return Queries(directions, (directions * normalize(true_vectors.float(), dim=1)).sum(1))
+
+    def rivals(self, candidates: torch.Tensor, ignored: torch.Tensor | None = None) -> np.ndarray:
+        """How many candidates score at least as high, apart from each query's `ignored` range (first, stop)."""
+        counts = torch.zeros_like(self.true_cosines, dtype=torch.long)
+        size = max(256, SCORES_AT_ONCE // len(counts))
+        for first in range(0, len(candidates), size):
+            block = candidates[first : first + size].to(self.directions)
+            lengths = block.norm(dim=1)
+            _refuse_nan(lengths)
+            is_rival = (
+                product(self.directions, block.T).div_(lengths.clamp(min=1e-12)) >= self.true_cosines[:, None] - TIE
+            )
+            if ignored is not None:
+                index = torch.arange(first, first + len(block), device=ignored.device)
+                is_rival &= (index < ignored[:, :1]) | (index >= ignored[:, 1:])
+            counts += is_rival.sum(1)
+        return counts.cpu().numpy()
 
 
-def retrieval_metrics(ranks: np.ndarray, candidates: int) -> dict[str, float]:
-    return {
-        "top1": float(np.mean(ranks <= 1)),
-        "top10": float(np.mean(ranks <= 10)),
-        "top10_chance": min(1.0, 10 / candidates),
-        "median_rank": float(np.median(ranks)),
-        "median_relative_rank": float(np.median(ranks) / candidates),
-        "candidates": candidates,
+def retrieval_ranks(predictions: torch.Tensor, candidates: torch.Tensor, true: torch.Tensor) -> np.ndarray:
+    return 1 + Queries.of(predictions, candidates[true]).rivals(candidates, torch.stack([true, true + 1], dim=1))
+
+
+def overlapping(segments: np.ndarray, look_back_ticks: int) -> np.ndarray:
+    """For each sorted (stimulus, start, end) row, the range of rows that share its context, itself included."""
+    stimulus, starts, ends = segments.T
+    heard_from = np.minimum(starts, ends - look_back_ticks) + stimulus * 2**41
+    ends = np.maximum.accumulate(ends + stimulus * 2**41)
+    own = np.arange(len(segments))
+    first = np.minimum(np.searchsorted(ends, heard_from, side="right"), own)
+    return np.column_stack([first, np.maximum(np.searchsorted(np.sort(heard_from), ends), own + 1)])
+
+
+def retrieval_metrics(ranks: np.ndarray, candidates: np.ndarray | int, suffix: str = "") -> dict[str, float]:
+    """`candidates` is the pool's size, for all queries or for each."""
+    metrics = {
+        "top1": np.mean(ranks <= 1),
+        "top10": np.mean(ranks <= 10),
+        "top10_chance": np.mean(np.minimum(1, 10 / np.asarray(candidates))),
+        "median_rank": np.median(ranks),
+        "median_relative_rank": np.median(ranks / candidates),
+        "candidates": np.mean(candidates),
     }
+    return {name + suffix: float(value) for name, value in metrics.items()}
+
+
+def _refuse_nan(*tensors: torch.Tensor) -> None:
+    if not all(tensor.isfinite().all() for tensor in tensors):
+        raise ValueError("cannot rank predictions or candidates that hold NaN or infinite values")

@@ -48,6 +48,10 @@ class Holdout:
     held: np.ndarray
     rest: np.ndarray
 
+    @property
+    def is_usable(self) -> bool:
+        return self.held.sum() >= 2 and self.rest.sum() >= 2
+
 
 @dataclass(frozen=True, eq=False)
 class Partition:
@@ -96,7 +100,7 @@ class Split(Options):
         problems = Problems()
         for key, pattern in self._patterns():
             known = sorted(units | stimuli if key == "exclude" else units)
-            if known and not _matching(known, [pattern]):
+            if known and not matching(known, [pattern]):
                 problems.append(f"split.{key}: '{pattern}' matches no {self.by} of any run; {suggest(pattern, known)}")
         problems.raise_any()
 
@@ -121,8 +125,8 @@ class Split(Options):
         return Partition(
             train,
             test,
-            validation if _is_usable(validation) else None,
-            tuple(filter(_is_usable, inner)),
+            validation if validation.is_usable else None,
+            tuple(holdout for holdout in inner if holdout.is_usable),
             shared if self.by == "session" else [],
         )
 
@@ -137,7 +141,7 @@ class Split(Options):
         if self.by == "session" or self.by == "subject":
             return _labelled(layout, self.by, patterns)
         pairs = {pair for rows in layout.runs for pair in zip(rows.labels("stimulus"), rows.groups, strict=True)}
-        return layout.having("group", [group for name, group in pairs if _matching([name, group], patterns)])
+        return layout.having("group", [group for name, group in pairs if matching([name, group], patterns)])
 
     def _excluded(self, layout: Layout) -> np.ndarray:
         labels: list[Label] = ["stimulus", "group", "stimulus" if self.by == "time" else self.by]
@@ -197,12 +201,12 @@ def time_spans(layout: Layout) -> TimeSpans:
     return {name: (low, high + 1) for name, low, high in zip(names, first, last, strict=True) if low <= high}
 
 
-def _matching(names: Iterable[str], patterns: Sequence[str]) -> list[str]:
+def matching(names: Iterable[str], patterns: Sequence[str]) -> list[str]:
     return [name for name in names if any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns)]
 
 
 def _labelled(layout: Layout, label: Label, patterns: Sequence[str]) -> np.ndarray:
-    return layout.having(label, _matching(layout.codes(label)[0], patterns))
+    return layout.having(label, matching(layout.codes(label)[0], patterns))
 
 
 def _natural_order(name: str) -> list[Any]:
@@ -211,7 +215,3 @@ def _natural_order(name: str) -> list[Any]:
 
 def _count(share: float, total: int) -> int:
     return min(max(1, round(share * total)), total - 1)
-
-
-def _is_usable(holdout: Holdout) -> bool:
-    return holdout.held.sum() >= 2 and holdout.rest.sum() >= 2

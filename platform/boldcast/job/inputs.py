@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from boldcast.errors import InputError, Problems, some
+from boldcast.evaluation.splits import matching
 from boldcast.features.catalogue import Catalogue, build_catalogue
 from boldcast.job.schema import Job, JobSource, read_job
 from boldcast.study.bold import PreparedBold, prepare_bold
@@ -28,6 +29,7 @@ class Inputs:
     study: Study
     catalogue: Catalogue
     subjects: dict[str, Subject] = field(default_factory=dict)
+    distractors: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 
@@ -49,6 +51,7 @@ def gather_inputs(source: JobSource, overrides: Iterable[str] = (), needs_bold: 
     inputs = Inputs(job, study, build_catalogue(job.features, _with_files(study), study.root, problems))
     if needs_bold:
         _gather_bold(inputs, problems)
+        inputs.distractors = _distractors(job, study, problems)
     if problems:
         raise InputError(*problems, *inputs.catalogue.corrupt)
     _check_tracks(inputs, needs_bold)
@@ -65,6 +68,19 @@ def pin_features(job: Job, study: Study, problems: Problems) -> None:
                 job.features[name] = feature.model_copy(update={"step": round(step, 9)}).pinned(job.folder)
             elif not study.runs and not problems:
                 raise InputError("step: there is no runs.tsv to take the TR from; give the step in seconds")
+
+
+def _distractors(job: Job, study: Study, problems: Problems) -> list[str]:
+    presented = {
+        study.stimuli[at.stimulus].group for run in study.runs for at in run.placements if at.stimulus in study.stimuli
+    }
+    unseen = [name for name, stimulus in study.stimuli.items() if stimulus.group not in presented]
+    for pattern in job.distractors:
+        if not matching(unseen, [pattern]):
+            problems.append(
+                f"{job.label}: distractors: '{pattern}' matches no unseen stimulus; list those in stimuli.tsv only"
+            )
+    return matching(unseen, job.distractors)
 
 
 def _with_files(study: Study) -> dict[str, Stimulus]:

@@ -1,220 +1,134 @@
-"""A job's expansion into fits: model × variation × subjects × fold × seed."""
+"""A job's expansion into fits: model × variation × subjects × fold × seed, and the ensembles of those."""
 
-import hashlib
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from functools import cached_property
-from pathlib import Path
-
-import numpy as np
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from boldcast import storage
-from boldcast.errors import InputError, Problems, some
-from boldcast.evaluation.layout import Layout, place_rows, stimulus_groups
-from boldcast.evaluation.splits import Partition, time_spans
-from boldcast.features.catalogue import Entries
-from boldcast.features.extractor import Extractor
-from boldcast.job.inputs import Inputs, Subject
-from boldcast.job.schema import BASE, Experiment
-from boldcast.models.model import Amount, Model
-from boldcast.study.bold import BoldRecipe
-from boldcast.study.clock import Stimulus
+from boldcast.errors import InputError, Problems, suggest
+from boldcast.job.cohorts import Cohort, Cohorts
+from boldcast.job.fit import Fit
+from boldcast.job.inputs import Inputs
+from boldcast.job.schema import BASE, Experiment, Variation
+from boldcast.models.ensemble import Ensemble
 
 VERSION = 1  # of the fitting and scoring code that all models share
 MOST_FITS = 100_000
 
 
-@dataclass(frozen=True, eq=False)
-class Cohort:
-    """The subjects of a fit, and their runs."""
-
-    subjects: dict[str, Subject]
-    layout: Layout
-    recipe: BoldRecipe
-    stimuli: dict[str, Stimulus]
-
-    @property
-    def spacing(self) -> float:
-        return self.layout.runs[0].spacing
-
-    @cached_property
-    def timing_key(self) -> str:
-        """Equal for cohorts that differ only in their BOLD."""
-        return storage.key_of(
-            [
-                (
-                    [(at.stimulus, at.onset) for at in rows.run.placements],
-                    rows.run.start,
-                    rows.spacing,
-                    _digest(rows.owner),
-                )
-                for rows in self.layout.runs
-            ],
-            [list(self.subjects).index(rows.run.subject) for rows in self.layout.runs],
-        )
-
-    @cached_property
-    def key(self) -> str:
-        bold = [self.subjects[rows.run.subject].bold[rows.run].path.name for rows in self.layout.runs]
-        labels = [(rows.groups, rows.labels("condition")) for rows in self.layout.runs]
-        return storage.key_of(self.timing_key, list(self.subjects), bold, labels)
-
-    @cached_property
-    def placed(self) -> list[str]:
-        return sorted({at.stimulus for rows in self.layout.runs for at in rows.run.placements})
-
-
-@dataclass(frozen=True, eq=False)
-class Fit:
-    name: str
-    variation: str
-    fold: int
-    seed: int
-    model: Model
-    extractors: dict[str, Extractor]
-    entries: dict[str, Entries]
-    cohort: Cohort
-    partition: Partition
-    design_key: str  # equal for fits that differ only in their BOLD and seed
-    is_registered: bool
-    home: Path = field(default_factory=storage.home)  # the driver's; a cluster's workers have their own environment
-
-    def __str__(self) -> str:
-        variation = "" if self.variation == BASE else f" ({self.variation})"
-        return f"{self.name}{variation}, subject {some(self.cohort.subjects, 3)}, fold {self.fold}, seed {self.seed}"
-
-    @cached_property
-    def key(self) -> str:
-        return storage.key_of(self.design_key, self.cohort.key, 0 if self.model.is_closed_form else self.seed)
-
-    @property
-    def folder(self) -> Path:
-        return self.home / "fits" / self.key
-
-
 def make_plan(inputs: Inputs) -> list[Fit]:
-    planner, problems = _Planner(inputs), Problems()
-    fits = []
-    for name, experiment in inputs.job.models.items():
-        with problems.collect(inputs.job.label):
-            for fit in planner.fits(name, experiment, problems):
-                fits.append(fit)
-                if len(fits) > MOST_FITS:
-                    raise InputError(f"models.{name}: over {MOST_FITS:,} fits; use fewer seeds, folds or variations")
+    """Ensembles come after their members."""
+    job, cohorts, problems = inputs.job, Cohorts(inputs), Problems()
+    ensembles = {
+        name: entry for name, entry in job.models.items() if isinstance(entry.variations[BASE].model, Ensemble)
+    }
+    members = {name for entry in ensembles.values() for model in _ensembles(entry).values() for name in model.members}
+    fits: list[Fit] = []
+    for name, entry in job.models.items():
+        with problems.collect(job.label):
+            if name not in ensembles:
+                fits += _experiment(name, entry, name in members, inputs, cohorts, problems)
+            if len(fits) > MOST_FITS:
+                raise InputError(f"models.{name}: over {MOST_FITS:,} fits; use fewer seeds, folds or variations")
     problems.raise_any()
+    singles = [fit for fit in fits if not fit.members and fit.variation == BASE]
+    for name, entry in ensembles.items():
+        for label, model in _ensembles(entry).items():
+            with problems.collect(f"{job.label}: models.{name}.members"):
+                fits += _combine(name, label, model, _chosen(model, singles), label == BASE)
+    problems.raise_any()
+    for key in ("analyses", "distractors"):
+        if getattr(job, key) and not any(fit.decodes for fit in fits):
+            raise InputError(
+                f"{job.label}: {key}: this is for decoders, and the job has none; add one, or remove the key"
+            )
     inputs.notes[:] = dict.fromkeys(inputs.notes)
     return fits
 
 
-class _Planner:
-    def __init__(self, inputs: Inputs) -> None:
-        self.inputs, self.split = inputs, inputs.job.split
-        study, durations = inputs.study, inputs.catalogue.durations
-        groups = stimulus_groups(study, durations)
-        self.rows = {
-            name: [
-                place_rows(run, run.tr * inputs.job.bold.average, bold.usable_rows, study, durations, groups)
-                for run, bold in subject.bold.items()
-            ]
-            for name, subject in inputs.subjects.items()
-        }
-        everyone = Layout([rows for runs in self.rows.values() for rows in runs])
-        self.spans = time_spans(everyone)
-        for index, rows in enumerate(everyone.runs):
-            if not everyone.inside[everyone.of_run(index)].any():
-                inputs.notes.append(f"{rows.run} has no row during its stimuli; check onset, start and tr")
-        self.cohorts: dict[tuple[str, ...], Cohort] = {}
-        self.partitions: dict[tuple[Cohort, int, float], tuple[Partition, str]] = {}
+def _ensembles(entry: Experiment) -> dict[str, Ensemble]:
+    return {label: each.model for label, each in entry.variations.items() if isinstance(each.model, Ensemble)}
 
-    def fits(self, name: str, experiment: Experiment, problems: Problems) -> Iterator[Fit]:
-        catalogue, label = self.inputs.catalogue, self.inputs.job.label
-        for variation_name, variation in experiment.variations.items():
-            extractors = {feature: self.inputs.job.features[source] for feature, source in variation.sources.items()}
-            entries = {feature: catalogue.features[source] for feature, source in variation.sources.items()}
-            scored = self.split.tests_nothing
-            for cohort in self._cohorts(variation.model):
-                amount = Amount(max(1, int(cohort.layout.inside.sum())), len(cohort.subjects), cohort.spacing)
-                model = variation.model.sized(amount)
-                reach = model.reach(cohort.spacing) + max(extractor.look_back for extractor in extractors.values())
-                features = [
-                    (
-                        feature,
-                        extractors[feature].identity(),
-                        [found[at].key if at in found else None for at in cohort.placed],
+
+def _experiment(
+    name: str, entry: Experiment, is_member: bool, inputs: Inputs, cohorts: Cohorts, problems: Problems
+) -> Iterator[Fit]:
+    repeats = entry.repeats
+    for label, variation in entry.variations.items():
+        fits = []
+        for first in _first_seeds(name, label, variation, inputs, cohorts, problems):
+            is_first = (label, first.fold) == (BASE, 0)
+            joins = repeats.ensemble or (is_member and label == BASE)
+            if is_first or first.partition.test.any():
+                fits += [
+                    replace(
+                        first, seed=seed, is_member=joins, is_registered=is_first and not (seed or repeats.ensemble)
                     )
-                    for feature, found in entries.items()
+                    for seed in range(repeats.seeds)
                 ]
-                inputs_key = storage.key_of(VERSION, model.identity(), features, cohort.timing_key)
-                for fold in range(self.split.fold_count):
-                    with problems.collect(label):
-                        partition, partition_key = self._partition(cohort, fold, reach, model)
-                        key = storage.key_of(inputs_key, partition_key)
-                        scored |= bool(partition.test.any())
-                        for seed in range(experiment.repeats.seeds):
-                            is_first = (variation_name, fold, seed) == (BASE, 0, 0)
-                            if is_first or partition.test.any():
-                                yield Fit(
-                                    name,
-                                    variation_name,
-                                    fold,
-                                    seed,
-                                    model,
-                                    extractors,
-                                    entries,
-                                    cohort,
-                                    partition,
-                                    key,
-                                    is_first,
-                                )
-            if not scored and not problems:
-                raise InputError("split: no subject has test rows; name stimuli that were presented, or use `test: []`")
-
-    def _cohorts(self, model: Model) -> list[Cohort]:
-        together = model.subjects == "pooled" or self.split.by == "subject"
-        groups = [tuple(self.rows)] if together else [(name,) for name in self.rows]
-        for names in groups:
-            if names not in self.cohorts:
-                subjects = {name: self.inputs.subjects[name] for name in names}
-                layout = Layout([rows for name in names for rows in self.rows[name]])
-                _check_alike(subjects, layout)
-                self.cohorts[names] = Cohort(subjects, layout, self.inputs.job.bold, self.inputs.study.stimuli)
-        # A subject whose every row is excluded has nothing to fit.
-        return [self.cohorts[names] for names in groups if not self.split.excludes_all(self.cohorts[names].layout)]
-
-    def _partition(self, cohort: Cohort, fold: int, reach: float, model: Model) -> tuple[Partition, str]:
-        if (cohort, fold, reach) not in self.partitions:
-            partition = self.split.partition(cohort.layout, fold, reach, self.spans)
-            holdouts = filter(None, [partition.validation, *partition.inner_folds])
-            masks = [partition.train, partition.test, *(mask for each in holdouts for mask in (each.held, each.rest))]
-            self.partitions[cohort, fold, reach] = partition, _digest(np.packbits(masks))
-        partition, key = self.partitions[cohort, fold, reach]
-        where = f"subject {some(cohort.subjects)}" + (f", fold {fold}" if self.split.folds else "")
-        if partition.train.sum() < 2:
-            raise InputError(f"split: {where} has no training rows; test on less, or check onset, start and tr")
-        if model.needs_holdout and not (partition.inner_folds if model.is_closed_form else partition.validation):
-            raise InputError(
-                f"split: {where} has no validation rows apart from its training rows; give it more, or a shorter gap"
-            )
-        if not partition.test.any() and not self.split.tests_nothing:
-            self.inputs.notes.append(f"{where} has no test rows, and is not scored")
-        if partition.removed_groups:
-            self.inputs.notes.append(
-                f"{where}: {some(partition.removed_groups)} is in the test sessions, so not trained on"
-            )
-        return partition, key
+        if not (inputs.job.split.tests_nothing or problems or any(fit.partition.test.any() for fit in fits)):
+            raise InputError("split: no subject has test rows; name stimuli that were presented, or use `test: []`")
+        yield from fits
+        if repeats.ensemble:
+            with problems.collect(f"{inputs.job.label}: models.{name}.ensemble"):
+                model = Ensemble(kind="ensemble", members=[name])
+                yield from _combine(
+                    name, "ensemble" if label == BASE else f"{label}, ensemble", model, fits, label == BASE
+                )
 
 
-def _check_alike(subjects: dict[str, Subject], layout: Layout) -> None:
-    if len(trs := {rows.run.tr for rows in layout.runs}) > 1:
-        raise InputError(
-            f"subject {some(subjects)}: the runs have TRs of {some(sorted(trs))} s; one model needs one TR"
+def _first_seeds(
+    name: str, label: str, variation: Variation, inputs: Inputs, cohorts: Cohorts, problems: Problems
+) -> Iterator[Fit]:
+    extractors = {feature: inputs.job.features[source] for feature, source in variation.sources.items()}
+    entries = {feature: inputs.catalogue.features[source] for feature, source in variation.sources.items()}
+    for cohort in cohorts.of(variation.model):
+        model = variation.model.sized(cohort.amount)
+        reach = model.reach(cohort.spacing) + max(extractor.look_back for extractor in extractors.values())
+        features = [
+            (feature, extractors[feature].identity(), [found[at].key if at in found else None for at in cohort.placed])
+            for feature, found in entries.items()
+        ]
+        inputs_key = storage.key_of(VERSION, model.identity(), features, cohort.timing_key)
+        for fold in range(inputs.job.split.fold_count):
+            with problems.collect(inputs.job.label):
+                partition, partition_key = cohorts.partition(cohort, fold, reach, model)
+                key = storage.key_of(inputs_key, partition_key)
+                yield Fit(name, label, fold, 0, model, extractors, entries, cohort, partition, key)
+
+
+def _chosen(model: Ensemble, fits: Sequence[Fit]) -> list[Fit]:
+    cohorts: dict[str, set[Cohort]] = {}
+    for fit in fits:
+        cohorts.setdefault(fit.name, set()).add(fit.cohort)
+    for name in model.members:
+        if name not in cohorts:
+            raise InputError(f"'{name}' is not a model that can be a member; {suggest(name, cohorts)}")
+        if cohorts[name] != cohorts[model.members[0]]:
+            raise InputError(f"'{name}' and '{model.members[0]}' differ in `subjects`; pool all the members, or none")
+    return [fit for fit in fits if fit.name in model.members]
+
+
+def _combine(name: str, label: str, model: Ensemble, fits: Sequence[Fit], registers: bool) -> Iterator[Fit]:
+    """An ensemble for each cohort and fold of `fits`."""
+    groups: dict[tuple[Cohort, int], list[Fit]] = {}
+    for fit in fits:
+        if fit.decodes and fit.name != name:
+            raise InputError(f"'{fit.name}' is a decoder; give it `seeds` and `ensemble: true` instead")
+        if not (fit.decodes or fit.partition.validation):
+            raise InputError(f"{fit} has no validation rows to be weighted by; add data, or lower `gap`")
+        groups.setdefault((fit.cohort, fit.fold), []).append(fit)
+    for members in groups.values():
+        extractors = {feature: each for fit in members for feature, each in fit.extractors.items()}
+        fitted = [fit.model.model_dump(mode="json") for fit in members]
+        yield replace(
+            members[0],
+            name=name,
+            variation=label,
+            model=model.model_copy(update={"fitted": fitted, "features": list(extractors)}),
+            extractors=extractors,
+            entries={feature: each for fit in members for feature, each in fit.entries.items()},
+            design_key=storage.key_of(VERSION, model.temperature, [fit.key for fit in members]),
+            is_registered=registers and members[0].fold == 0,
+            is_member=False,
+            members=tuple(members),
         )
-    first, *others = subjects
-    if different := [name for name in others if subjects[name].targets != subjects[first].targets]:
-        raise InputError(
-            f"subject {some(different)} has other targets than {first}; to fit across subjects, use one atlas for all"
-        )
-
-
-def _digest(values: np.ndarray) -> str:
-    return hashlib.sha256(values.tobytes()).hexdigest()

@@ -2,10 +2,10 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
 
@@ -32,6 +32,7 @@ class Resources(Options):
 
     cpus: PositiveInt | None = None
     gpus: NonNegativeInt | None = None
+    workers_per_fit: PositiveInt = 1  # more than one spreads each trained fit over that many GPUs or processes
 
 
 class Sections(Options):
@@ -42,6 +43,8 @@ class Sections(Options):
     features: dict[str, Any] = Field(default_factory=dict)
     split: dict[str, Any] = Field(default_factory=dict)
     models: dict[str, Any] = Field(default_factory=dict)
+    analyses: Annotated[list[Literal["attribution"]], BeforeValidator(as_list)] = Field(default_factory=list)
+    distractors: Annotated[list[str], BeforeValidator(as_list)] = Field(default_factory=list)
     resources: dict[str, Any] = Field(default_factory=dict)
     versions: dict[str, str] = Field(default_factory=dict)  # a record, in the job that a run writes back
 
@@ -50,6 +53,7 @@ class Repeats(Options):
     """The keys of a model's entry that multiply its fits."""
 
     seeds: int = Field(1, ge=1, le=1000)
+    ensemble: bool = False  # also combine the seeds
     vary: dict[str, Annotated[list[Any], BeforeValidator(as_list)]] = Field(default_factory=dict)
 
 
@@ -73,6 +77,8 @@ class Job:
     folder: Path
     name: str
     description: str
+    analyses: Sequence[str]
+    distractors: Sequence[str]  # patterns over the stimuli's names
     study: TableFormat | None = None
     bold: BoldRecipe = field(default_factory=BoldRecipe)
     split: Split = field(default_factory=Split)
@@ -98,6 +104,8 @@ class Job:
                 name: written(entry.variations[BASE].model) | written(entry.repeats)
                 for name, entry in self.models.items()
             },
+            "analyses": list(self.analyses),
+            "distractors": list(self.distractors),
         }
 
 
@@ -114,7 +122,7 @@ def read_job(source: JobSource, overrides: Iterable[str], problems: Problems) ->
         with problems.collect(label):
             given[key] = getattr(parse(Sections, {key: value}, ""), key)
     sections = Sections(**given)
-    job = Job(label, folder, sections.name or name, sections.description)
+    job = Job(label, folder, sections.name or name, sections.description, sections.analyses, sections.distractors)
     with problems.collect(label):
         _check_name(job.name, "name")
     with problems.collect(label):
@@ -173,7 +181,7 @@ def _variation(options: dict[str, Any], where: str, features: Mapping[str, Any])
 
     model = parse_model(options, where)
     names = list(dict.fromkeys(model.features or features))
-    by_feature = {key: value for key in ("pca", "lags") if isinstance(value := getattr(model, key, None), dict)}
+    by_feature = {key: value for key in model.per_feature if isinstance(value := getattr(model, key), dict)}
     for key, named in ({"features": names} | by_feature).items():
         for name in named:
             if name not in features:

@@ -1,14 +1,14 @@
 """What a model is fitted on. Test rows of BOLD cannot be reached from here."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from boldcast.evaluation.splits import Partition
+from boldcast.evaluation.splits import Holdout, Partition
 
 UNSEEN = -1  # the subject index that selects a model's shared head
 
@@ -60,11 +60,12 @@ class TrainingData:
     partition: Partition
     usable: np.ndarray  # (subjects, targets) bool
     spacing: float  # seconds between BOLD rows
+    has_own_heads: bool = True
 
     @property
     def shape(self) -> Shape:
         widths = {name: values.shape[1] for name, values in self.runs[0].samples.features.items()}
-        return Shape(widths, targets=self.usable.shape[1], subjects=len(self.usable))
+        return Shape(widths, targets=self.usable.shape[1], subjects=len(self.usable) if self.has_own_heads else 1)
 
     def select(self, rows: np.ndarray) -> np.ndarray:
         """A mask over the partition's rows, as one over the training rows."""
@@ -73,7 +74,23 @@ class TrainingData:
     @cached_property
     def subjects(self) -> np.ndarray:
         """Of each training row."""
-        return np.concatenate([np.full(self.partition.train[run.rows].sum(), run.subject) for run in self.runs])
+        return np.array([run.subject for run in self.runs])[self.run_numbers]
+
+    @cached_property
+    def run_numbers(self) -> np.ndarray:
+        """Of each training row."""
+        return np.repeat(np.arange(len(self.runs)), [self.partition.train[run.rows].sum() for run in self.runs])
+
+    def without_validation(self) -> "TrainingData":
+        """As if the validation rows were a test."""
+        assert self.partition.validation
+        rest = self.partition.validation.rest
+        folds = [Holdout(fold.held & rest, fold.rest & rest) for fold in self.partition.inner_folds]
+        if not (folds := [fold for fold in folds if fold.is_usable]):  # the validation rows were the only fold
+            last = rest & (rest.cumsum() > 0.8 * rest.sum())
+            folds = [Holdout(last, rest & ~last)]
+        partition = replace(self.partition, train=rest, validation=folds[-1], inner_folds=tuple(folds))
+        return replace(self, runs=[run for run in self.runs if rest[run.rows].any()], partition=partition)
 
     def bold(self, targets: slice = slice(None), subject: int | None = None) -> torch.Tensor:
         """(training rows, targets), of all subjects or of one. A target that a subject lacks is NaN."""

@@ -1,16 +1,27 @@
 """What every kind of model implements."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self, TypeVar
 
 import torch
 from pydantic import BeforeValidator, Field, PositiveInt
 from torch import nn
 
 from boldcast.models.data import Shape, TrainingData
+from boldcast.models.team import Team
 from boldcast.options import Plugin, as_list
+
+SMALL_STUDY_HOURS = 3
+LARGE_STUDY_HOURS = 20
+
+Value = TypeVar("Value")
+
+
+def of_feature(option: Value | Mapping[str, Value], feature: str, default: Value) -> Value:
+    """An option that is given for all features, or for each by name."""
+    return option.get(feature, default) if isinstance(option, Mapping) else option
 
 
 @dataclass(frozen=True)
@@ -18,8 +29,21 @@ class Amount:
     """How much data a fit has, before it is split. Options that are left unset follow from it."""
 
     rows: int  # over all of the fit's subjects
-    subjects: int
     spacing: float
+    hours: float  # of distinct stimuli; more subjects who see the same ones lower the noise, but teach no more features
+
+    @property
+    def is_small(self) -> bool:
+        return self.hours < SMALL_STUDY_HOURS
+
+    @property
+    def is_large(self) -> bool:
+        return self.hours >= LARGE_STUDY_HOURS
+
+    @property
+    def components(self) -> int:
+        """How many principal components of a feature this much data can support."""
+        return max(16, round(1.5 * (self.hours * 3600 / self.spacing) ** 0.5))
 
 
 @dataclass
@@ -29,8 +53,14 @@ class Session:
     device: torch.device
     seed: int = 0
     checkpoint: Path | None = None
+    team: Team = field(default_factory=Team)
     curve: list[dict[str, float]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+
+    def part(self, name: int | str) -> "Session":
+        """For a further training within the same fit."""
+        checkpoint = self.checkpoint and self.checkpoint.with_stem(f"{self.checkpoint.stem}-{name}")
+        return replace(self, checkpoint=checkpoint, curve=[], notes=[])
 
 
 class Model(Plugin):
@@ -41,6 +71,7 @@ class Model(Plugin):
     subjects: Literal["each", "pooled"] = "each"
 
     is_closed_form: ClassVar[bool] = False
+    per_feature: ClassVar[tuple[str, ...]] = ("pca",)  # the options that may be given by feature name
 
     def sized(self, amount: Amount) -> Self:
         """These options with every default that depends on the data filled in."""
@@ -63,6 +94,11 @@ class Model(Plugin):
 
     @property
     def needs_holdout(self) -> bool:
+        return True
+
+    @property
+    def learns_from_validation(self) -> bool:
+        """If so, an ensemble weighs this model by a second fit that leaves those rows out."""
         return True
 
     def with_defaults(self, **defaults: object) -> Self:

@@ -9,6 +9,7 @@ from torch import nn
 from boldcast.devices import product
 from boldcast.errors import InputError
 from boldcast.models.data import Features, Samples, TrainingData
+from boldcast.models.model import of_feature
 
 EXACT_PCA_UP_TO = 2048  # wider features get a randomised decomposition
 
@@ -95,9 +96,7 @@ class Inputs(nn.ModuleList):
     """Every feature's reduction, side by side."""
 
     def __init__(self, widths: Mapping[str, int], pca: Mapping[str, int] | int | None) -> None:
-        reductions = [
-            Reduction(width, pca.get(name) if isinstance(pca, Mapping) else pca) for name, width in widths.items()
-        ]
+        reductions = [Reduction(width, of_feature(pca, name, None)) for name, width in widths.items()]
         super().__init__(reductions)
         self.reductions = dict(zip(widths, reductions, strict=True))
         self.widths = {name: reduction.width for name, reduction in self.reductions.items()}

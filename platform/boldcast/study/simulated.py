@@ -10,6 +10,7 @@ import numpy as np
 
 from boldcast import storage
 from boldcast.media.writing import AudioTrack, VideoTrack, write_media
+from boldcast.study.haemodynamics import haemodynamic_response
 
 VERSION = 1
 TR = 2.0
@@ -150,23 +151,17 @@ def _write_bold(
     path: Path, regions: dict[str, np.ndarray], vessels: np.ndarray, subject: int, random: np.random.Generator
 ) -> None:
     tuning = np.random.default_rng(subject)  # the same brain in every run
+    kernel = haemodynamic_response(np.arange(0, 30, 1 / FPS))
     columns = []
     for properties in regions.values():
         weights = tuning.normal(size=(properties.shape[1], TARGETS_PER_REGION))
         drive = np.pad(properties @ (weights / np.linalg.norm(weights, axis=0)), [(round(LEAD_IN * FPS),) * 2, (0, 0)])
-        response = np.apply_along_axis(np.convolve, 0, drive, haemodynamic_response(1 / FPS))[: len(drive)]
+        response = np.apply_along_axis(np.convolve, 0, drive, kernel / kernel.sum())[: len(drive)]
         columns.append(response.reshape(-1, round(TR * FPS), TARGETS_PER_REGION).mean(axis=1))
     signal = np.hstack(columns)
     bold = 100 + signal + 0.08 * vessels + 0.3 * _autocorrelated(signal.shape, 0.4, random)
     names = [f"{region}_{n + 1:02}" for region in regions for n in range(TARGETS_PER_REGION)]
     np.savetxt(path, bold, "%.4f", "\t", header="\t".join(names), comments="")
-
-
-def haemodynamic_response(spacing: float) -> np.ndarray:
-    """The double-gamma response, which peaks at 5 s; it sums to one."""
-    times = np.arange(0, 30, spacing)
-    response = np.exp(-times) * (times**5 / math.factorial(5) - times**15 / math.factorial(15) / 6)
-    return response / response.sum()
 
 
 def _autocorrelated(shape: tuple[int, ...], correlation: float, random: np.random.Generator) -> np.ndarray:

@@ -2,65 +2,126 @@
 
 import math
 from collections.abc import Sequence
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 import torch
-from pydantic import PositiveFloat
+from pydantic import Field, PositiveFloat, PositiveInt
 from torch import nn
-from torch.nn.functional import cross_entropy, normalize
+from torch.nn.functional import cross_entropy, dropout, normalize
 
 from boldcast.evaluation.retrieval import retrieval_ranks
 from boldcast.models.data import TrainingData
-from boldcast.models.decoders.decoder import SAMPLES_AT_ONCE, Decoder, DecoderModel, Pairs
+from boldcast.models.decoders.decoder import Decoder, DecoderModel, Pairs
 from boldcast.models.model import Amount, Session
+from boldcast.models.stretches import cut_stretches
+from boldcast.models.team import Team
 from boldcast.models.training import Trained
+
+LOWEST_TEMPERATURE = 0.002
 
 
 class ContrastiveDecoder(DecoderModel, Trained):
+    width: PositiveInt | None = None
+    dropout: float | None = Field(None, ge=0, lt=1)
+    input_dropout: float = Field(0.0, ge=0, lt=1)  # augmentation: the share of BOLD values hidden in training
     temperature: PositiveFloat = 0.1
+    learn_temperature: bool = False
+    stretch: PositiveInt = 1  # consecutive samples that share their frames in training
+    shuffle: Literal["none", "fixed", "each"] = "none"  # the frames' order: one for all samples, or one for each
+
+    def layers(self, inputs: int, outputs: int) -> nn.Module:
+        """A module from (batch, samples + frames − 1, inputs) to (batch, samples, outputs)."""
+        raise NotImplementedError
 
     def sized(self, amount: Amount) -> Self:
-        return self.with_defaults(batch=int(np.clip(2 ** round(math.log2(amount.rows / 8)), 64, 4096)))
+        width = _power_of_two(amount.rows / 12, 128, 4096)
+        return self.with_defaults(
+            width=width,
+            batch=_power_of_two(amount.rows / 16, 64, 4096),
+            dropout=0.7 if width >= 2048 else 0.5 if width >= 512 else 0.3,
+            learning_rate=min(1e-3, 0.5 / (self.width or width)),
+        )
+
+    def network(self, inputs: int, outputs: int) -> nn.Module:
+        return Contrastive(self, self.layers(inputs, outputs))
 
     def fit(self, data: TrainingData, session: Session) -> Decoder:
         torch.manual_seed(session.seed)
         decoder, examples = self.prepare(data, session.device)
         assert data.partition.validation
-        rest, held = (examples.pairs(rows) for rows in (data.partition.validation.rest, data.partition.validation.held))
-        self.train(decoder.network, ClipLoss(self, rest, held), session)
+        rest, held = data.partition.validation.rest, data.partition.validation.held
+        self.train(decoder.network, ClipLoss(self, examples.pairs(self.used(rest)), examples.pairs(held)), session)
         return decoder.eval()
 
 
-def clip_loss(predicted: torch.Tensor, targets: torch.Tensor, temperature: float) -> torch.Tensor:
-    with torch.autocast(predicted.device.type, enabled=False):  # a low temperature magnifies rounding
-        logits = normalize(predicted.float(), dim=1) @ normalize(targets, dim=1).T / temperature
+def _power_of_two(near: float, lowest: int, highest: int) -> int:
+    return int(np.clip(2 ** round(math.log2(near)), lowest, highest))
+
+
+class Contrastive(nn.Module):
+    """A decoder's layers, with what is done to their input and the temperature of their loss."""
+
+    order: torch.Tensor
+
+    def __init__(self, options: ContrastiveDecoder, layers: nn.Module) -> None:
+        super().__init__()
+        self.layers, self.shuffle, self.input_dropout = layers, options.shuffle, options.input_dropout
+        self.log_temperature = nn.Parameter(torch.tensor(options.temperature).log(), options.learn_temperature)
+        self.register_buffer("order", torch.randperm(options.frames))
+
+    @property
+    def temperature(self) -> torch.Tensor:
+        return self.log_temperature.exp().clamp(min=LOWEST_TEMPERATURE if self.log_temperature.requires_grad else 0)
+
+    def forward(self, frames: torch.Tensor) -> torch.Tensor:
+        if self.shuffle == "fixed":
+            frames = frames[:, self.order]
+        elif self.shuffle == "each":
+            generator = None if self.training else torch.Generator().manual_seed(0)  # so that scoring repeats
+            orders = torch.rand(frames.shape[:2], generator=generator).argsort(1).to(frames.device)
+            frames = frames.take_along_dim(orders[..., None], dim=1)
+        return self.layers(dropout(frames, self.input_dropout, self.training))
+
+
+def clip_loss(predicted: torch.Tensor, targets: torch.Tensor, temperature: torch.Tensor | float) -> torch.Tensor:
+    logits = (normalize(predicted, dim=1) @ normalize(targets, dim=1).T).float() / temperature
     own = torch.arange(len(logits), device=logits.device)
     return (cross_entropy(logits, own) + cross_entropy(logits.T, own)) / 2
 
 
 class ClipLoss:
+    """An example is a stretch of samples one row apart, given as their indices; −1 pads it."""
+
     def __init__(self, options: ContrastiveDecoder, training: Pairs, validation: Pairs) -> None:
         self.options, self.training, self.validation = options, training, validation
+        self.centres = training.centres.cpu().numpy()
+        # Shuffled frames cannot be shared, and nor can those of steps that are not one row apart.
+        shares_frames = options.shuffle == "none" and np.median(np.abs(np.diff(self.centres) - 1)) < 1e-4
+        self.stretch = options.stretch if shares_frames else 1
 
     def batches(self) -> Sequence[torch.Tensor]:
         assert self.options.batch
-        order = torch.randperm(len(self.training.centres)).to(self.training.centres.device)
-        return order.tensor_split(math.ceil(len(order) / self.options.batch))
+        shift = int(torch.randint(self.stretch, ()))
+        stretches = torch.from_numpy(cut_stretches(np.arange(len(self.centres)), self.centres, self.stretch, shift))
+        shuffled = stretches[torch.randperm(len(stretches))].to(self.training.centres.device)
+        return shuffled.tensor_split(min(len(shuffled), math.ceil(len(self.centres) / self.options.batch)))
 
-    def loss(self, network: nn.Module, batch: torch.Tensor) -> torch.Tensor:
-        pairs = self.training
-        predicted = network(pairs.recording.frames(pairs.centres[batch], self.options.frames))[:, 0]
-        return clip_loss(predicted, pairs.targets[batch], self.options.temperature)
+    def loss(self, network: nn.Module, batch: torch.Tensor, team: Team) -> torch.Tensor:
+        assert isinstance(network, Contrastive)
+        pairs, own = self.training, batch[team.share(len(batch))]
+        predicted = network(pairs.recording.frames(pairs.centres[own[:, 0]], self.options.frames, self.stretch))
+        # Every worker's loss has the whole batch as negatives.
+        predicted = team.gather(predicted.float().flatten(1), len(batch)).unflatten(1, (self.stretch, -1))
+        return clip_loss(predicted[batch >= 0], pairs.targets[batch[batch >= 0]], network.temperature)
 
     def validate(self, network: nn.Module) -> float:
         """The mean relative rank, which is steadier than the median on few samples."""
         pairs = self.validation
-        parts = pairs.centres.split(SAMPLES_AT_ONCE)
-        predicted = torch.cat([network(pairs.recording.frames(part, self.options.frames))[:, 0] for part in parts])
+        predicted = pairs.recording.predict(network, pairs.centres, self.options.frames, self.stretch)
         if not predicted.isfinite().all():
             return math.nan
-        _, first, true = np.unique(pairs.segments.cpu().numpy(), axis=0, return_index=True, return_inverse=True)
+        _, first, true = np.unique(pairs.segments, axis=0, return_index=True, return_inverse=True)
         with torch.autocast(predicted.device.type, enabled=False):
             ranks = retrieval_ranks(predicted, pairs.targets[first], torch.from_numpy(true).to(predicted.device))
         return float(ranks.mean() / len(first))

@@ -13,6 +13,7 @@ from boldcast.errors import InputError
 from boldcast.models.data import Features, Samples, Shape, TrainingData
 from boldcast.models.model import Model
 from boldcast.models.scaling import Inputs, column_moments
+from boldcast.models.stretches import cut_stretches
 
 SAMPLES_AT_ONCE = 512
 
@@ -20,6 +21,8 @@ SAMPLES_AT_ONCE = 512
 class DecoderModel(Model):
     frames: int = Field(7, ge=1, le=63)
     offset: float = Field(2.5, ge=-60, le=60)  # seconds from a segment's end to the centre frame
+    scale: bool = True  # z-score each feature's columns before it is brought to unit length; PCA always does
+    training_share: float = Field(1.0, gt=0, le=1)  # of the training rows, from the first
 
     @field_validator("frames")
     @classmethod
@@ -43,13 +46,34 @@ class DecoderModel(Model):
         """The fractional row of each segment's centre frame, from its end in rows. Row j is sampled at j + 0.5."""
         return np.round(ends + self.offset / spacing - 0.5, 6)
 
+    def used(self, rows: np.ndarray) -> np.ndarray:
+        return rows & (rows.cumsum() <= self.training_share * rows.sum())
+
     def prepare(self, data: TrainingData, device: torch.device) -> tuple["Decoder", "Examples"]:
         decoder = self.build(data.shape).to(device)
-        decoder.inputs.fit(data)
+        if self.scale or self.pca:
+            decoder.inputs.fit(data)
         bold = data.bold().to(device)
         decoder.bold_mean[:], spread = column_moments(bold)
         decoder.bold_scale[:] = torch.where(spread > 0, 1 / spread, 0)
         return decoder, Examples(decoder, data, decoder.standardise(bold))
+
+
+def embed_segments(inputs: Inputs, features: Features, present: Features) -> torch.Tensor:
+    """Segments as candidates: each feature at unit length, joined."""
+    parts = inputs(features, present).split(list(inputs.widths.values()), dim=1)
+    return torch.cat([normalize(part, dim=1) for part in parts], dim=1)
+
+
+class JoinedFrames(nn.Module):
+    """(batch, samples, frames × inputs) from a stretch."""
+
+    def __init__(self, frames: int) -> None:
+        super().__init__()
+        self.frames = frames
+
+    def forward(self, stretch: torch.Tensor) -> torch.Tensor:
+        return stretch.unfold(1, self.frames, 1).mT.flatten(2)
 
 
 class Decoder(nn.Module):
@@ -63,20 +87,19 @@ class Decoder(nn.Module):
         self.register_buffer("bold_scale", torch.ones(targets))
 
     def embed(self, features: Features, present: Features) -> torch.Tensor:
-        """Segments as candidates: each feature at unit length, joined."""
-        parts = self.inputs(features, present).split(list(self.inputs.widths.values()), dim=1)
-        return torch.cat([normalize(part, dim=1) for part in parts], dim=1)
+        return embed_segments(self.inputs, features, present)
 
     def standardise(self, bold: torch.Tensor) -> torch.Tensor:
         """In place. What is missing becomes zero, the training mean."""
         return bold.sub_(self.bold_mean).mul_(self.bold_scale).nan_to_num_(0)
 
+    def recording(self, bold: torch.Tensor) -> "Recording":
+        bold = self.standardise(bold.to(self.bold_mean, copy=True))
+        return Recording(bold, torch.arange(len(bold), device=bold.device))
+
     def forward(self, bold: torch.Tensor, centres: torch.Tensor) -> torch.Tensor:
         """A prediction for each centre, from one run's (rows, targets). NaN rows are not read."""
-        bold = self.standardise(bold.to(self.bold_mean, copy=True))
-        recording = Recording(bold, torch.arange(len(bold), device=bold.device))
-        parts = centres.to(bold.device).split(SAMPLES_AT_ONCE)
-        return torch.cat([self.network(recording.frames(part, self.options.frames))[:, 0] for part in parts])
+        return self.recording(bold).predict(self.network, centres.to(self.bold_mean.device), self.options.frames)
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,11 +112,21 @@ class Recording:
     def frames(self, centres: torch.Tensor, frames: int, samples: int = 1) -> torch.Tensor:
         """(centres, samples + frames − 1, targets), interpolated between rows, around `samples` consecutive centres."""
         below = centres.floor()
-        slots = below.long()[:, None] + torch.arange(-(frames // 2), frames // 2 + samples + 1, device=centres.device)
+        between_rows = (centres - below).to(self.bold)[:, None, None]
+        needs_next = bool(between_rows.any())
+        offsets = torch.arange(-(frames // 2), frames // 2 + samples + needs_next, device=centres.device)
+        slots = below.long()[:, None] + offsets
         rows = torch.where((slots >= 0) & (slots < len(self.rows)), self.rows[slots.clamp(0, len(self.rows) - 1)], -1)
         values = self.bold[rows]
         values[rows < 0] = 0
-        return torch.lerp(values[:, :-1], values[:, 1:], (centres - below).to(values)[:, None, None])
+        return torch.lerp(values[:, :-1], values[:, 1:], between_rows) if needs_next else values
+
+    def predict(self, network: nn.Module, centres: torch.Tensor, frames: int, stretch: int = 1) -> torch.Tensor:
+        """(centres, outputs). Up to `stretch` consecutive centres share their frames."""
+        clock = centres.cpu().numpy()
+        stretches = torch.from_numpy(cut_stretches(np.arange(len(clock)), clock, stretch, 0)).to(centres.device)
+        parts = stretches.split(max(1, SAMPLES_AT_ONCE // stretch))
+        return torch.cat([network(self.frames(centres[part[:, 0]], frames, stretch))[part >= 0] for part in parts])
 
 
 def readable(centres: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -114,7 +147,8 @@ class Pairs:
     recording: Recording
     centres: torch.Tensor  # in slots
     targets: torch.Tensor  # (samples, width)
-    segments: torch.Tensor
+    segments: np.ndarray
+    rows: np.ndarray  # in the partition, during which each was presented
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,20 +163,25 @@ class Examples:
         index = np.where(rows, data.partition.train.cumsum() - 1, -1)
         margin = np.full(options.frames + 1, -1)
         slots: list[np.ndarray] = []
-        centres, targets, segments = [], [], []
+        centres, targets, segments, presented = [], [], [], []
         for run in data.runs:
             at = options.centres(run.samples.ends, data.spacing)
             kept = decodable(run.samples, at, rows[run.rows])
             centres.append(at[kept] + sum(map(len, slots)))
             targets.append(self.decoder.embed(run.samples.features, run.samples.present)[kept])
             segments.append(run.samples.segments[kept])
+            presented.append(run.rows.start + run.samples.rows[kept])
             slots += [index[run.rows], margin]
         if sum(map(len, centres)) < 2:
             raise InputError(
                 "too few segments lie within the training or validation rows; give more data, or a shorter offset"
             )
         return Pairs(
-            Recording(self.bold, self._joined(slots)), self._joined(centres), torch.cat(targets), self._joined(segments)
+            Recording(self.bold, self._joined(slots)),
+            self._joined(centres),
+            torch.cat(targets),
+            np.concatenate(segments),
+            np.concatenate(presented),
         )
 
     def _joined(self, parts: Sequence[np.ndarray]) -> torch.Tensor:

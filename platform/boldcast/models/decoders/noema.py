@@ -1,16 +1,11 @@
 """NOEMA: a linear map of each frame, two residual convolutions over time, and a linear map of the centre frame."""
 
-import math
-from typing import Self
-
-import numpy as np
 import torch
 from pydantic import Field, PositiveInt
 from torch import nn
 from torch.nn.functional import gelu, pad
 
 from boldcast.models.decoders.contrastive import ContrastiveDecoder
-from boldcast.models.model import Amount
 
 DILATIONS = (1, 2)
 SEEN_FRAMES = 1 + 2 * sum(DILATIONS)
@@ -18,14 +13,9 @@ SEEN_FRAMES = 1 + 2 * sum(DILATIONS)
 
 class Noema(ContrastiveDecoder):
     frames: int = Field(SEEN_FRAMES, ge=1, le=SEEN_FRAMES)
-    width: PositiveInt | None = None
-    dropout: float | None = Field(None, ge=0, lt=1)
+    stretch: PositiveInt = 8
 
-    def sized(self, amount: Amount) -> Self:
-        width = int(np.clip(2 ** round(math.log2(amount.rows / 12)), 128, 4096))
-        return super().sized(amount).with_defaults(width=width, dropout=0.7 if width >= 1024 else 0.3)
-
-    def network(self, inputs: int, outputs: int) -> nn.Module:
+    def layers(self, inputs: int, outputs: int) -> nn.Module:
         assert self.width and self.dropout is not None
         return NoemaNetwork(inputs, self.width, outputs, self.frames, self.dropout)
 
@@ -63,4 +53,4 @@ class NoemaNetwork(nn.Module):
         windows = hidden.unfold(1, self.frames, 1).flatten(0, 1).transpose(1, 2)
         for block, dilation in zip(self.blocks, DILATIONS, strict=True):
             windows = block(pad(windows, (0, 0, dilation, dilation)))
-        return self.head(windows[:, self.frames // 2]).unflatten(0, (len(stretch), -1))
+        return self.head(windows[:, self.frames // 2]).unflatten(0, (len(stretch), stretch.shape[1] - self.frames + 1))

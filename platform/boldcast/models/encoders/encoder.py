@@ -41,8 +41,10 @@ class Context(NamedTuple):
 class SubjectHeads(nn.Module):
     """A linear head that all share, plus one for each subject. An unseen subject gets the shared head alone."""
 
-    def __init__(self, width: int, shape: Shape) -> None:
+    def __init__(self, width: int, shape: Shape, own_pace: float = 1.0) -> None:
+        """With `own_pace` below one, the subjects' own heads learn that much more slowly than the shared one."""
         super().__init__()
+        self.own_pace = own_pace
         self.shared = nn.Linear(width, shape.targets)
         self.own = nn.Parameter(torch.zeros(shape.subjects, width, shape.targets)) if shape.subjects > 1 else None
 
@@ -51,6 +53,7 @@ class SubjectHeads(nn.Module):
         predicted = self.shared(hidden)
         if self.own is None:
             return predicted
+        hidden = hidden * self.own_pace
         if len(subject) == 1:
             return predicted if subject == UNSEEN else predicted + hidden @ self.own[int(subject)]
         return predicted + torch.bmm(hidden, self.own[subject]) * (subject != UNSEEN)[:, None, None]
@@ -90,12 +93,15 @@ class EncoderModel(Model):
         """
         raise NotImplementedError
 
+    def whole_network(self, widths: Mapping[str, int], shape: Shape) -> nn.Module:
+        return self.network(widths, shape)
+
     def reach(self, spacing: float) -> float:
         return (sum(self.context()) + 1) * spacing
 
     def build(self, shape: Shape) -> Encoder:
         inputs = Inputs(shape.features, self.pca)
-        return Encoder(inputs, self.network(inputs.widths, shape), self.context(), shape.targets)
+        return Encoder(inputs, self.whole_network(inputs.widths, shape), self.context(), shape.targets)
 
     def prepare(self, data: TrainingData, device: torch.device) -> tuple[Encoder, "Timeline"]:
         encoder = self.build(data.shape).to(device)

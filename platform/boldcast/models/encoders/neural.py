@@ -1,29 +1,45 @@
 """Fitting an encoder's network by mean squared error."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import cycle, islice
 from typing import Self
 
 import numpy as np
 import torch
+from pydantic import Field
 from torch import nn
 
-from boldcast.models.data import TrainingData
-from boldcast.models.encoders.encoder import Context, Encoder, EncoderModel, Timeline
+from boldcast.evaluation.splits import INNER_FOLDS, Holdout
+from boldcast.models.data import Shape, TrainingData
+from boldcast.models.encoders.encoder import Encoder, EncoderModel, Timeline
 from boldcast.models.model import Amount, Session
 from boldcast.models.scaling import column_moments
+from boldcast.models.stretches import cut_stretches
+from boldcast.models.team import Team
 from boldcast.models.training import Trained
 
 STEPS_PER_EPOCH = 16  # the default batch gives about this many, within its bounds
 
 
 class NeuralEncoder(EncoderModel, Trained):
+    modality_dropout: float = Field(0.0, ge=0, lt=1)  # the chance that an example loses a feature; one always stays
+    bagging: bool | None = None  # a network for each inner fold, averaged, so that every training row is learnt from
+
     def stretch(self) -> int:
         """How many consecutive rows make one training example."""
         return 1
 
     def sized(self, amount: Amount) -> Self:
-        return self.with_defaults(batch=int(np.clip(2 ** round(math.log2(amount.rows / STEPS_PER_EPOCH)), 32, 1024)))
+        batch = int(np.clip(2 ** round(math.log2(amount.rows / STEPS_PER_EPOCH)), 32, 1024))
+        return self.with_defaults(batch=batch, learning_rate=1e-3)
+
+    def whole_network(self, widths: Mapping[str, int], shape: Shape) -> nn.Module:
+        return (
+            Average([self.network(widths, shape) for _ in range(INNER_FOLDS)])
+            if self.bagging
+            else self.network(widths, shape)
+        )
 
     def fit(self, data: TrainingData, session: Session) -> Encoder:
         torch.manual_seed(session.seed)
@@ -31,59 +47,81 @@ class NeuralEncoder(EncoderModel, Trained):
         bold = data.bold().to(session.device)
         encoder.target_mean[:], spread = column_moments(bold)
         encoder.target_scale[:] = torch.where(spread > 0, spread, 1)
-        bold.sub_(encoder.target_mean).div_(encoder.target_scale)
-        assert self.batch
-        self.train(
-            encoder.network, SquaredError(data, timeline, bold, self.context(), self.stretch(), self.batch), session
-        )
+        bold.sub_(encoder.target_mean).div_(encoder.target_scale).nan_to_num_()
+        assert data.partition.validation
+        networks, holdouts = [encoder.network], [data.partition.validation]
+        if isinstance(encoder.network, Average):
+            networks = list(encoder.network)
+            holdouts = list(islice(cycle(reversed(data.partition.inner_folds or holdouts)), len(networks)))
+        for number, (network, holdout) in enumerate(zip(networks, holdouts, strict=True)):
+            objective = SquaredError(self, data, holdout, timeline, bold, list(encoder.inputs.widths.values()))
+            self.train(network, objective, session.part(number) if number else session)
         return encoder.eval()
+
+    @property
+    def learns_from_validation(self) -> bool:
+        return bool(self.bagging)
+
+
+class Average(nn.ModuleList):
+    def forward(self, stretch: torch.Tensor, subject: torch.Tensor) -> torch.Tensor:
+        return torch.stack([network(stretch, subject) for network in self]).mean(0)
 
 
 class SquaredError:
     """An example is a stretch of one run's rows, given as their indices among the training rows; −1 pads it."""
 
     def __init__(
-        self, data: TrainingData, timeline: Timeline, bold: torch.Tensor, context: Context, stretch: int, batch: int
+        self,
+        options: NeuralEncoder,
+        data: TrainingData,
+        holdout: Holdout,
+        timeline: Timeline,
+        bold: torch.Tensor,
+        widths: list[int],
     ) -> None:
-        self.timeline, self.bold, self.context, self.stretch = timeline, bold, context, stretch
-        self.examples_per_batch = max(1, batch // stretch)
+        assert options.batch
+        self.options, self.timeline, self.bold = options, timeline, bold
+        self.stretch = options.stretch()
+        self.examples_per_batch = max(1, options.batch // self.stretch)
+        self.widths = timeline.slots.new_tensor(widths)
         self.subjects = torch.from_numpy(data.subjects).to(bold.device)
-        self.run = np.concatenate([np.full(data.partition.train[run.rows].sum(), n) for n, run in enumerate(data.runs)])
-        assert data.partition.validation
-        self.rest = np.flatnonzero(data.select(data.partition.validation.rest))
-        self.held = self._examples(np.flatnonzero(data.select(data.partition.validation.held)), shift=0)
+        self.usable = torch.from_numpy(data.usable).to(bold.device)
+        self.rest = np.flatnonzero(data.select(holdout.rest))
+        # Consecutive only within a run, even where runs share their slots.
+        self.clock = timeline.slots.cpu().numpy() + len(timeline.values) * data.run_numbers
+        self.held = self._examples(np.flatnonzero(data.select(holdout.held)), shift=0)
 
     def batches(self) -> Sequence[torch.Tensor]:
         examples = self._examples(self.rest, shift=int(torch.randint(self.stretch, ())))
         return examples[torch.randperm(len(examples))].tensor_split(math.ceil(len(examples) / self.examples_per_batch))
 
-    def loss(self, network: nn.Module, batch: torch.Tensor) -> torch.Tensor:
-        total, count = self._errors(network, batch)
-        return total / count.clamp(min=1)
+    def loss(self, network: nn.Module, batch: torch.Tensor, team: Team) -> torch.Tensor:
+        own = batch[team.share(len(batch))]
+        total = self._squared_error(network, own) if len(own) else 0 * self._squared_error(network, batch[:1])
+        return total * team.size / self._count(batch)
 
     def validate(self, network: nn.Module) -> float:
-        sums = [torch.stack(self._errors(network, batch)) for batch in self.held.split(4 * self.examples_per_batch)]
-        total, count = torch.stack(sums).sum(0)
-        return float(total / count)
+        totals = [self._squared_error(network, batch) for batch in self.held.split(4 * self.examples_per_batch)]
+        return float(torch.stack(totals).sum() / self._count(self.held))
+
+    def _count(self, batch: torch.Tensor) -> torch.Tensor:
+        return ((batch >= 0).sum(1) * self.usable.sum(1)[self.subjects[batch[:, 0]]]).sum()
 
     def _examples(self, rows: np.ndarray, shift: int) -> torch.Tensor:
-        """Cut unbroken spells of `rows` into stretches, the first of each spell `shift` rows short."""
-        slots = self.timeline.slots.cpu().numpy()[rows]
-        opens_spell = np.append(True, (np.diff(slots) != 1) | (np.diff(self.run[rows]) != 0))
-        position = np.arange(len(rows))
-        in_spell = position - np.maximum.accumulate(position * opens_spell)
-        opens = opens_spell | ((in_spell + shift) % self.stretch == 0)
-        examples = np.full((opens.sum(), self.stretch), -1)
-        examples[opens.cumsum() - 1, position - np.maximum.accumulate(position * opens)] = rows
-        return torch.from_numpy(examples).to(self.bold.device)
+        return torch.from_numpy(cut_stretches(rows, self.clock[rows], self.stretch, shift)).to(self.bold.device)
 
-    def _errors(self, network: nn.Module, batch: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        before, after = self.context
+    def _squared_error(self, network: nn.Module, batch: torch.Tensor) -> torch.Tensor:
+        before, after = self.options.context()
         offsets = torch.arange(-before, self.stretch + after, device=batch.device)
-        slots = (self.timeline.slots[batch[:, :1]] + offsets).clamp(max=len(self.timeline.values) - 1)
+        slots = self.timeline.slots[batch[:, :1]] + offsets
         # A short example must not see what lies beyond its own context, which may be another run.
         in_reach = offsets < (batch >= 0).sum(1, keepdim=True) + after
-        predicted = network(self.timeline.values[slots] * in_reach[..., None], self.subjects[batch[:, 0]])
-        measured = self.bold[batch]
-        known = (batch >= 0)[..., None] & ~measured.isnan()
-        return torch.where(known, predicted.float() - measured.nan_to_num(), 0).square().sum(), known.sum().float()
+        values = self.timeline.values[slots * in_reach].mul_(in_reach[..., None])
+        if network.training and self.options.modality_dropout:
+            chances = torch.rand(len(batch), len(self.widths), device=batch.device)
+            kept = (chances >= self.options.modality_dropout) | (chances == chances.amax(1, keepdim=True))
+            values *= kept.repeat_interleave(self.widths, dim=1)[:, None]
+        subjects = self.subjects[batch[:, 0]]
+        known = (batch >= 0)[..., None] & self.usable[subjects][:, None]
+        return torch.where(known, network(values, subjects).float() - self.bold[batch], 0).square().sum()

@@ -2,35 +2,37 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
-from typing import Annotated, cast
+from typing import cast
 
 import numpy as np
 import torch
-from pydantic import BeforeValidator, Field, NonNegativeFloat
+from pydantic import Field
 from torch import nn
 
 from boldcast.models.data import Shape, TrainingData
 from boldcast.models.encoders.encoder import Context, Encoder, EncoderModel, Lags, SubjectHeads
-from boldcast.models.model import Session
+from boldcast.models.model import Session, of_feature
 from boldcast.models.solvers.design import Design
-from boldcast.models.solvers.ridge import RidgeSolver
-from boldcast.options import as_list
+from boldcast.models.solvers.ridge import Alphas, RidgeSolver, band_shares
 
 DEFAULT_LAGS = [1, 2, 3, 4, 5]
 
 
 class Ridge(EncoderModel):
     lags: Lags | dict[str, Lags] = DEFAULT_LAGS  # for all features, or for each
-    alphas: Annotated[list[NonNegativeFloat], BeforeValidator(as_list), Field(min_length=1)] | None = None
+    alphas: Alphas | None = None
+    banded: bool = False  # each target also picks how strongly each feature is penalised
+    band_candidates: int = Field(20, ge=1, le=1000)
 
     is_closed_form = True
+    per_feature = ("pca", "lags")
 
     @property
     def needs_holdout(self) -> bool:
-        return self.alphas is None or len(self.alphas) > 1
+        return self.banded or self.alphas is None or len(self.alphas) > 1
 
     def lags_of(self, feature: str) -> list[int]:
-        return self.lags.get(feature, DEFAULT_LAGS) if isinstance(self.lags, dict) else self.lags
+        return of_feature(self.lags, feature, DEFAULT_LAGS)
 
     @property
     def all_lags(self) -> list[int]:
@@ -50,44 +52,81 @@ class Ridge(EncoderModel):
         first, device = datasets[0], sessions[0].device
         blank, timeline = self.prepare(first, device)
         design = Design(timeline.values, timeline.slots, self.all_lags, cast(LaggedLinear, blank.network).columns)
-
-        def mask(rows: np.ndarray) -> torch.Tensor:
-            return torch.from_numpy(first.select(rows)).to(device)
-
-        folds = [(mask(holdout.held), mask(holdout.rest)) for holdout in first.partition.inner_folds]
-        solver = RidgeSolver(design, folds, self.alphas)
+        solvers = _Solvers(design, first, self.alphas, self._scalings(blank.inputs.widths))
         for data, session in zip(datasets, sessions, strict=True):
             encoder = blank if data is datasets[-1] else deepcopy(blank)
             encoder.usable[:] = torch.from_numpy(data.usable.any(axis=0))
-            self._fill(cast(LaggedLinear, encoder.requires_grad_(False).network).heads, solver, data, session)
+            heads = cast(LaggedLinear, encoder.requires_grad_(False).network).heads
+            self._note_edges(solvers.fill_shared(heads, data)[encoder.usable], session)
+            solvers.fill_own(heads, data)
             yield encoder.eval()
 
-    def _fill(self, heads: SubjectHeads, solver: RidgeSolver, data: TrainingData, session: Session) -> None:
-        blocks = [slice(at, at + solver.targets_at_once) for at in range(0, data.shape.targets, solver.targets_at_once)]
-        alphas = []
-        for targets in blocks:
-            solution = solver.solve(_filled(data.bold(targets)))
-            heads.shared.weight[targets], heads.shared.bias[targets] = solution.weights, solution.bias
-            alphas.append(solution.alphas)
-        self._note_edges(torch.cat(alphas).cpu()[torch.from_numpy(data.usable).any(0)], session)
-        if heads.own is None:
-            return
-        for subject in range(data.shape.subjects):
-            # A subject's own head is fitted to what the shared one leaves.
-            rows = torch.from_numpy(data.subjects == subject).to(session.device)
-            folds = [(held[rows], rest[rows]) for held, rest in solver.folds if held[rows].any() and rest[rows].any()]
-            if solver.folds and not folds:  # the folds hold out whole subjects, so this head would serve no one
-                continue
-            own = RidgeSolver(solver.design.rows(rows), folds, self.alphas, solver.scalings)
-            for targets in blocks:
-                left = data.bold(targets, subject).to(session.device) - own.design.times(heads.shared.weight[targets])
-                heads.own[subject, :, targets] = own.solve(_filled(left)).weights.T
+    def _scalings(self, widths: Mapping[str, int]) -> torch.Tensor | None:
+        if not self.banded or len(widths) == 1:
+            return None
+        band_of_column = [
+            band
+            for lag in self.all_lags
+            for band, (name, width) in enumerate(widths.items())
+            if lag in self.lags_of(name)
+            for _ in range(width)
+        ]
+        return band_shares(len(widths), self.band_candidates)[:, band_of_column].sqrt()
 
     def _note_edges(self, alphas: torch.Tensor, session: Session) -> None:
         if self.alphas and len(self.alphas) > 2:
             for edge, word in ((min(self.alphas), "smallest"), (max(self.alphas), "largest")):
                 if edge > 0 and alphas.isclose(alphas.new_tensor(edge)).float().mean() > 0.5:
                     session.notes.append(f"most targets chose the {word} of `alphas`; widen the list, or leave it out")
+
+
+class _Solvers:
+    """The shared head is fitted to all subjects, and each subject's own head to what that leaves."""
+
+    def __init__(
+        self, design: Design, data: TrainingData, alphas: Alphas | None, scalings: torch.Tensor | None
+    ) -> None:
+        self.design, self.alphas, self.scalings = design, alphas, scalings
+        self.subjects = torch.from_numpy(data.subjects).to(design.slots)
+        folds = [[data.select(fold.held), data.select(fold.rest)] for fold in data.partition.inner_folds]
+        self.folds = torch.from_numpy(np.array(folds, bool).reshape(-1, 2, len(self.subjects))).to(design.slots.device)
+        rows = [self.subjects == subject for subject in range(len(data.usable))]
+        # Subjects who saw the same stimuli at the same times are one problem: their mean gives the shared head.
+        self.in_step = all(
+            design.slots[own].equal(design.slots[rows[0]]) and self.folds[..., own].equal(self.folds[..., rows[0]])
+            for own in rows
+        )
+        self.shared = self._solver(rows[0] if self.in_step else self.subjects >= 0)
+
+    def _solver(self, rows: torch.Tensor) -> RidgeSolver:
+        folds = [(held, rest) for held, rest in self.folds[..., rows] if held.any() and rest.any()]
+        return RidgeSolver(self.design.rows(rows), folds, self.alphas, self.scalings)
+
+    def _blocks(self, data: TrainingData) -> list[slice]:
+        size = self.shared.targets_at_once // (len(data.usable) if self.in_step else 1) + 1
+        return [slice(first, first + size) for first in range(0, data.shape.targets, size)]
+
+    def fill_shared(self, heads: SubjectHeads, data: TrainingData) -> torch.Tensor:
+        """Returns the penalties."""
+        alphas = []
+        for targets in self._blocks(data):
+            bold = data.bold(targets)
+            if self.in_step and len(data.usable) > 1:
+                bold = bold.unflatten(0, (len(data.usable), -1)).nanmean(0)
+            heads.shared.weight[targets], heads.shared.bias[targets], chosen, _ = self.shared.solve(_filled(bold))
+            alphas.append(chosen)
+        return torch.cat(alphas)
+
+    def fill_own(self, heads: SubjectHeads, data: TrainingData) -> None:
+        if heads.own is None:
+            return
+        for subject in self.subjects.unique().tolist():
+            solver = self.shared if self.in_step else self._solver(self.subjects == subject)
+            if self.shared.folds and not solver.folds:  # too little to choose a penalty by
+                continue
+            for targets in self._blocks(data):
+                left = data.bold(targets, subject).to(heads.own) - solver.design.times(heads.shared.weight[targets])
+                heads.own[subject, :, targets] = solver.solve(_filled(left)).weights.T
 
 
 def _filled(bold: torch.Tensor) -> torch.Tensor:

@@ -1,19 +1,32 @@
 """Choosing each target's penalty on held-out rows, and solving with it."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 import torch
+from pydantic import BeforeValidator, Field, NonNegativeFloat
 
 from boldcast.models.solvers.design import Design
 from boldcast.models.solvers.forms import Dual, Fold, Loss, Primal, Spectrum
+from boldcast.options import as_list
+
+Alphas = Annotated[list[NonNegativeFloat], BeforeValidator(as_list), Field(min_length=1)]
 
 DEFAULT_ALPHAS = np.logspace(0, 6, 13)
 WIDER_ALPHAS = (np.logspace(-0.5, -4, 8), np.logspace(6.5, 9, 6))  # tried by a target whose best is at that edge
 FLOAT32_CONDITION = 5e3  # past this, float32 loses the weights' third digit
 SPECTRA_BYTES = 2**30
 BLOCK_BYTES = 2**29
+
+
+def band_shares(bands: int, count: int) -> torch.Tensor:
+    """(count, bands) shares whose largest is one: first equal, then each band foremost, then spread at random."""
+    random = np.random.default_rng(0)
+    foremost = np.where(np.eye(bands), 1, 1e-3)
+    drawn = [random.dirichlet(np.full(bands, (0.2, 1.0)[draw % 2])) for draw in range(count)]
+    shares = np.vstack([np.ones(bands), foremost, *drawn])[:count]
+    return torch.from_numpy(shares / shares.max(axis=1, keepdims=True)).clamp(min=1e-6)
 
 
 class Solution(NamedTuple):

@@ -1,0 +1,14 @@
+"""Two dense layers on the joined lags."""
+
+from collections.abc import Mapping
+
+from torch import nn
+
+from boldcast.models.encoders.windowed import WindowedEncoder
+
+
+class Mlp(WindowedEncoder):
+    def body(self, widths: Mapping[str, int]) -> tuple[nn.Module, int]:
+        assert self.hidden
+        joined = len(self.lags) * sum(widths.values())
+        return nn.Sequential(nn.Flatten(), *self.dense(joined, self.hidden, self.hidden)), self.hidden

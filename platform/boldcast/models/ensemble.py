@@ -1,0 +1,64 @@
+"""Finished models, combined: encoders per target by their validation r, and a decoder's seeds equally."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Annotated, Any
+
+import torch
+from pydantic import BeforeValidator, Field, PositiveFloat
+from torch import nn
+
+from boldcast.models.data import UNSEEN, Features, Shape
+from boldcast.models.decoders.decoder import Decoder
+from boldcast.models.model import Model
+from boldcast.options import as_list
+
+
+class Ensemble(Model):
+    members: Annotated[
+        list[str], BeforeValidator(as_list), Field(min_length=1)
+    ]  # other models of the job, with all their seeds
+    temperature: PositiveFloat = 0.1  # of the softmax over validation r
+    fitted: list[dict[str, Any]] = Field(default_factory=list)  # each member's options, filled in by the plan
+
+    is_closed_form = True
+
+    def build(self, shape: Shape) -> nn.Module:
+        from boldcast.models.kinds import parse_model
+
+        models = [parse_model(options, "member") for options in self.fitted]
+        widths = [{name: shape.features[name] for name in model.features or ()} for model in models]
+        members = [model.build(replace(shape, features=own)) for model, own in zip(models, widths, strict=True)]
+        return join_decoders(members) if isinstance(members[0], Decoder) else Blend(members, shape)
+
+    def combine(self, members: Sequence[nn.Module], shape: Shape, r: torch.Tensor) -> "Blend":
+        """`r` is (subjects, members, targets), NaN where a subject has no validation rows."""
+        blend = Blend(members, shape)
+        overall = r.nanmean(0)
+        r = torch.cat([torch.where(r.isnan(), overall, r), overall[None]])
+        blend.weights[:] = torch.softmax(r.nan_to_num() / self.temperature, dim=1)
+        return blend.eval()
+
+
+class Blend(nn.Module):
+    weights: torch.Tensor  # (subjects + 1, members, targets); the last is for an unseen subject
+
+    def __init__(self, members: Sequence[nn.Module], shape: Shape) -> None:
+        super().__init__()
+        self.members = nn.ModuleList(members)
+        self.register_buffer("weights", torch.zeros(shape.subjects + 1, len(members), shape.targets))
+
+    def forward(self, features: Features, present: Features, subject: int = UNSEEN) -> torch.Tensor:
+        parts = zip(self.weights[subject], self.members, strict=True)
+        return torch.stack([weights * member(features, present, subject) for weights, member in parts]).sum(0)
+
+
+def join_decoders(members: Sequence[nn.Module]) -> nn.Module:
+    """Seeds of one decoder differ only in their networks, so the first takes on all of those."""
+    members[0].network = MeanDirection([member.get_submodule("network") for member in members])
+    return members[0].eval()
+
+
+class MeanDirection(nn.ModuleList):
+    def forward(self, frames: torch.Tensor) -> torch.Tensor:
+        return torch.stack([nn.functional.normalize(network(frames), dim=-1) for network in self]).mean(0)

@@ -1,0 +1,11 @@
+"""The shape of the BOLD response to an instant of activity."""
+
+import math
+
+import numpy as np
+
+
+def haemodynamic_response(times: np.ndarray) -> np.ndarray:
+    """The double-gamma response, which peaks at 5 s and then undershoots."""
+    times = np.maximum(times, 0)
+    return np.exp(-times) * (times**5 / math.factorial(5) - times**15 / math.factorial(15) / 6)
