@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint constraints
+.PHONY: install demo test lint bench constraints
 
 install: .venv/installed
 
@@ -23,6 +23,10 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# One benchmark, as in `make bench NAME=ridge ARGS="--only tall"`.
+bench: install
+	PYTHONPATH=tests $(BIN)/python benchmarks/$(NAME).py $(ARGS)
 
 # Records the versions that are installed, after an upgrade has passed the tests.
 constraints:

@@ -1,14 +1,17 @@
-"""A user's own extractors, as the manual describes them."""
+"""A user's own extractors and model, as the manual describes them."""
 
 import os
 import time
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from boldcast.features.extractor import Extractor
 from boldcast.media.frames import FrameRequest, Geometry
 from boldcast.media.sound import SoundRequest
+from boldcast.models.encoders.encoder import Context, SubjectHeads
+from boldcast.models.encoders.neural import NeuralEncoder
 
 
 class Redness(Extractor):
@@ -46,3 +49,20 @@ class Peak(Extractor):
         with Path(self.log).open("a") as log:
             print(steps.first, file=log)
         return steps.rows([model(clip.cut(start, steps.length)) for start in steps.starts])
+
+
+class TwoRowsAgo(NeuralEncoder):
+    def context(self):
+        return Context(before=2, after=0)
+
+    def network(self, widths, shape):
+        return TwoRowsAgoNetwork(sum(widths.values()), shape)
+
+
+class TwoRowsAgoNetwork(torch.nn.Module):
+    def __init__(self, width, shape):
+        super().__init__()
+        self.heads = SubjectHeads(width, shape)
+
+    def forward(self, stretch, subject):
+        return self.heads(stretch[:, :-2], subject)

@@ -14,7 +14,7 @@ from boldcast.job.inputs import gather_inputs
 from boldcast.job.plan import make_plan
 from boldcast.pipeline.bundle import Bundle
 from boldcast.pipeline.fitting import run_fits
-from boldcast.pipeline.outcome import Outcome, bundle_folder
+from boldcast.pipeline.outcome import Outcome, bundle_folder, unfinished
 from boldcast.report.tables import metrics_table
 from boldcast.study.clock import Stimulus
 
@@ -77,7 +77,7 @@ def plan_here(job, *overrides):
 
 def fit_here(job, *overrides):
     fits = plan_here(job, *overrides)
-    assert run_fits(fits, CPU) == []
+    assert run_fits(unfinished(fits), CPU) == []
     return fits
 
 

@@ -4,11 +4,12 @@ import torch
 
 
 def best_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    return torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_available() else torch.device("cpu")
 
 
 def worker_device(threads: int, has_gpu: bool) -> torch.device:
     """Keeps a worker to the cores and the GPU that it was granted."""
+    torch.set_flush_denormal(True)  # a sharp softmax makes many of these, and each costs a hundred cycles
     torch.set_num_threads(threads)
     return best_device() if has_gpu else torch.device("cpu")
 

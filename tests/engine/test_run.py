@@ -5,6 +5,7 @@ import json
 import numpy as np
 import polars as pl
 import pytest
+import torch
 
 import boldcast
 from boldcast.registry.client import open_client
@@ -87,3 +88,14 @@ def test_features_come_out_of_every_real_media_file(real_data, tmp_path):
             name: n for name, n in steps.items() if name != lacking
         }
         assert table["vector"].to_numpy().ndim == 2 and np.isfinite(table["vector"].to_numpy()).all()
+
+
+def test_a_fit_over_two_workers_equals_one_on_a_single_worker(tmp_path, monkeypatch):
+    exact = {"dropout": 0, "epochs": 4, "batch": 50}
+    job = planted_study(tmp_path) | {"models": {kind: {"kind": kind} | exact for kind in ("mlp", "noema")}}
+    weights = []
+    for workers in (1, 2):
+        monkeypatch.setenv("BOLDCAST_HOME", str(tmp_path / f"home{workers}"))
+        boldcast.run(job | {"resources": {"workers_per_fit": workers}})
+        weights.append([boldcast.load(f"planted-{kind}-01").bundle.module.state_dict() for kind in job["models"]])
+    torch.testing.assert_close(*weights, atol=2e-4, rtol=0)

@@ -99,11 +99,14 @@ def predict(
     allow_missing: Annotated[
         bool, typer.Option("--allow-missing", help="Use the training mean for a missing track.")
     ] = False,
+    candidates: Annotated[
+        list[str] | None, typer.Option(metavar="FILE", help="For a decoder: new stimuli to choose among.")
+    ] = None,
 ) -> None:
     """Run a registered model on new files."""
     from boldcast.workflow.predicting import predict_files
 
-    for path, description in predict_files(model, inputs, out, allow_missing):
+    for path, description in predict_files(model, inputs, out, allow_missing, candidates or ()):
         typer.echo(f"{path}: {description}")
 
 

@@ -7,8 +7,8 @@ from rich.console import Console
 from rich.table import Table
 
 from boldcast.errors import some
+from boldcast.job.fit import Fit
 from boldcast.job.inputs import Inputs
-from boldcast.job.plan import Fit
 from boldcast.pipeline.outcome import unfinished
 from boldcast.report.results import Results
 from boldcast.report.wording import model_label, score_tables

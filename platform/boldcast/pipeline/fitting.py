@@ -1,21 +1,28 @@
 """Carrying out fits: read, fit, score, save. Plain functions, which the engine hands to its workers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby
+from pathlib import Path
 
 import numpy as np
+import safetensors.torch
 import torch
 from torch import nn
 
-from boldcast.errors import describe
-from boldcast.job.plan import Fit
+from boldcast import storage
+from boldcast.errors import WorkFailed, describe
+from boldcast.job.fit import Fit
 from boldcast.models.data import RunData, TrainingData
-from boldcast.models.decoders.decoder import Decoder, DecoderModel
+from boldcast.models.decoders.decoder import Decoder
+from boldcast.models.ensemble import Ensemble, join_decoders
 from boldcast.models.model import Session
+from boldcast.models.team import Team
 from boldcast.pipeline.bundle import Bundle
-from boldcast.pipeline.outcome import Outcome, bundle_folder, is_finished
+from boldcast.pipeline.outcome import Outcome, bundle_folder, is_finished, queries_file, validation_file
+from boldcast.pipeline.retrieving import candidate_table, score_decoder
 from boldcast.pipeline.samples import FeatureReader
-from boldcast.pipeline.scoring import candidate_table, score_decoder, score_encoder
+from boldcast.pipeline.scoring import score_encoder, validation_scores
 
 
 def run_fits(fits: Sequence[Fit], device: torch.device) -> list[str]:
@@ -39,7 +46,7 @@ def run_fits(fits: Sequence[Fit], device: torch.device) -> list[str]:
 def training_data(fit: Fit, reader: FeatureReader) -> TrainingData:
     layout, subjects = fit.cohort.layout, fit.cohort.subjects
     trained = layout.names("subject", fit.partition.train)
-    read = reader.at_segments if isinstance(fit.model, DecoderModel) else reader.at_rows
+    read = reader.at_segments if fit.decodes else reader.at_rows
     runs = [
         RunData(
             trained.index(rows.run.subject),
@@ -50,21 +57,53 @@ def training_data(fit: Fit, reader: FeatureReader) -> TrainingData:
         for n, rows in enumerate(layout.runs)
         if fit.partition.train[layout.of_run(n)].any()
     ]
-    return TrainingData(runs, fit.partition, np.array([subjects[name].usable for name in trained]), fit.cohort.spacing)
+    return TrainingData(
+        runs,
+        fit.partition,
+        np.array([subjects[name].usable for name in trained]),
+        fit.cohort.spacing,
+        not fit.cohort.holds_out_subjects,
+    )
 
 
 def _fit_together(fits: Sequence[Fit], reader: FeatureReader, device: torch.device) -> Iterator[None]:
     """Yields as each fit is saved."""
     datasets = [training_data(fit, reader) for fit in fits]
-    sessions = [Session(device, fit.seed, fit.folder / "checkpoint.pt") for fit in fits]
-    modules = fits[0].model.fit_together(datasets, sessions)
+    sessions = [Session(device, fit.seed, fit.folder / "checkpoint.pt", Team.current()) for fit in fits]
+    first = fits[0]
+    modules: Iterable[nn.Module] = (
+        [_blend(first, datasets[0], device)] if first.members else first.model.fit_together(datasets, sessions)
+    )
     for fit, data, session, module in zip(fits, datasets, sessions, modules, strict=True):
-        _finish(fit, data, session, module, reader)
+        unbiased = module
+        if fit.is_member and not fit.decodes and fit.model.learns_from_validation:
+            unbiased = fit.model.fit(data.without_validation(), session.part("unbiased"))
+        if session.team.leads:
+            _finish(fit, data, session, module, unbiased, reader)
         yield
 
 
+def _blend(fit: Fit, data: TrainingData, device: torch.device) -> nn.Module:
+    assert isinstance(fit.model, Ensemble)
+    if failed := [member for member in fit.members if not is_finished(member)]:
+        raise WorkFailed(f"its member {failed[0]} did not finish")
+    bundles = [Bundle.load(bundle_folder(member), device) for member in fit.members]
+    if fit.decodes:
+        return join_decoders([bundle.module for bundle in bundles])
+    scores = [safetensors.torch.load_file(validation_file(member)) for member in fit.members]
+    unscored = torch.full((data.shape.targets,), torch.nan)
+    r = torch.stack(
+        [torch.stack([found.get(name, unscored) for found in scores]) for name in bundles[0].subjects or scores[0]]
+    )
+    r = r if data.has_own_heads else r.nanmean(0, keepdim=True)
+    return fit.model.combine([bundle.module for bundle in bundles], data.shape, r).to(device)
+
+
 @torch.no_grad()
-def _finish(fit: Fit, data: TrainingData, session: Session, module: nn.Module, reader: FeatureReader) -> None:
+def _finish(
+    fit: Fit, data: TrainingData, session: Session, module: nn.Module, unbiased: nn.Module, reader: FeatureReader
+) -> None:
+    """`unbiased` has not learnt from the validation rows."""
     cohort = fit.cohort
     bundle = Bundle(
         fit.model,
@@ -74,16 +113,23 @@ def _finish(fit: Fit, data: TrainingData, session: Session, module: nn.Module, r
         cohort.recipe,
         cohort.layout.runs[0].run.tr,
         next(iter(cohort.subjects.values())).targets,
-        cohort.layout.names("subject", fit.partition.train),
+        cohort.layout.names("subject", fit.partition.train) if data.has_own_heads else [],
         candidate_table(fit, module, reader) if isinstance(module, Decoder) and fit.is_registered else None,
     )
     outcome = Outcome(curve=session.curve, notes=session.notes)
     if isinstance(module, Decoder):
-        score_decoder(fit, module, reader, outcome)
+        _save(score_decoder(fit, module, reader, outcome), queries_file(fit))
     else:
         score_encoder(fit, bundle, reader, outcome)
-    if fit.is_registered:
+        if fit.is_member:
+            _save(validation_scores(fit, replace(bundle, module=unbiased), reader), validation_file(fit))
+    if fit.keeps_weights:
         bundle.save(bundle_folder(fit))
     outcome.save(fit.folder)
-    assert session.checkpoint
-    session.checkpoint.unlink(missing_ok=True)
+    for checkpoint in fit.folder.glob("checkpoint*"):
+        checkpoint.unlink(missing_ok=True)
+
+
+def _save(tensors: dict[str, torch.Tensor], path: Path) -> None:
+    with storage.atomic(path) as scratch:
+        safetensors.torch.save_file(tensors, scratch)

@@ -20,8 +20,9 @@ from boldcast.media.probe import Span
 from boldcast.models.data import Features
 from boldcast.models.decoders.decoder import Decoder, readable
 from boldcast.pipeline.bundle import Bundle
+from boldcast.pipeline.retrieving import describe_segments
 from boldcast.pipeline.samples import FeatureReader, feature_width
-from boldcast.pipeline.uploads import Tracks, as_tracks
+from boldcast.pipeline.uploads import Tracks, as_tracks, group_inputs
 from boldcast.study.clock import TRACK_KINDS, Placement, Stimulus
 
 NEW = "new"  # the name of the stimulus being predicted
@@ -76,8 +77,18 @@ class Predictor:
         return self.bundle.module(features, present, self.bundle.head).cpu().numpy()
 
     @torch.no_grad()
-    def decode(self, bold: ArrayLike, tr: float | None = None, top: int = 10) -> pl.DataFrame:
-        """The best candidates for each step of a run's raw (rows, targets). `time` is the step's end in the run."""
+    def decode(
+        self,
+        bold: ArrayLike,
+        tr: float | None = None,
+        top: int = 10,
+        candidates: Sequence[str | Path] = (),
+        allow_missing: bool = False,
+    ) -> pl.DataFrame:
+        """The best candidates for each step of a run's raw (rows, targets). `time` is the step's end in the run.
+
+        `candidates` are the files of new stimuli to choose among, instead of the model's own segments.
+        """
         bundle, decoder = self.bundle, self.bundle.module
         if not isinstance(decoder, Decoder) or bundle.candidates is None:
             raise InputError(f"{self.name or 'this model'} is an encoder; give it a stimulus, through `predict`")
@@ -90,7 +101,8 @@ class Predictor:
         if not kept.any():
             raise InputError("the BOLD is too short, or constant or NaN throughout; give a whole run")
         queries = normalize(decoder(torch.from_numpy(prepared), torch.from_numpy(centres[kept])), dim=1)
-        pool = normalize(bundle.candidates["vector"].to_torch().to(queries), dim=1)
+        table = self._candidates(decoder, candidates, allow_missing) if candidates else bundle.candidates
+        pool = normalize(table["vector"].to_torch().to(queries), dim=1)
         best = [(part @ pool.T).topk(min(top, len(pool))) for part in queries.split(256)]
         cosines, places = (torch.cat(side).cpu().numpy() for side in zip(*best, strict=True))
         ranking = {
@@ -98,7 +110,19 @@ class Predictor:
             "rank": np.tile(np.arange(1, places.shape[1] + 1), len(places)),
             "cosine": cosines.ravel(),
         }
-        return pl.DataFrame(ranking).hstack(bundle.candidates.drop("vector")[places.ravel()])
+        return pl.DataFrame(ranking).hstack(table.drop("vector")[places.ravel()])
+
+    def _candidates(self, decoder: Decoder, files: Sequence[str | Path], allow_missing: bool) -> pl.DataFrame:
+        heard, tables = max(extractor.look_back for extractor in self.bundle.features.values()), []
+        for name, tracks in group_inputs([str(file) for file in files]).items():
+            reader = FeatureReader(self._extract(tracks, allow_missing).features, self.bundle.shape.features)
+            starts, ends = reader.grid(NEW)
+            vectors = decoder.embed(*reader.between([Placement(NEW)], starts, ends))
+            filled = vectors.any(dim=1).cpu().numpy()
+            tables.append(
+                describe_segments(Stimulus(name, name, tracks), starts[filled], ends[filled], heard, vectors[filled])
+            )
+        return pl.concat(tables)
 
     @cached_property
     def _models(self) -> Models:

@@ -6,7 +6,7 @@ from pathlib import Path
 from mlflow.exceptions import MlflowException
 
 from boldcast.errors import WorkFailed
-from boldcast.job.plan import Fit
+from boldcast.job.fit import Fit
 from boldcast.job.schema import Job
 from boldcast.pipeline.outcome import Outcome, bundle_folder
 from boldcast.registry.client import open_client, writing_lock

@@ -9,7 +9,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param
 
 from boldcast import __version__, storage
-from boldcast.job.plan import Fit
+from boldcast.job.fit import Fit
 from boldcast.pipeline.outcome import Outcome
 from boldcast.registry.client import experiment_id
 

@@ -44,6 +44,23 @@ def target_scores(scores: pl.DataFrame) -> str:
         return _svg(_strips(means.drop_nulls(), "r", "Test r of each target"))
 
 
+def rank_curve(curves: pl.DataFrame, candidates: float) -> str:
+    """Top-k against k, averaged over subjects, folds and seeds, beside chance."""
+    ks = np.unique(np.geomspace(1, max(candidates, 2), 60).round())
+    with matplotlib.rc_context(STYLE):
+        axes = Figure(figsize=(7, 3.4), layout="constrained").subplots()
+        names, lines = [], []
+        for key, rows in curves.group_by("model", "variation", maintain_order=True):
+            fits = [np.interp(ks, fit["k"], fit["top_k"]) for _, fit in rows.group_by("subject", "fold", "seed")]
+            names.append(model_label(*map(str, key)))
+            lines += axes.plot(ks, np.mean(fits, axis=0))
+        lines += axes.plot(ks, np.minimum(ks / candidates, 1), color="grey", linestyle="--")
+        axes.set(xlabel="k", ylabel="Top-k", ylim=(0, 1.02), xscale="log")
+        axes.xaxis.set_major_formatter("{x:g}")
+        axes.legend(lines, [*names, "chance"], frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
+        return _svg(axes)
+
+
 def _strips(table: pl.DataFrame, column: str, label: str) -> Axes:
     groups = {
         model_label(*map(str, key)): rows[column].to_numpy() for key, rows in table.group_by("model", "variation")

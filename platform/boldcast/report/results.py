@@ -1,23 +1,21 @@
 """Writing a job's output folder."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import polars as pl
 import yaml
 
 from boldcast import storage
-from boldcast.features import store
+from boldcast.job.fit import Fit
 from boldcast.job.inputs import Inputs
 from boldcast.job.schema import Job
-from boldcast.report.tables import metrics_table, scores_table, write_tsv
-
-if TYPE_CHECKING:
-    from boldcast.job.plan import Fit
-    from boldcast.pipeline.outcome import Outcome
+from boldcast.pipeline.analyses import Analysis, Attribution, Distractors
+from boldcast.pipeline.outcome import Outcome
+from boldcast.report.tables import labelled, metrics_table, rank_curves, scores_table, write_tsv
 
 RECORDED_PACKAGES = ("boldcast", "torch", "transformers", "av", "numpy", "ray", "mlflow")
 
@@ -29,6 +27,8 @@ class Results:
     folder: Path
     metrics: pl.DataFrame
     scores: pl.DataFrame
+    rank_curves: pl.DataFrame
+    attribution: pl.DataFrame
     models: dict[str, int]  # the version of each registered model
     notes: list[str]
 
@@ -41,19 +41,30 @@ def job_text(job: Job) -> str:
     return yaml.safe_dump(resolved_job(job), sort_keys=False, allow_unicode=True, default_flow_style=None, width=110)
 
 
-def write_features(inputs: Inputs, out: Path) -> dict[str, Path]:
-    folders = {name: out / "features" / storage.file_name(name) for name in inputs.catalogue.features}
-    for name, entries in inputs.catalogue.features.items():
-        store.export(entries, folders[name])
-    storage.write_json(out / "features.json", {name: str(folder) for name, folder in folders.items()})
-    return folders
-
-
-def write_results(inputs: Inputs, outcomes: Mapping["Fit", "Outcome"], out: Path) -> Results:
+def write_results(inputs: Inputs, outcomes: Mapping[Fit, Outcome], analyses: Sequence[Analysis], out: Path) -> Results:
     notes = [*inputs.notes, *(f"{fit.name}: {note}" for fit, outcome in outcomes.items() for note in outcome.notes)]
-    results = Results(out, metrics_table(outcomes), scores_table(outcomes), {}, list(dict.fromkeys(notes)))
+
+    def gathered(kind: type) -> list[pl.DataFrame]:
+        return [
+            labelled(each.fit, pl.read_parquet(each.path, glob=False)) for each in analyses if isinstance(each, kind)
+        ]
+
+    metrics = pl.concat([metrics_table(outcomes), *gathered(Distractors)], how="diagonal_relaxed")
+    attribution = pl.concat(gathered(Attribution) or [pl.DataFrame()])
+    results = Results(
+        out, metrics, scores_table(outcomes), rank_curves(outcomes), attribution, {}, list(dict.fromkeys(notes))
+    )
     write_tsv(results.metrics, out / "metrics.tsv")
-    with storage.atomic(out / "scores.parquet") as scratch:
-        results.scores.write_parquet(scratch)
+    for name, table in {
+        "scores": results.scores,
+        "rank_curves": results.rank_curves,
+        "attribution": attribution,
+    }.items():
+        path = out / f"{name}.parquet"
+        if table.is_empty() and name != "scores":
+            path.unlink(missing_ok=True)  # an earlier job's
+            continue
+        with storage.atomic(path) as scratch:
+            table.write_parquet(scratch)
     storage.write_text(out / "job.yaml", job_text(inputs.job))
     return results

@@ -2,16 +2,14 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+import numpy as np
 import polars as pl
 import polars.selectors as cs
 
 from boldcast import storage
-
-if TYPE_CHECKING:
-    from boldcast.job.plan import Fit
-    from boldcast.pipeline.outcome import Outcome
+from boldcast.job.fit import Fit
+from boldcast.pipeline.outcome import Outcome
 
 FIT_COLUMNS = {"model": pl.String, "variation": pl.String, "subject": pl.String, "fold": pl.Int64, "seed": pl.Int64}
 METRIC_COLUMNS = (
@@ -20,21 +18,37 @@ METRIC_COLUMNS = (
 SCORE_COLUMNS = FIT_COLUMNS | {"target": pl.String, "r": pl.Float64}
 
 
-def metrics_table(outcomes: Mapping["Fit", "Outcome"]) -> pl.DataFrame:
+def metrics_table(outcomes: Mapping[Fit, Outcome]) -> pl.DataFrame:
     rows = [_labels(fit) | row for fit, outcome in outcomes.items() for row in outcome.metrics]
     return pl.DataFrame(rows, schema=METRIC_COLUMNS)
 
 
-def scores_table(outcomes: Mapping["Fit", "Outcome"]) -> pl.DataFrame:
+def scores_table(outcomes: Mapping[Fit, Outcome]) -> pl.DataFrame:
     """A target that has no score is null, so that means leave it out."""
     parts = [
-        pl.DataFrame(_labels(fit) | {"subject": subject, "target": fit.cohort.subjects[subject].targets, "r": r})
-        .select(list(SCORE_COLUMNS))
-        .cast(pl.Schema(SCORE_COLUMNS))
+        labelled(fit, pl.DataFrame({"subject": subject, "target": fit.cohort.subjects[subject].targets, "r": r}))
         for fit, outcome in outcomes.items()
         for subject, r in sorted(outcome.scores.items())
     ]
     return pl.concat([pl.DataFrame(schema=SCORE_COLUMNS), *parts]).fill_nan(None)
+
+
+def rank_curves(outcomes: Mapping[Fit, Outcome]) -> pl.DataFrame:
+    """For each k up to the worst rank, the share of test samples whose true segment is among the first k."""
+    parts = []
+    for fit, outcome in outcomes.items():
+        for subject, ranks in outcome.ranks.items():
+            shares = np.bincount(ranks)[1:].cumsum() / len(ranks)
+            parts.append(
+                labelled(fit, pl.DataFrame({"subject": subject, "k": np.arange(len(shares)) + 1, "top_k": shares}))
+            )
+    return pl.concat(parts or [pl.DataFrame()])
+
+
+def labelled(fit: Fit, table: pl.DataFrame) -> pl.DataFrame:
+    """A table that has a `subject`, with the other columns that name its fit."""
+    labels = {name: pl.lit(value, FIT_COLUMNS[name]) for name, value in _labels(fit).items()}
+    return table.with_columns(**labels).select(*FIT_COLUMNS, pl.exclude(list(FIT_COLUMNS)))
 
 
 def by_subject(metrics: pl.DataFrame) -> pl.DataFrame:
@@ -64,5 +78,5 @@ def write_tsv(table: pl.DataFrame, path: Path) -> None:
         safe.write_csv(scratch, separator="\t")
 
 
-def _labels(fit: "Fit") -> dict[str, str | int]:
+def _labels(fit: Fit) -> dict[str, str | int]:
     return {"model": fit.name, "variation": fit.variation, "fold": fit.fold, "seed": fit.seed}

@@ -13,6 +13,8 @@ DECODER_COLUMNS = {
     "top10_chance": ("Top-10 by chance", "{:.1%}"),
     "median_rank": ("Median rank", "{:,.1f}"),
     "candidates": ("Candidates", "{:,.0f}"),
+    "top10_without_neighbours": ("Top-10, no neighbours", "{:.1%}"),
+    "top10_with_distractors": ("Top-10, with distractors", "{:.1%}"),
 }
 
 
@@ -31,6 +33,7 @@ def score_tables(metrics: pl.DataFrame) -> list[ScoreTable]:
     models, tables = summary(metrics), []
     for title, metric, columns in (("Encoders", "r", ENCODER_COLUMNS), ("Decoders", "top10", DECODER_COLUMNS)):
         ranked = sorted((model for model in models if metric in model), key=lambda model: -model[metric])
+        columns = {key: column for key, column in columns.items() if all(key in model for model in ranked)}
         rows = [
             [model_label(model["model"], model["variation"]), str(model["subjects"])]
             + [style.format(model[key]) for key, (_, style) in columns.items()]

@@ -10,7 +10,7 @@ from boldcast.errors import InputError, Problems, WorkFailed
 from boldcast.features.extraction import plan_tasks
 from boldcast.job.inputs import Inputs, gather_inputs
 from boldcast.job.schema import Job, JobSource
-from boldcast.report.results import write_features
+from boldcast.report.feature_folders import write_features
 from boldcast.workflow.display import progress, say
 
 if TYPE_CHECKING:

@@ -17,9 +17,15 @@ from boldcast.workflow.loading import load
 FORMATS = (".tsv", ".npy", ".parquet")
 
 
-def predict_files(model: str, arguments: Sequence[str], out: Path, allow_missing: bool) -> Iterator[tuple[Path, str]]:
+def predict_files(
+    model: str, arguments: Sequence[str], out: Path, allow_missing: bool, candidates: Sequence[str] = ()
+) -> Iterator[tuple[Path, str]]:
     """Yields each file as it is written, with a description. A bad input does not stop the others."""
     predictor = load(model)
+    if predictor.is_decoder and out.suffix == ".npy":
+        raise InputError("--out: ranked segments are a table; use .tsv or .parquet")
+    if candidates and not predictor.is_decoder:
+        raise InputError(f"--candidates: {model} is an encoder, which has none; leave the option out")
     inputs = _bold_files(arguments) if predictor.is_decoder else group_inputs(arguments)
     if out.suffix in FORMATS and len(inputs) > 1:
         raise InputError(f"--out: {len(inputs)} inputs cannot share the file {out}; give a folder")
@@ -31,7 +37,7 @@ def predict_files(model: str, arguments: Sequence[str], out: Path, allow_missing
             if path.resolve() in sources:
                 raise InputError(f"--out: the prediction would replace the input {path}; choose another place")
             if predictor.is_decoder:
-                table = _decode(predictor, tracks["bold"], path)
+                table = predictor.decode(_read_bold(tracks["bold"], predictor), None, 10, candidates, allow_missing)
                 description = f"ranked segments for {table['time'].n_unique()} steps"
             else:
                 bold = predictor.predict(features=None, allow_missing=allow_missing, **tracks)
@@ -49,14 +55,12 @@ def _bold_files(arguments: Sequence[str]) -> dict[str, Tracks]:
     return files
 
 
-def _decode(predictor: Predictor, source: Path, out: Path) -> pl.DataFrame:
-    if out.suffix == ".npy":
-        raise InputError("--out: ranked segments are a table; use .tsv or .parquet")
+def _read_bold(source: Path, predictor: Predictor) -> np.ndarray:
     values, names = read_series(source)
     if sorted(names) == sorted(predictor.targets):
         position = {name: index for index, name in enumerate(names)}
         values = values[:, [position[target] for target in predictor.targets]]
-    return predictor.decode(values)
+    return values
 
 
 def _write(table: pl.DataFrame, path: Path) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
+from pydantic import PositiveInt
 
 from boldcast.errors import InputError
 from boldcast.features.language import TextModel, tokenize
@@ -18,9 +19,8 @@ if TYPE_CHECKING:
 
 
 class CausalLm(TextModel):
-    """Inputs advance by half the context, so each token is computed twice and sees at least half of it."""
-
     model: str = "openai-community/gpt2"
+    stride: PositiveInt | None = None  # tokens between inputs; by default half the context, so each is computed twice
 
     def check_model(self) -> None:
         super().check_model()
@@ -33,7 +33,7 @@ class CausalLm(TextModel):
         opener = network.tokenizer.bos_token_id
         opening = [token for token in (opener, network.tokenizer.eos_token_id) if token is not None][:1]
         room = self.context - len(opening)
-        stride = (room + 1) // 2
+        stride = min(self.stride or (room + 1) // 2, room)
         firsts, stops = clip.ended_before(steps.starts), clip.ended_before(steps.ends)
         word_steps = np.repeat(np.arange(len(steps)), stops - firsts)
         last_tokens = np.maximum(counts[firsts[0] : stops[-1]] - 1, 0)

@@ -1,0 +1,20 @@
+# Voxelwise ridge on the stories of LeBel et al. (2023), with their delays, penalties and test story.
+#
+# Row 0 of a preprocessed .hf5 file is second 10 of its story, so set `start` to 10 and `tr` to 2 in runs.tsv.
+# Their word vectors, summed by a Lanczos filter, are replaced by GPT-2 states and the word rate.
+name: lebel
+
+study: {format: table, root: data/lebel}   # the folder with runs.tsv and stimuli.tsv, relative to this file
+
+features:
+  text: {kind: causal_lm, model: openai-community/gpt2, layer: 8, context: 512}
+  words: {kind: word_rate}
+
+split: {by: stimulus, test: [wheretheressmoke]}
+
+models:
+  ridge:
+    kind: ridge
+    lags: [1, 2, 3, 4]
+    # Their ten values from 10 to 1,000, squared as their solver does.
+    alphas: [100, 278, 774, 2154, 5995, 16681, 46416, 129155, 359381, 1e6]

@@ -1,0 +1,139 @@
+"""Work on finished decoders that needs no further training. Each result is kept in its fit's folder."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+import polars as pl
+import safetensors.torch
+import torch
+from torch.nn.functional import normalize
+
+from boldcast import storage
+from boldcast.errors import describe
+from boldcast.evaluation.retrieval import Queries, retrieval_metrics
+from boldcast.job.fit import Fit
+from boldcast.job.inputs import Inputs as JobInputs
+from boldcast.models.decoders.attribution import integrated_gradients
+from boldcast.models.decoders.decoder import Decoder, embed_segments
+from boldcast.models.scaling import Inputs
+from boldcast.pipeline.bundle import Bundle
+from boldcast.pipeline.outcome import ALL, Outcome, bundle_folder, queries_file
+from boldcast.pipeline.retrieving import Retrieval
+from boldcast.pipeline.samples import FeatureReader
+from boldcast.study.clock import Placement
+
+WINDOWS_AT_ONCE = 256
+DEFAULT_TEMPERATURE = 0.1  # for a decoder that was not trained with one
+
+
+class Analysis(Protocol):
+    @property
+    def fit(self) -> Fit: ...
+
+    @property
+    def path(self) -> Path: ...
+
+    def compute(self, device: torch.device) -> pl.DataFrame: ...
+
+
+def plan_analyses(inputs: JobInputs, fits: Sequence[Fit]) -> list[Analysis]:
+    decoders = [fit for fit in fits if fit.decodes and fit.partition.test.any()]
+    analyses: list[Analysis] = []
+    if inputs.distractors:
+        analyses += [Distractors(fit, tuple(inputs.distractors)) for fit in decoders]
+    if "attribution" in inputs.job.analyses:
+        analyses += [Attribution(fit) for fit in decoders if fit.is_registered]
+    return analyses
+
+
+def run_analyses(analyses: Sequence[Analysis], device: torch.device) -> list[str]:
+    """Returns what failed."""
+    failures = []
+    for analysis in analyses:
+        try:
+            with torch.no_grad(), storage.atomic(analysis.path) as scratch:
+                analysis.compute(device).write_parquet(scratch)
+        except Exception as error:
+            failures.append(f"{type(analysis).__name__.lower()} of {analysis.fit}: {describe(error)}")
+    return failures
+
+
+@dataclass(frozen=True)
+class Distractors:
+    """The test scores again, with every segment of some unseen stimuli added to the pool."""
+
+    fit: Fit
+    stimuli: tuple[str, ...]
+
+    @property
+    def path(self) -> Path:
+        keys = [[found[name].key for name in self.stimuli if name in found] for found in self.fit.entries.values()]
+        return self.fit.folder / f"distractors-{storage.key_of(keys)}.parquet"
+
+    def compute(self, device: torch.device) -> pl.DataFrame:
+        saved, before = safetensors.torch.load_file(queries_file(self.fit), str(device)), Outcome.load(self.fit.folder)
+        reader = FeatureReader(self.fit.entries)
+        inputs = Inputs(reader.widths, self.fit.single_model.pca).to(device)
+        inputs.load_state_dict(
+            {name.removeprefix("inputs/"): value for name, value in saved.items() if name.startswith("inputs/")}
+        )
+        queries = {
+            subject: Queries(saved[f"directions/{subject}"], saved[f"cosines/{subject}"]) for subject in before.ranks
+        }
+        ranks, added = {subject: found.copy() for subject, found in before.ranks.items()}, 0
+        for stimulus in (name for name in self.stimuli if name in reader.stimuli):
+            vectors = embed_segments(inputs, *reader.between([Placement(stimulus)], *reader.grid(stimulus)))
+            vectors = vectors[vectors.any(dim=1)]
+            added += len(vectors)
+            for subject, found in queries.items():
+                ranks[subject] += found.rivals(vectors)
+        after = Outcome()
+        for row in before.overall():
+            if row["metric"] == "candidates":
+                after.add(
+                    row["subject"],
+                    ALL,
+                    ALL,
+                    retrieval_metrics(ranks[row["subject"]], row["value"] + added, "_with_distractors"),
+                )
+        return pl.DataFrame(after.metrics)
+
+
+@dataclass(frozen=True)
+class Attribution:
+    """Integrated gradients for each target and frame, averaged over the test samples."""
+
+    fit: Fit
+
+    @property
+    def path(self) -> Path:
+        return self.fit.folder / "attribution.parquet"
+
+    def compute(self, device: torch.device) -> pl.DataFrame:
+        bundle, reader = Bundle.load(bundle_folder(self.fit), device), FeatureReader(self.fit.entries)
+        decoder, tables = bundle.module, []
+        assert isinstance(decoder, Decoder)
+        frames, temperature = (
+            decoder.options.frames,
+            float(getattr(decoder.network, "temperature", DEFAULT_TEMPERATURE)),
+        )
+        for subject in self.fit.cohort.layout.names("subject", self.fit.partition.test):
+            if not (found := Retrieval.of(self.fit, decoder, reader, subject)):
+                continue
+            pool, sums = normalize(found.pool, dim=1), found.pool.new_zeros(2, frames, len(bundle.targets))
+            for run, true in zip(found.runs, found.true.split([len(run.centres) for run in found.runs]), strict=True):
+                recording = decoder.recording(run.bold)
+                for centres, some_true in zip(
+                    run.centres.split(WINDOWS_AT_ONCE), true.split(WINDOWS_AT_ONCE), strict=True
+                ):
+                    windows = recording.frames(centres.to(device), frames)
+                    gains = integrated_gradients(decoder.network, windows, pool, some_true, temperature)
+                    sums += torch.stack([gains.sum(0), gains.abs().sum(0)])
+            signed, magnitude = (sums / len(found.true)).flatten(1).cpu().numpy()
+            frame = np.repeat(np.arange(frames) - frames // 2, len(bundle.targets))
+            columns = {"frame": frame, "target": bundle.targets * frames, "attribution": signed, "magnitude": magnitude}
+            tables.append(pl.DataFrame({"subject": subject} | columns))
+        return pl.concat(tables)

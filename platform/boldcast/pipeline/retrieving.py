@@ -1,0 +1,126 @@
+"""Scoring a decoder on its test rows, and the candidates that it is saved with."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+import torch
+
+from boldcast.evaluation.retrieval import Queries, overlapping, retrieval_metrics
+from boldcast.job.fit import Fit
+from boldcast.models.data import Samples
+from boldcast.models.decoders.decoder import Decoder, decodable
+from boldcast.pipeline.outcome import Outcome
+from boldcast.pipeline.samples import FeatureReader
+from boldcast.pipeline.scoring import Cell, cells_of, runs_with
+from boldcast.study.clock import Stimulus, ticks
+from boldcast.study.words import read_words
+
+
+@dataclass(frozen=True, eq=False)
+class ScoredRun:
+    bold: torch.Tensor  # NaN outside the test rows, so that no window crosses the split
+    centres: torch.Tensor
+    targets: torch.Tensor
+    segments: np.ndarray
+    cells: list[set[Cell]]
+
+
+@dataclass(frozen=True, eq=False)
+class Retrieval:
+    """One subject's test runs, and the pool of their distinct segments."""
+
+    runs: list[ScoredRun]
+    segments: np.ndarray  # sorted
+    pool: torch.Tensor
+    true: torch.Tensor  # each sample's place in the pool
+
+    @staticmethod
+    def of(fit: Fit, decoder: Decoder, reader: FeatureReader, subject: str) -> "Retrieval | None":
+        if not (runs := list(_test_runs(fit, decoder, reader, subject))):
+            return None
+        segments = np.concatenate([run.segments for run in runs])
+        distinct, first, true = np.unique(segments, axis=0, return_index=True, return_inverse=True)
+        pool = torch.cat([run.targets for run in runs])[first]
+        return Retrieval(runs, distinct, pool, torch.from_numpy(true).to(pool.device))
+
+
+def _test_runs(fit: Fit, decoder: Decoder, reader: FeatureReader, subject: str) -> Iterator[ScoredRun]:
+    for run, mask, bold in runs_with(fit, subject, fit.partition.test):
+        samples = reader.at_segments(run)
+        centres = decoder.options.centres(samples.ends, run.spacing)
+        if (kept := decodable(samples, centres, mask)).any():
+            conditions = run.labels("condition")
+            yield ScoredRun(
+                torch.from_numpy(bold),
+                torch.from_numpy(centres[kept]),
+                decoder.embed(samples.features, samples.present)[kept],
+                samples.segments[kept],
+                [cells_of(conditions[at], run.groups[at]) for at in run.owner[samples.rows[kept]]],
+            )
+
+
+def look_back(fit: Fit) -> float:
+    return max(extractor.look_back for extractor in fit.extractors.values())
+
+
+def score_decoder(fit: Fit, decoder: Decoder, reader: FeatureReader, outcome: Outcome) -> dict[str, torch.Tensor]:
+    """Returns what ranking against further candidates needs, so that the weights need not be kept."""
+    kept = {f"inputs/{name}": value for name, value in decoder.inputs.state_dict().items()}
+    for subject in fit.cohort.layout.names("subject", fit.partition.test):
+        if not (found := Retrieval.of(fit, decoder, reader, subject)):
+            outcome.notes.append(f"subject {subject} has no test segment to retrieve, and is not scored")
+            continue
+        predictions = torch.cat([decoder(run.bold, run.centres) for run in found.runs])
+        queries = Queries.of(predictions, found.pool[found.true])
+        ranks = 1 + queries.rivals(found.pool, torch.stack([found.true, found.true + 1], dim=1))
+        neighbours = torch.from_numpy(overlapping(found.segments, int(ticks(look_back(fit))))).to(found.true)[
+            found.true
+        ]
+        ranks_apart = 1 + queries.rivals(found.pool, neighbours)
+        pool_apart = len(found.pool) + 1 - neighbours.diff(dim=1)[:, 0].cpu().numpy()
+        cells = [each for run in found.runs for each in run.cells]
+        for cell in sorted(set().union(*cells)):
+            chosen = np.array([cell in each for each in cells])
+            outcome.add(subject, *cell, retrieval_metrics(ranks[chosen], len(found.pool)))
+            outcome.add(
+                subject, *cell, retrieval_metrics(ranks_apart[chosen], pool_apart[chosen], "_without_neighbours")
+            )
+        outcome.ranks[subject] = ranks
+        kept |= {f"directions/{subject}": queries.directions, f"cosines/{subject}": queries.true_cosines}
+    return {name: value.cpu().contiguous() for name, value in kept.items()}
+
+
+def candidate_table(fit: Fit, decoder: Decoder, reader: FeatureReader) -> pl.DataFrame:
+    """The segments that a saved decoder chooses among: those of the test rows or, without any, of the training rows."""
+    layout = fit.cohort.layout
+    rows = fit.partition.test if fit.partition.test.any() else fit.partition.train
+    found: dict[tuple[Samples, bytes], np.ndarray] = {}
+    for index, run in enumerate(layout.runs):
+        if (mask := rows[layout.of_run(index)]).any():
+            samples = reader.at_segments(run)
+            found[samples, mask.tobytes()] = mask[samples.rows] & samples.has_content
+    segments = np.concatenate([samples.segments[kept] for (samples, _), kept in found.items()])
+    vectors = torch.cat(
+        [decoder.embed(samples.features, samples.present)[kept] for (samples, _), kept in found.items()]
+    )
+    segments, first = np.unique(segments, axis=0, return_index=True)
+    tables = []
+    for code in np.unique(segments[:, 0]):
+        own, stimulus = segments[:, 0] == code, fit.cohort.stimuli[reader.stimuli[code]]
+        starts, ends = segments[own, 1:].T / 1e6
+        tables.append(describe_segments(stimulus, starts, ends, look_back(fit), vectors[first[own]]))
+    return pl.concat(tables)
+
+
+def describe_segments(
+    stimulus: Stimulus, starts: np.ndarray, ends: np.ndarray, heard: float, vectors: torch.Tensor
+) -> pl.DataFrame:
+    """Rows of a candidate table, with the words of each step or of the `heard` seconds before its end."""
+    transcript = stimulus.track("words")
+    words = read_words(transcript).between(np.minimum(starts, ends - heard), ends) if transcript else [""] * len(ends)
+    names = [stimulus.name] * len(ends)
+    return pl.DataFrame(
+        {"stimulus": names, "start": starts, "end": ends, "words": words, "vector": vectors.cpu().numpy()}
+    )
