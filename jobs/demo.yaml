@@ -23,4 +23,4 @@ models:
   ridge: {kind: ridge, features: [video, audio, text, brightness, loudness, words], lags: [1, 2, 3, 4, 5], pca: 12}
   attention: {kind: attention, lags: [0, 1, 2, 3, 4, 5], pca: 12}
   # A decoder: which two seconds of the stimulus was this, given the BOLD that followed?
-  noema: {kind: noema, features: [video, audio, text], pca: 12, offset: 4}
+  noema: {kind: noema, features: [video, audio, text], pca: 12}

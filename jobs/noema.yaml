@@ -21,11 +21,10 @@ split:
 
 models:
   noema:
-    <<: &paper {offset: 2.5, epochs: 200, patience: 10, stretch: 1, averaging: 0, input_dropout: 0, scale: false}
+    <<: &paper {offset: 2.5, epochs: 200, patience: 10, stretch: 1, averaging: 0, input_dropout: 0, scale: false, dropout: 0.7}
     kind: noema   # `stretch: 8` trains over four times faster
     batch: 4096
     width: 4096
-    dropout: 0.7
     temperature: 6.2e-3
     learning_rate: 1.1e-4
     weight_decay: 6.8e-3
@@ -43,6 +42,6 @@ models:
     {<<: *paper, kind: context_mlp, frames: 1, batch: 8192, width: 8192, temperature: 9.1e-3, learning_rate: 1.3e-4, weight_decay: 4.3e-5}
   mindeye_mlp:
     {<<: *paper, kind: mindeye_mlp, batch: 4096, width: 2048, temperature: 8.8e-3, learning_rate: 6.65e-4, weight_decay: 2.95e-5}
-  ridge: {kind: ridge_decoder, alphas: [4500], scale: false}
+  ridge: {kind: ridge_decoder, alphas: [4500], offset: 2.5, scale: false}
 
 analyses: [attribution]

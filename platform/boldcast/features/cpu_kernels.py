@@ -1,9 +1,11 @@
-"""Faster linear layers and attention on a processor, through oneDNN.
+"""Faster linear layers, convolutions and attention on a processor, through oneDNN.
 
 torch sends these to MKL, which reaches less than half the speed on AMD processors, and repacks weights on each call.
 """
 
+import math
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import torch
@@ -28,12 +30,19 @@ LARGEST_16_BIT_SCORE = 64
 CAUSAL_ROWS_AT_ONCE = 128
 
 
-def pack_linear_layers(dtypes: Mapping[nn.Module, torch.dtype]) -> None:
+def pack_layers(dtypes: Mapping[nn.Module, torch.dtype]) -> None:
     """`dtypes` has every part of a model."""
     fused = _fuse_activations([part for part, dtype in dtypes.items() if dtype != torch.float32])
     for part, dtype in dtypes.items():
         if type(part) in (nn.Linear, Conv1D):
             part.forward = _packed_forward(part, dtype, *fused.get(part, ("none", "")))
+        elif (
+            type(part) is nn.Conv1d
+            and part.padding_mode == "zeros"
+            and not isinstance(part.padding, str)
+            and part.in_channels > 1
+        ):
+            part.forward = partial(_channels_last_convolution, part)  # type: ignore[method-assign]
 
 
 def _fuse_activations(parts: list[nn.Module]) -> dict[nn.Module, tuple[str, str]]:
@@ -67,6 +76,13 @@ def _packed_forward(
     return lambda values: torch.ops.mkldnn._linear_pointwise(values.to(dtype), packed, bias, activation, [], variant)
 
 
+def _channels_last_convolution(layer: Any, values: torch.Tensor) -> torch.Tensor:
+    """The layout that oneDNN computes in. The next layer keeps it, which saves reordering long signals twice."""
+    values = values.to(layer.weight.dtype)[:, :, None].contiguous(memory_format=torch.channels_last)
+    sizes = ((fill, *size) for fill, size in ((1, layer.stride), (0, layer.padding), (1, layer.dilation)))
+    return torch.conv2d(values, layer.weight[:, :, None], layer.bias, *sizes, layer.groups)[:, :, 0]  # type: ignore[call-overload]
+
+
 class BlockedAttention(TorchFunctionMode):
     """While active, unmasked bfloat16 attention runs as batched matrix products."""
 
@@ -88,27 +104,45 @@ def _attend(
 ) -> torch.Tensor:
     shape = query.shape
     length, width = shape[-2:]
-    query = query * (width**-0.5 if scale is None else scale)
+    scale = width**-0.5 if scale is None else scale
     if not is_causal:
         key = key - key.mean(-2, keepdim=True)  # softmax ignores the shift, and smaller scores are rounded less
     query, key, value = (part.bfloat16().reshape(-1, length, width) for part in (query, key, value))
-    keys = key.mT.contiguous() if length >= 512 else key.mT
     rows = min(length, CAUSAL_ROWS_AT_ONCE if is_causal else max(64, SCORES_AT_ONCE // length))
     heads = max(1, SCORES_AT_ONCE * torch.get_num_threads() // (rows * length))
-    future = query.new_full((rows, rows), -torch.inf).triu(1) if is_causal else None
     attended = torch.empty_like(query, memory_format=torch.contiguous_format)
-    for head in range(0, len(query), heads):
-        some = slice(head, head + heads)
-        for first in range(0, length, rows):
-            stop = min(first + rows, length)
-            seen = stop if is_causal else length
-            scores = torch.bmm(query[some, first:stop], keys[some, :, :seen].contiguous() if is_causal else keys[some])
-            if first == 0 and scores.amax() > LARGEST_16_BIT_SCORE:  # torch's own kernel keeps scores in float32
-                parts = query[None, some], key[None, some], value[None, some]
-                attended[some] = scaled_dot_product_attention(*parts, is_causal=is_causal, scale=1.0)[0]
-                break
-            if future is not None:
-                scores[:, :, first:] += future[: stop - first, : stop - first]
-            weights = torch.softmax(scores, -1, out=scores)
-            attended[some, first:stop] = torch.bmm(weights, value[some, :seen].contiguous())
+    for parts in zip(*(part.split(heads) for part in (query, key, value, attended)), strict=True):
+        some_query, some_key, some_value, out = parts
+        if not (_causal if is_causal else _unmasked)(some_query * scale, *parts[1:], rows):
+            # torch's own kernel keeps large scores in float32.
+            out[:] = scaled_dot_product_attention(
+                some_query[None], some_key[None], some_value[None], is_causal=is_causal, scale=scale
+            )[0]
     return attended.view(shape)
+
+
+def _unmasked(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, out: torch.Tensor, rows: int) -> bool:
+    """With centred keys no row is all negative, so softmax needs no shift by the maximum."""
+    keys = key.mT.contiguous() if key.shape[1] >= 512 else key.mT
+    for some_query, some_out in zip(
+        (query * math.log2(math.e)).split(rows, dim=1), out.split(rows, dim=1), strict=True
+    ):
+        weights = torch.bmm(some_query, keys).exp2_()
+        totals = weights.sum(-1, keepdim=True)
+        if not (totals.amax() < math.exp(LARGEST_16_BIT_SCORE) and totals.amin() > 0.5):
+            return False
+        torch.div(torch.bmm(weights, value), totals, out=some_out)
+    return True
+
+
+def _causal(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, out: torch.Tensor, rows: int) -> bool:
+    """Keys that a whole block of rows cannot see are left out."""
+    future = query.new_full((rows, rows), -torch.inf).triu(1)
+    for first in range(0, query.shape[1], rows):
+        stop = min(first + rows, query.shape[1])
+        scores = torch.bmm(query[:, first:stop], key[:, :stop].mT.contiguous())
+        scores[:, :, first:] += future[: stop - first, : stop - first]
+        if first == 0 and not scores.amax() < LARGEST_16_BIT_SCORE:
+            return False
+        out[:, first:stop] = torch.bmm(torch.softmax(scores, -1, out=scores), value[:, :stop].contiguous())
+    return True

@@ -10,7 +10,7 @@ import transformers
 from torch import nn
 
 from boldcast.devices import fast_dtype
-from boldcast.features.cpu_kernels import BlockedAttention, pack_linear_layers
+from boldcast.features.cpu_kernels import BlockedAttention, pack_layers
 
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
@@ -38,7 +38,7 @@ class Precision:
                 exact |= set(part.modules())
         dtypes = {part: torch.float32 if part in exact else self.dtype for part in module.modules()}
         if self.device.type == "cpu" and torch.backends.mkldnn.is_available():
-            pack_linear_layers(dtypes)
+            pack_layers(dtypes)
         for part, dtype in dtypes.items():
             if isinstance(part, nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d | transformers.Conv1D):
                 part.to(dtype)

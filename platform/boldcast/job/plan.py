@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from statistics import fmean
 
 from boldcast import storage
 from boldcast.errors import InputError, Problems, suggest
@@ -81,8 +82,9 @@ def _first_seeds(
 ) -> Iterator[Fit]:
     extractors = {feature: inputs.job.features[source] for feature, source in variation.sources.items()}
     entries = {feature: inputs.catalogue.features[source] for feature, source in variation.sources.items()}
+    span = fmean(max(extractor.spacing, extractor.look_back) for extractor in extractors.values())
     for cohort in cohorts.of(variation.model):
-        model = variation.model.sized(cohort.amount)
+        model = variation.model.sized(replace(cohort.amount, span=span))
         reach = model.reach(cohort.spacing) + max(extractor.look_back for extractor in extractors.values())
         features = [
             (feature, extractors[feature].identity(), [found[at].key if at in found else None for at in cohort.placed])

@@ -31,6 +31,7 @@ class Amount:
     rows: int  # over all of the fit's subjects
     spacing: float
     hours: float  # of distinct stimuli; more subjects who see the same ones lower the noise, but teach no more features
+    span: float = 0.0  # seconds of stimulus that one row of the features describes, on average
 
     @property
     def is_small(self) -> bool:

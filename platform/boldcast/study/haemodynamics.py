@@ -4,6 +4,8 @@ import math
 
 import numpy as np
 
+RESPONSE_PEAK = 5.0  # seconds
+
 
 def haemodynamic_response(times: np.ndarray) -> np.ndarray:
     """The double-gamma response, which peaks at 5 s and then undershoots."""

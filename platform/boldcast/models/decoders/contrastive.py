@@ -24,8 +24,8 @@ LOWEST_TEMPERATURE = 0.002
 class ContrastiveDecoder(DecoderModel, Trained):
     width: PositiveInt | None = None
     dropout: float | None = Field(None, ge=0, lt=1)
-    input_dropout: float = Field(0.0, ge=0, lt=1)  # augmentation: the share of BOLD values hidden in training
-    temperature: PositiveFloat = 0.1
+    input_dropout: float = Field(0.2, ge=0, lt=1)  # augmentation: the share of BOLD values hidden in training
+    temperature: PositiveFloat = 0.2
     learn_temperature: bool = False
     stretch: PositiveInt = 1  # consecutive samples that share their frames in training
     shuffle: Literal["none", "fixed", "each"] = "none"  # the frames' order: one for all samples, or one for each
@@ -36,11 +36,15 @@ class ContrastiveDecoder(DecoderModel, Trained):
 
     def sized(self, amount: Amount) -> Self:
         width = _power_of_two(amount.rows / 12, 128, 4096)
-        return self.with_defaults(
-            width=width,
-            batch=_power_of_two(amount.rows / 16, 64, 4096),
-            dropout=0.7 if width >= 2048 else 0.5 if width >= 512 else 0.3,
-            learning_rate=min(1e-3, 0.5 / (self.width or width)),
+        return (
+            super()
+            .sized(amount)
+            .with_defaults(
+                width=width,
+                batch=_power_of_two(amount.rows / 16, 64, 4096),
+                dropout=0.7 if width >= 2048 else 0.5 if width >= 512 else 0.3,
+                learning_rate=min(1e-3, 0.5 / (self.width or width)),
+            )
         )
 
     def network(self, inputs: int, outputs: int) -> nn.Module:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import torch
@@ -11,16 +12,18 @@ from torch.nn.functional import normalize
 
 from boldcast.errors import InputError
 from boldcast.models.data import Features, Samples, Shape, TrainingData
-from boldcast.models.model import Model
+from boldcast.models.model import Amount, Model
 from boldcast.models.scaling import Inputs, column_moments
 from boldcast.models.stretches import cut_stretches
+from boldcast.study.haemodynamics import RESPONSE_PEAK
 
 SAMPLES_AT_ONCE = 512
+SHORTEST_DEFAULT_OFFSET = 1.0  # the best on the NOEMA paper's curves, for its 10 s windows
 
 
 class DecoderModel(Model):
     frames: int = Field(7, ge=1, le=63)
-    offset: float = Field(2.5, ge=-60, le=60)  # seconds from a segment's end to the centre frame
+    offset: float | None = Field(None, ge=-60, le=60)  # seconds from a segment's end to the centre frame
     scale: bool = True  # z-score each feature's columns before it is brought to unit length; PCA always does
     training_share: float = Field(1.0, gt=0, le=1)  # of the training rows, from the first
 
@@ -35,8 +38,12 @@ class DecoderModel(Model):
         """A module from (batch, samples + frames − 1, inputs) to (batch, samples, outputs)."""
         raise NotImplementedError
 
+    def sized(self, amount: Amount) -> Self:
+        # The response to the middle of a segment then peaks at the centre frame.
+        return self.with_defaults(offset=round(max(SHORTEST_DEFAULT_OFFSET, RESPONSE_PEAK - amount.span / 2), 2))
+
     def reach(self, spacing: float) -> float:
-        return (self.frames + 1) * spacing + abs(self.offset)
+        return (self.frames + 1) * spacing + abs(self.offset or 0)
 
     def build(self, shape: Shape) -> "Decoder":
         inputs = Inputs(shape.features, self.pca)
@@ -44,7 +51,7 @@ class DecoderModel(Model):
 
     def centres(self, ends: np.ndarray, spacing: float) -> np.ndarray:
         """The fractional row of each segment's centre frame, from its end in rows. Row j is sampled at j + 0.5."""
-        return np.round(ends + self.offset / spacing - 0.5, 6)
+        return np.round(ends + (self.offset or 0) / spacing - 0.5, 6)
 
     def used(self, rows: np.ndarray) -> np.ndarray:
         return rows & (rows.cumsum() <= self.training_share * rows.sum())

@@ -12,9 +12,8 @@ from boldcast.models.data import Shape
 from boldcast.models.encoders.encoder import Context, SubjectHeads
 from boldcast.models.encoders.neural import NeuralEncoder
 from boldcast.models.model import Amount
-from boldcast.study.haemodynamics import haemodynamic_response
+from boldcast.study.haemodynamics import RESPONSE_PEAK, haemodynamic_response
 
-RESPONSE_PEAK = 5.0  # seconds
 OWN_PACE = 0.25
 
 

@@ -11,8 +11,8 @@ from boldcast.models.data import Shape
 from boldcast.models.encoders.encoder import Context, SubjectHeads
 from boldcast.models.encoders.neural import NeuralEncoder
 from boldcast.models.model import Amount
+from boldcast.study.haemodynamics import RESPONSE_PEAK
 
-RESPONSE_DELAY = 4.5  # seconds from a stimulus to the peak of its response
 HEAD_SIZE = 32
 
 
@@ -31,7 +31,7 @@ class Transformer(NeuralEncoder):
             sized = self.with_defaults(width=256, layers=4, window=50, learning_rate=5e-4)
         else:
             sized = self.with_defaults(width=768, layers=8, window=100, learning_rate=1e-4, batch=1600)
-        return NeuralEncoder.sized(sized, amount).with_defaults(lag=round(RESPONSE_DELAY / amount.spacing))
+        return NeuralEncoder.sized(sized, amount).with_defaults(lag=round(RESPONSE_PEAK / amount.spacing))
 
     def stretch(self) -> int:
         assert self.window

@@ -1,0 +1,173 @@
+"""NOEMA's training speed and memory, ranking speed, and the choices behind the decoders' defaults."""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import nn
+
+from boldcast.devices import best_device, fast_dtype
+from boldcast.evaluation.retrieval import retrieval_ranks
+from boldcast.models.decoders.contrastive import ClipLoss, clip_loss
+from boldcast.models.decoders.decoder import Pairs, Recording
+from boldcast.models.decoders.noema import Noema
+from boldcast.models.team import Team
+from boldcast.pipeline.outcome import Outcome
+from harness import command, print_header, print_row, scratch_folder, timed, verdict
+from simulation import haemodynamic_study
+from studies import fit_here, metrics_of, overall
+
+VERTICES, WIDTH, OUTPUTS, BATCH = 20_484, 4096, 8704, 4096
+
+
+class PlainNoema(nn.Module):
+    """As the paper describes it: each window of seven frames alone, through padded convolutions."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.project = nn.Sequential(nn.Linear(VERTICES, WIDTH), nn.GELU(), nn.Dropout(0.7))
+        self.blocks = nn.ModuleList(
+            nn.Sequential(nn.Conv1d(WIDTH, WIDTH, 3, padding=d, dilation=d), nn.GELU(), nn.Conv1d(WIDTH, WIDTH, 1))
+            for d in (1, 2)
+        )
+        self.norms = nn.ModuleList(nn.LayerNorm(WIDTH) for _ in self.blocks)
+        self.head = nn.Linear(WIDTH, OUTPUTS)
+
+    def forward(self, windows: torch.Tensor) -> torch.Tensor:
+        hidden = self.project(windows)
+        for block, norm in zip(self.blocks, self.norms, strict=True):
+            hidden = norm(hidden + block(hidden.mT).mT)
+        return self.head(hidden[:, 3])
+
+
+def speed(_: Path) -> None:
+    device, rows = best_device(), 2 * BATCH
+    recording = Recording(torch.randn(rows, VERTICES, device=device), torch.arange(rows, device=device))
+    pairs = Pairs(recording, recording.rows + 0.75, torch.randn(rows, OUTPUTS, device=device), np.empty(0), np.empty(0))
+    options = Noema(kind="noema", width=WIDTH, dropout=0.7, input_dropout=0, batch=BATCH)
+    objective = ClipLoss(options, pairs, pairs)
+
+    def rate(network: nn.Module, loss, batches) -> float:
+        """Of the second step, once the optimiser has its state."""
+        optimizer = torch.optim.AdamW(network.to(device).parameters(), fused=True)
+
+        def step(batch: torch.Tensor) -> int:
+            with torch.autocast(device.type, fast_dtype(device)):
+                value = loss(network, batch)
+            optimizer.zero_grad()
+            value.backward()
+            optimizer.step()
+            return int((batch >= 0).sum())
+
+        step(batches[0] if device.type == "cuda" else batches[0][:16])
+        seconds, samples = timed(lambda: step(batches[1]))
+        return samples / seconds
+
+    def plain_loss(network: nn.Module, batch: torch.Tensor) -> torch.Tensor:
+        return clip_loss(network(recording.frames(pairs.centres[batch], 7)), pairs.targets[batch], 0.0062)
+
+    ours = rate(
+        options.network(VERTICES, OUTPUTS),
+        lambda network, batch: objective.loss(network, batch, Team()),
+        objective.batches(),
+    )
+    plain = rate(PlainNoema(), plain_loss, torch.randperm(rows, device=device).split(BATCH))
+    print_row(
+        ["Training at the paper's sizes, samples a second", f"{plain:.0f}", f"{ours:.0f}", verdict(ours / plain, 4)]
+    )
+
+
+def five_hours(folder: Path) -> dict:
+    return haemodynamic_study(folder, stimuli=30, rows=300, width=128, causes=16, targets=1000, responsive=0.3, noise=4)
+
+
+def stretches(folder: Path) -> None:
+    model = {"kind": "noema", "width": 256, "seeds": 5, "vary": {"stretch": [1]}}
+    metrics = metrics_of(fit_here(five_hours(folder) | {"models": {"m": model}}))
+    plain, ours = (overall(metrics, "top10", variation=name) for name in ("stretch=1", "base"))
+    print_row(
+        [
+            "Top-10 over five seeds, 5 h of 1,000 targets",
+            f"{plain:.1%}",
+            f"{ours:.1%}",
+            f"{100 * (ours - plain):+.1f} points",
+        ]
+    )
+
+
+def defaults(folder: Path) -> None:
+    kinds = ("ridge_decoder", "noema")
+    seconds, fits = timed(lambda: fit_here(five_hours(folder) | {"models": {kind: {"kind": kind} for kind in kinds}}))
+    scores = [f"{overall(metrics_of(fits), 'top10', model=kind):.1%}" for kind in kinds]
+    chance = overall(metrics_of(fits), "top10_chance")
+    print_row(["Top-10 with default options there (baseline: ridge)", *scores, f"chance {chance:.1%}; {seconds:.0f} s"])
+
+
+def ranking(_: Path) -> None:
+    candidates, queries = torch.empty(100_000, OUTPUTS).uniform_(-1, 1), torch.randn(2000, OUTPUTS)
+    bare, _ = timed(lambda: queries @ candidates.T)
+    ours, _ = timed(lambda: retrieval_ranks(queries, candidates, torch.arange(2000)))
+    print_row(
+        [
+            "Ranking 2,000 among 100,000 (baseline: the product)",
+            f"{bare:.1f} s",
+            f"{ours:.1f} s",
+            f"{ours / bare:.2f} times (target 1.5)",
+        ]
+    )
+
+
+def memory(folder: Path) -> None:
+    job = haemodynamic_study(folder, stimuli=120, rows=450, targets=VERTICES) | {"split": {"test": ["s0"]}}
+    _, gigabytes = command(
+        "run", job | {"models": {"m": {"kind": "noema", "width": 128, "epochs": 1}}}, folder, peak_memory=True
+    )
+    print_row(
+        [
+            "Memory, 30 h of 20,484 vertices (baseline: the BOLD)",
+            f"{54_000 * VERTICES * 4e-9:.1f} GB",
+            f"{gigabytes:.1f} GB",
+            "all processes, width 128",
+        ]
+    )
+
+
+CHOICES = {
+    "offset": [2.5],
+    "input_dropout": [0],
+    "temperature": [0.05, 0.1],
+    "learn_temperature": [True],
+    "averaging": [2],
+}
+
+
+def choices(folder: Path) -> None:
+    """Each change to the defaults, by the best validation rank that it reaches. No test row is read."""
+    studies = {
+        "1 h, clean": {"stimuli": 12, "targets": 100, "noise": 1},
+        "1 h, noisy": {"stimuli": 12, "targets": 300, "noise": 4, "responsive": 0.5, "peak": 6},
+        "3 h": {"stimuli": 18, "rows": 300, "width": 128, "causes": 16, "targets": 500, "noise": 4, "responsive": 0.5},
+    }
+    table: dict[str, list[str]] = {}
+    for index, sizes in enumerate(studies.values()):
+        job = haemodynamic_study(folder / str(index), **sizes, seed=index) | {
+            "models": {"m": {"kind": "noema", "vary": CHOICES}}
+        }
+        for fit in fit_here(job):
+            table.setdefault(fit.variation, []).append(
+                f"{min(epoch['validation'] for epoch in Outcome.load(fit.folder).curve):.4f}"
+            )
+    print_header("Mean relative rank on validation", *studies)
+    for variation, ranks in table.items():
+        print_row([variation, *ranks])
+
+
+if __name__ == "__main__":
+    cases = {case.__name__: case for case in (speed, stretches, defaults, ranking, memory, choices)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=list(cases), default=list(cases))
+    print_header("Work", "Baseline", "boldcast", "")
+    for name in parser.parse_args().only:
+        with scratch_folder() as scratch:
+            cases[name](scratch)

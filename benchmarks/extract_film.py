@@ -1,0 +1,87 @@
+"""The whole `extract` command on a film, against the movie paper's step-by-step float32 loop."""
+
+import argparse
+from pathlib import Path
+
+import av
+import numpy as np
+import polars as pl
+import torch
+import transformers
+
+from boldcast.devices import best_device
+from films import TR, job_for, write_film
+from harness import command, print_header, print_row, scratch_folder, timed, verdict
+
+XCLIP, WHISPER = "microsoft/xclip-base-patch32", "openai/whisper-base"
+
+
+@torch.inference_mode()
+def papers_loop(film: Path) -> torch.Tensor:
+    """Each step alone through each model's processor and full float32 pass. Returns the video features."""
+    device = best_device()
+    xclip = transformers.XCLIPModel.from_pretrained(XCLIP).vision_model.to(device)
+    whisper = transformers.WhisperModel.from_pretrained(WHISPER).encoder.to(device)
+    pictures, sounds = (
+        transformers.AutoImageProcessor.from_pretrained(XCLIP),
+        transformers.AutoFeatureExtractor.from_pretrained(WHISPER),
+    )
+    with av.open(film) as media:
+        resampler = av.AudioResampler("flt", "mono", 16000)
+        wave = np.concatenate(
+            [part.to_ndarray()[0] for frame in media.decode(audio=0) for part in resampler.resample(frame)]
+        )
+    video = []
+    with av.open(film) as media:
+        frames = media.decode(video=0)
+        showing, following = next(frames), next(frames)
+        for step in range(int(len(wave) / 16000 / TR)):
+            clip = []
+            for time in (step + (np.arange(8) + 0.5) / 8) * TR:
+                while following and following.time <= time + 0.0005:
+                    showing, following = following, next(frames, None)
+                clip.append(showing.to_ndarray(format="rgb24"))
+            pixels = pictures(clip, return_tensors="pt")["pixel_values"][0].to(device)
+            video.append(xclip(pixels, output_hidden_states=True).hidden_states[11].mean(1).amax(0).cpu())
+            mel = sounds(
+                wave[round(step * TR * 16000) :][: round(TR * 16000)], sampling_rate=16000, return_tensors="pt"
+            )
+            whisper(mel["input_features"].to(device)).last_hidden_state[0, :75].mean(0).cpu()
+    return torch.stack(video)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--minutes", type=float, default=10)
+    parser.add_argument(
+        "--memory", action="store_true", help="instead, compare peak memory at one and ten times the length"
+    )
+    options = parser.parse_args()
+    features = {"video": {"kind": "xclip", "model": XCLIP}, "audio": {"kind": "whisper", "model": WHISPER}}
+    with scratch_folder() as folder:
+        if options.memory:
+            print_header("Film", "Peak memory, all processes", "Time")
+            for minutes in (options.minutes, 10 * options.minutes):
+                job = job_for(folder, features, video=write_film(folder / "film.mkv", 60 * minutes))
+                seconds, gigabytes = command("extract", job, folder, peak_memory=True)
+                print_row([f"{minutes:g} min", f"{gigabytes:.2f} GB", f"{seconds:.0f} s"])
+            return
+        film = write_film(folder / "film.mkv", 60 * options.minutes)
+        ours, _ = command("extract", job_for(folder, features, video=film), folder)
+        peer, reference = timed(lambda: papers_loop(film))
+        vectors = pl.read_parquet(folder / "out/features/video")["vector"].to_torch()[: len(reference)]
+        print_header("Work", "The paper's loop", "boldcast", "Speed-up", "Lowest X-CLIP cosine")
+        cosine = torch.cosine_similarity(vectors, reference).min()
+        print_row(
+            [
+                f"{options.minutes:g} min film",
+                f"{peer:.0f} s",
+                f"{ours:.0f} s",
+                verdict(peer / ours, 4),
+                f"{cosine:.4f}",
+            ]
+        )
+
+
+if __name__ == "__main__":
+    main()

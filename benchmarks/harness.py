@@ -1,0 +1,80 @@
+"""Timing, and the table that each benchmark prints."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import psutil
+import torch
+import yaml
+
+from boldcast import network
+
+network.silence_reporting()
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """With an empty BOLDCAST_HOME inside it, so that nothing is cached."""
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["BOLDCAST_HOME"] = str(Path(folder, "home"))
+        yield Path(folder)
+
+
+def timed(work: Callable[[], Any]) -> tuple[float, Any]:
+    start = time.perf_counter()
+    result = work()
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
+    return time.perf_counter() - start, result
+
+
+def best_of(count: int, work: Callable[[], Any]) -> tuple[float, Any]:
+    return min((timed(work) for _ in range(count)), key=lambda run: run[0])
+
+
+def command(name: str, job: dict, folder: Path, peak_memory: bool = False) -> tuple[float, float]:
+    """Seconds for a whole boldcast command from empty caches, and if asked, the peak gigabytes of all its processes."""
+    (folder / "job.yaml").write_text(yaml.safe_dump(job, sort_keys=False))
+    arguments = [Path(sys.executable).with_name("boldcast"), name, folder / "job.yaml", "--out", folder / "out"]
+    with tempfile.TemporaryDirectory() as home, tempfile.TemporaryFile("w+") as log:
+        start, peak = time.perf_counter(), 0.0
+        process = psutil.Popen(
+            arguments, env=os.environ | {"BOLDCAST_HOME": home}, stdout=log, stderr=subprocess.STDOUT
+        )
+        while peak_memory and process.poll() is None:
+            peak = max(peak, _gigabytes(process))
+            time.sleep(1)
+        if process.wait():
+            log.seek(0)
+            sys.exit(log.read())
+        return time.perf_counter() - start, peak
+
+
+def _gigabytes(process: psutil.Process) -> float:
+    """Proportional set size, which counts shared pages once."""
+    try:
+        return sum(member.memory_full_info().pss for member in (process, *process.children(recursive=True))) / 1e9
+    except psutil.Error:
+        return 0.0
+
+
+def verdict(ratio: float, target: float) -> str:
+    return f"{ratio:.1f}× (target {target:g}×{'' if ratio >= target else ', not met'})"
+
+
+def print_header(*columns: str) -> None:
+    processor = f"{len(os.sched_getaffinity(0))} cores of {torch.cpu.get_capabilities().get('cpu_name')}"
+    print(f"\n{processor}{', ' + torch.cuda.get_device_name() if torch.cuda.is_available() else ''}\n")
+    print_row(columns)
+    print_row(["---"] * len(columns))
+
+
+def print_row(cells: Sequence[object]) -> None:
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)
