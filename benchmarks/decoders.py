@@ -5,15 +5,16 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from scipy.signal import lfilter
 from torch import nn
 
 from boldcast.devices import best_device, fast_dtype
 from boldcast.evaluation.retrieval import retrieval_ranks
+from boldcast.job.document import preset, read_document, with_value
 from boldcast.models.decoders.contrastive import ClipLoss, clip_loss
 from boldcast.models.decoders.decoder import Pairs, Recording
 from boldcast.models.decoders.noema import Noema
 from boldcast.models.team import Team
-from boldcast.pipeline.outcome import Outcome
 from harness import command, print_header, print_row, scratch_folder, timed, verdict
 from simulation import haemodynamic_study
 from studies import fit_here, metrics_of, overall
@@ -143,28 +144,39 @@ CHOICES = {
 
 
 def choices(folder: Path) -> None:
-    """Each change to the defaults, by the best validation rank that it reaches. No test row is read."""
+    """Each change to the defaults, on the held-out part of studies that are used for nothing else."""
     studies = {
-        "1 h, clean": {"stimuli": 12, "targets": 100, "noise": 1},
-        "1 h, noisy": {"stimuli": 12, "targets": 300, "noise": 4, "responsive": 0.5, "peak": 6},
+        "1 h, clean": {"stimuli": 12, "targets": 100, "noise": 1.5},
+        "1 h, noisy": {"stimuli": 12, "targets": 300, "noise": 3, "responsive": 0.5, "peak": 6},
         "3 h": {"stimuli": 18, "rows": 300, "width": 128, "causes": 16, "targets": 500, "noise": 4, "responsive": 0.5},
     }
     table: dict[str, list[str]] = {}
     for index, sizes in enumerate(studies.values()):
-        job = haemodynamic_study(folder / str(index), **sizes, seed=index) | {
-            "models": {"m": {"kind": "noema", "vary": CHOICES}}
-        }
-        for fit in fit_here(job):
-            table.setdefault(fit.variation, []).append(
-                f"{min(epoch['validation'] for epoch in Outcome.load(fit.folder).curve):.4f}"
-            )
-    print_header("Mean relative rank on validation", *studies)
-    for variation, ranks in table.items():
-        print_row([variation, *ranks])
+        job = haemodynamic_study(root := folder / str(index), **sizes, seed=index + 1)
+        for path in root.glob("data/a_*.npy"):  # as if that feature had a trailing window of two steps
+            np.save(path.with_stem(f"long_{path.stem}"), lfilter([0.5, 0.5], 1, np.load(path), axis=0))
+        model = {"kind": "noema", "seeds": 2}
+        vary = CHOICES | {"a.path": ["data/long_a_{stimulus}.npy"]}
+        metrics = metrics_of(
+            fit_here(job | {"models": {"m": model | {"vary": vary}, "joined": model | {"ensemble": True}}})
+        )
+        for variation in metrics["variation"].unique(maintain_order=True):
+            table.setdefault(variation, []).append(f"{overall(metrics, 'top10', variation=variation):.1%}")
+    print_header("Top-10", *studies)
+    for variation, scores in table.items():
+        print_row([variation, *scores])
+
+
+def alice(_: Path) -> None:
+    job = with_value(read_document(preset("alice")), "study.root", str(Path(__file__).parents[2] / "shared/data/alice"))
+    models = {kind: {"kind": kind, "subjects": "pooled"} for kind in ("ridge_decoder", "noema")}
+    metrics = metrics_of(fit_here(job | {"models": models}))
+    scores = [f"{overall(metrics, 'top10', model=kind):.1%}" for kind in models]
+    print_row(["Top-10 on Alice, pooled (baseline: ridge)", *scores, f"chance {overall(metrics, 'top10_chance'):.1%}"])
 
 
 if __name__ == "__main__":
-    cases = {case.__name__: case for case in (speed, stretches, defaults, ranking, memory, choices)}
+    cases = {case.__name__: case for case in (speed, stretches, defaults, ranking, memory, alice, choices)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=list(cases), default=list(cases))
     print_header("Work", "Baseline", "boldcast", "")

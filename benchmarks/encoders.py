@@ -33,6 +33,7 @@ def studies(folder: Path) -> Iterator[tuple[str, dict, str]]:
         "each",
     )
     yield "11 h, 512 columns, 60 causes", haemodynamic_study(folder / "f", 1, 50, 400, 256, 30, 200, noise=3), "each"
+    yield "22 h, 128 columns, 30 causes", haemodynamic_study(folder / "g", 1, 80, 500, 64, 15, 100, noise=4), "each"
 
 
 def accuracy(folder: Path) -> None:

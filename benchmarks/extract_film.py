@@ -62,7 +62,8 @@ def main() -> None:
         if options.memory:
             print_header("Film", "Peak memory, all processes", "Time")
             for minutes in (options.minutes, 10 * options.minutes):
-                job = job_for(folder, features, video=write_film(folder / "film.mkv", 60 * minutes))
+                longer_steps = {name: given | {"step": 3 * TR} for name, given in features.items()}  # to save time
+                job = job_for(folder, longer_steps, video=write_film(folder / "film.mkv", 60 * minutes))
                 seconds, gigabytes = command("extract", job, folder, peak_memory=True)
                 print_row([f"{minutes:g} min", f"{gigabytes:.2f} GB", f"{seconds:.0f} s"])
             return

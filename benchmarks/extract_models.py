@@ -29,8 +29,8 @@ CASES = {
         20,
         2,
     ),
-    "whisper": ({"kind": "whisper", "model": "openai/whisper-base"}, 1800, 2),
-    "wav2vec2": ({"kind": "audio", "model": "facebook/wav2vec2-base-960h", "layer": 12}, 240, 2),
+    "whisper": ({"kind": "whisper", "model": "openai/whisper-base"}, 1200, 2),
+    "wav2vec2": ({"kind": "audio", "model": "facebook/wav2vec2-base-960h", "layer": 12}, 480, 2),
     "gpt2": ({"kind": "causal_lm", "model": "openai-community/gpt2", "layer": 8, "context": 512, "step": 2}, 744, 30),
 }
 
@@ -43,7 +43,10 @@ def race(name: str, peer_python: str, folder: Path) -> None:
     elif options["kind"] in ("image", "video"):
         tracks = {"video": (peer_input := write_film(folder / "film.mkv", seconds))}
     else:
-        tracks = {"audio": (peer_input := write_sound(folder / "sound.wav", seconds))}
+        tracks = {"audio": write_sound(folder / "sound.wav", seconds)}
+        (peer_input := folder / "chunks").mkdir()
+        for number in range(seconds // 30):
+            write_sound(peer_input / f"{number:03}.wav", 30)
     job = job_for(folder, {name: options}, **tracks)
     inputs = gather_inputs(job, needs_bold=False)
     inputs.job.features[name].fetch()

@@ -10,7 +10,7 @@ import transformers
 from neuralset import extractors
 from neuralset.events import etypes
 
-CHUNK = 30.0  # neuralset gives a sound model its whole event, so long recordings are split first
+CHUNK = 30.0  # neuralset gives a sound model its whole event, so it gets the recording in files this long
 
 
 def run(case: dict) -> np.ndarray:
@@ -24,8 +24,8 @@ def run(case: dict) -> np.ndarray:
             clip = {"num_frames": case["frames"], "clip_duration": case["window"]}
             extractor = extractors.HuggingFaceVideo(frequency=1 / step, **clip, **common)
     elif kind in ("whisper", "audio"):
-        starts = np.arange(0, seconds, CHUNK).tolist()
-        events = [etypes.Audio(filepath=path, start=at, offset=at, duration=CHUNK, timeline="s") for at in starts]
+        chunks = enumerate(sorted(Path(path).glob("*.wav")))
+        events = [etypes.Audio(filepath=str(chunk), start=n * CHUNK, timeline="s") for n, chunk in chunks]
         extractor = (extractors.Whisper if kind == "whisper" else extractors.Wav2Vec)(aggregation="sum", **common)
     else:
         words = json.loads(Path(path).read_text())

@@ -99,3 +99,14 @@ def test_a_fit_over_two_workers_equals_one_on_a_single_worker(tmp_path, monkeypa
         boldcast.run(job | {"resources": {"workers_per_fit": workers}})
         weights.append([boldcast.load(f"planted-{kind}-01").bundle.module.state_dict() for kind in job["models"]])
     torch.testing.assert_close(*weights, atol=2e-4, rtol=0)
+
+
+def test_results_never_replace_the_users_own_files(tmp_path):
+    job = planted_study(tmp_path)
+    (own := tmp_path / "features/a/mine.parquet").parent.mkdir(parents=True)
+    own.write_text("mine")
+    boldcast.extract(job, tmp_path)
+    (tmp_path / "job.yaml").write_text("# mine")
+    with pytest.raises(boldcast.InputError, match="would replace your own"):
+        boldcast.run(job, tmp_path)
+    assert (own.read_text(), (tmp_path / "job.yaml").read_text()) == ("mine", "# mine")

@@ -177,3 +177,12 @@ def test_scores_come_overall_by_condition_and_by_group(tmp_path):
         predicted = np.vstack([predictor.predict(features=features_of(tmp_path, n)) for n in numbers])
         expected = pearsonr(predicted, np.vstack([measured[n] for n in numbers])).statistic.mean()
         assert metrics.filter(condition=condition, group=group)["value"].item() == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["temporal", "conv_lstm", "transformer", "noema"])
+def test_mixed_precision_learns_as_float32_does(tmp_path, monkeypatch, kind):
+    monkeypatch.setattr("boldcast.models.training.MIXED_PRECISION_FROM", 0)
+    job = haemodynamic_study(tmp_path) | {"models": {"m": {"kind": kind, "epochs": 6}}}
+    metric = "top10" if kind == "noema" else "r"
+    mixed, exact = (score(job, f"models.m.precision={choice}", metric=metric) for choice in ("auto", "float32"))
+    assert exact > 0.25 and mixed == pytest.approx(exact, abs=0.04)

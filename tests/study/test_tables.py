@@ -130,6 +130,7 @@ def save_text(header, separator, decimal=".", index=False):
         ("bare.txt", save_text("", " "), "012"),
         ("excel.csv", save_text("Subject 1\nx;y;z\n", ";", ","), "xyz"),
         ("pandas.csv", save_text(",0,1,2\n", ",", index=True), "012"),
+        ("r.txt", save_text("x y z\n", " ", index=True), "xyz"),
         ("labels.csv", save_text("3,5,8\n", ","), "358"),
     ],
 )
@@ -138,6 +139,20 @@ def test_arrays_in_every_format(tmp_path, name, save, names):
     series = read_series(tmp_path / name)
     assert np.array_equal(series.values, VALUES)
     assert series.names == list(names)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("x,y\n1.5,2\n,\n3,4\n", "line 3: this row is empty"),
+        ("x,y\n1.5,oops\n2,3\n3,4\n", "'oops' is not a number"),
+        ("x;y\n1,5;2\n1.234;3\n", "could mean 1.234 or 1234"),
+    ],
+)
+def test_a_doubtful_row_of_an_array_is_neither_dropped_nor_guessed(tmp_path, text, message):
+    (path := tmp_path / "a.csv").write_text(text)
+    with pytest.raises(InputError, match=message):
+        read_series(path)
 
 
 def test_a_pickled_array_is_not_opened(tmp_path):

@@ -117,3 +117,6 @@ def main() -> None:
         for problem in error.problems:
             typer.secho(f"Error: {problem}", err=True, fg="red")
         sys.exit(2 if isinstance(error, InputError) else 1)
+    except OSError as error:  # a full disk, or a folder that cannot be written
+        typer.secho(f"Error: {error}. What was finished is kept.", err=True, fg="red")
+        sys.exit(1)

@@ -71,6 +71,8 @@ def _private_cluster(resources: Resources, verbose: bool) -> Iterator[None]:
             "RAY_AUTH_TOKEN": TOKEN,
             "GLOO_SOCKET_IFNAME": "lo",
             "RAY_worker_niceness": "0",
+            # Decoding waits on the models. Ray would end its worker after a second, and pay the imports again.
+            "RAY_idle_worker_killing_time_threshold_ms": "120000",
         }
         for_daemons = {
             "HOME": scratch,

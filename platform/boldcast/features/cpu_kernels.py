@@ -113,7 +113,7 @@ def _attend(
     attended = torch.empty_like(query, memory_format=torch.contiguous_format)
     for parts in zip(*(part.split(heads) for part in (query, key, value, attended)), strict=True):
         some_query, some_key, some_value, out = parts
-        if not (_causal if is_causal else _unmasked)(some_query * scale, *parts[1:], rows):
+        if not (_causal if is_causal else _unmasked)(some_query * scale, some_key, some_value, out, rows):
             # torch's own kernel keeps large scores in float32.
             out[:] = scaled_dot_product_attention(
                 some_query[None], some_key[None], some_value[None], is_causal=is_causal, scale=scale

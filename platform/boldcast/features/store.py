@@ -20,6 +20,7 @@ from boldcast.features.series import Rows, Steps
 
 FORMAT = 1
 SHARD_SECONDS = {"video": 30.0, "audio": 30.0, "words": 600.0}
+EXPORT_MARK = "boldcast"
 ROW_GROUP_BYTES = 2**24
 
 
@@ -108,18 +109,18 @@ class Entry:
 def export(entries: Mapping[str, Entry], folder: Path) -> None:
     """Make `folder` hold exactly these stimuli's rows, with a `stimulus` column, for any Parquet reader."""
     wanted = {
-        folder / f"{storage.file_name(name)}.{storage.key_of(entry.key)[:8]}.parquet": (name, entry)
+        folder / f"{storage.file_name(name)}.{EXPORT_MARK}-{storage.key_of(entry.key)[:8]}.parquet": (name, entry)
         for name, entry in entries.items()
         if entry.path.exists() and entry.width
     }
-    for stale in set(folder.glob("*.parquet")) - set(wanted):
+    for stale in set(folder.glob(f"*.{EXPORT_MARK}-*.parquet")) - set(wanted):  # and no file of the user's
         stale.unlink(missing_ok=True)
     for path, (name, entry) in wanted.items():
         if not path.exists():
             file = pq.ParquetFile(entry.path)
             _write(path, (_named(file.read_row_group(group), name) for group in range(file.num_row_groups)))
     if not wanted:
-        _write(folder / "no-rows.parquet", [_named(_as_table(Rows.join([])), "")])
+        _write(folder / f"none.{EXPORT_MARK}-0.parquet", [_named(_as_table(Rows.join([])), "")])
 
 
 def _named(table: pa.Table, stimulus: str) -> pa.Table:

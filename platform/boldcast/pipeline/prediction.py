@@ -163,6 +163,11 @@ class Predictor:
                 extractors[name] = extractor.model_copy(update={"path": str(tracks[name].absolute())})
         stimulus = Stimulus(NEW, NEW, {track: path for track, path in tracks.items() if track not in precomputed})
         problems = Problems()
+        for name, extractor in extractors.items():
+            if extractor.source(stimulus, Path()) and extractor.pinned(Path()).identity() != extractor.identity():
+                problems.append(
+                    f"the pretrained model of feature '{name}' has changed since the fit; restore its folder"
+                )
         catalogue = build_catalogue(extractors, {NEW: stimulus}, Path(), problems)
         Problems(problems + catalogue.corrupt).raise_any()
         catalogue.features = {name: catalogue.features.get(name, {}) for name in self.bundle.features}

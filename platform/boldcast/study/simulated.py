@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from boldcast import storage
+from boldcast.errors import InputError
 from boldcast.media.writing import AudioTrack, VideoTrack, write_media
 from boldcast.study.haemodynamics import haemodynamic_response
 
@@ -46,8 +47,12 @@ class Scene:
 def simulate_study(root: Path, films: int = 4, stories: int = 6, duration: float = 90.0, seed: int = 0) -> None:
     """Write the study under `root`, unless it is already there. Stories have sound and words but no picture."""
     recipe = storage.key_of(VERSION, films, stories, duration, seed)
-    if (root / "simulated.json").exists() and storage.read_json(root / "simulated.json") == recipe:
+    marker = root / "simulated.json"
+    if marker.exists() and storage.read_json(marker) == recipe:
         return
+    if not marker.exists() and any(root.glob("*.tsv")):
+        raise InputError(f"{root} holds a study that was not simulated; choose another folder")
+    storage.write_json(marker, "unfinished")
     for folder in ("stimuli", "pulse", "bold"):
         (root / folder).mkdir(parents=True, exist_ok=True)
     random = np.random.default_rng(seed)
@@ -68,7 +73,7 @@ def simulate_study(root: Path, films: int = 4, stories: int = 6, duration: float
             runs += [f"{shared}\t{name}\t{LEAD_IN}", f"{shared}\tpulse_{run}\t0"]
     storage.write_text(root / "stimuli.tsv", "\n".join(stimuli) + "\n")
     storage.write_text(root / "runs.tsv", "\n".join(runs) + "\n")
-    storage.write_json(root / "simulated.json", recipe)
+    storage.write_json(marker, recipe)
 
 
 def _write_stimulus(path: Path, is_film: bool, duration: float, random: np.random.Generator) -> dict[str, np.ndarray]:

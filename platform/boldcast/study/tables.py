@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,7 +17,8 @@ LARGEST_TEXT_BYTES = 2**30
 SEPARATORS = "\t;,|"
 HEADER_WITHIN_LINES = 30
 MISSING_NUMBERS = {"", "n/a", "na", "nan", "null", "none", "#n/a"}
-MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+NUMBER = re.compile(r"[-+−]?[\d.,]*\d[.,]?(e[-+]?\d+)?", re.I)
+MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[,.]\d{3}")
 
 Row = tuple[int, list[str]]  # line number, cells
 
@@ -57,28 +58,31 @@ class Table:
             return np.array(cells, dtype=float)
         except ValueError:
             pass
+        has_decimal_commas = any(
+            "," in cell and (self.separator == ";" or not MAYBE_THOUSANDS.fullmatch(cell)) for cell in cells
+        )
         values, problems = [], []
         for line, cell in zip(self.lines, cells, strict=True):
             try:
-                values.append(self._number(cell, cells))
+                values.append(_number(cell, has_decimal_commas))
             except ValueError as error:
                 problems.append(f"{self.path}, line {line}, {column}: '{cell}' {error}")
         if problems:
             raise InputError(*problems[:5])
         return np.array(values)
 
-    def _number(self, cell: str, column: list[str]) -> float:
-        if cell.lower() in MISSING_NUMBERS:
-            return np.nan
-        if MAYBE_THOUSANDS.fullmatch(cell) and not self._has_decimal_commas(column):
-            raise ValueError(f"could mean {cell.replace(',', '.')} or {cell.replace(',', '')}; write one of those")
-        try:
-            return float(cell.replace(",", ".").replace("−", "-"))
-        except ValueError:
-            raise ValueError("is not a number; write a plain one, such as 1234.5, without units") from None
 
-    def _has_decimal_commas(self, column: list[str]) -> bool:
-        return self.separator == ";" or any("," in cell and not MAYBE_THOUSANDS.fullmatch(cell) for cell in column)
+def _number(cell: str, has_decimal_commas: bool) -> float:
+    if cell.lower() in MISSING_NUMBERS:
+        return np.nan
+    if MAYBE_THOUSANDS.fullmatch(cell) and ("," in cell) != has_decimal_commas:
+        raise ValueError(
+            f"could mean {cell.replace(',', '.')} or {re.sub('[,.]', '', cell)}; use one decimal mark, and no other"
+        )
+    try:
+        return float(cell.replace(",", ".").replace("−", "-"))
+    except ValueError:
+        raise ValueError("is not a number; write a plain one, such as 1234.5, without units") from None
 
 
 def read_table(path: Path, required: Collection[str]) -> Table:
@@ -106,28 +110,31 @@ def read_number_table(path: Path) -> Table:
     candidates = "\t;" if path.suffix.lower() == ".tsv" and last_line.count(",") == 1 else SEPARATORS + " "
     separator = next((separator for separator in candidates if separator in last_line), "\t")
     rows = _split(text, separator)
-    first = _first(rows, lambda cells: _is_numbers(cells) and len(cells) >= len(rows[-1][1]))
+    width = max((len(cells) for _, cells in rows[-2:]), default=0)
+    first = next((index for index, (_, cells) in enumerate(rows[:HEADER_WITHIN_LINES]) if _is_data(cells, width)), None)
     if first is None:
         raise InputError(f"{path} has no row of numbers; give one row per time point and one column per series")
-    if first == 0 and _is_numbered_header(rows):
-        first = 1
-    header = rows[first - 1][1] if first else []
-    width = len(rows[first][1])
-    if len(header) < width:  # a title, not a header
-        header = [str(position) for position in range(width)]
-    if len(header) == 1 and rows[-1][0] - rows[first][0] != len(rows) - 1 - first:
-        raise InputError(f"{path} has blank lines between its values; delete them, or write n/a for a missing value")
-    return _assemble(path, separator, header, rows[first:])
+    first += _is_numbered_header(rows[first:])
+    header, body = rows[first - 1][1] if first else [], rows[first:]
+    if len(header) == width - 1 > 1:  # R leaves its row numbers without a heading
+        header = ["", *header]
+    elif len(header) < width:  # a title, not a header
+        header = [str(position) for position in range(max(len(cells) for _, cells in body))]
+    # A row is a moment in time, so one that might be a missing value cannot just be skipped.
+    lines, filled = io.StringIO(text, newline=None).readlines(), {line for line, _ in body}
+    for line in range(body[0][0], body[-1][0]):
+        if line not in filled and (width == 1 or (separator != " " and separator in lines[line - 1])):
+            raise InputError(
+                f"{path}, line {line}: this row is empty; delete it, or write n/a if its values are missing"
+            )
+    return _assemble(path, separator, header, body)
 
 
-def _first(rows: Sequence[Row], accept: Callable[[list[str]], bool]) -> int | None:
-    return next((index for index, (_, cells) in enumerate(rows[:HEADER_WITHIN_LINES]) if accept(cells)), None)
-
-
-def _is_numbers(cells: list[str]) -> bool:
-    return all(
-        cell.lower() in MISSING_NUMBERS or re.fullmatch(r"[-+−]?[\d.,]+(e[-+]?\d+)?", cell, re.I) for cell in cells
-    )
+def _is_data(cells: list[str], width: int) -> bool:
+    """A row with a typing mistake among its numbers is still data, and must not pass for the header."""
+    numbers = [cell for cell in cells if NUMBER.fullmatch(cell)]
+    has_fractions = any(not cell.isdigit() for cell in numbers) and 2 * len(cells) > width
+    return has_fractions or all(NUMBER.fullmatch(cell) or cell.lower() in MISSING_NUMBERS for cell in cells)
 
 
 def _is_numbered_header(rows: Sequence[Row]) -> bool:

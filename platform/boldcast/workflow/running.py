@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from boldcast import storage
-from boldcast.errors import WorkFailed
+from boldcast.errors import InputError, WorkFailed
 from boldcast.job.fit import Fit
 from boldcast.job.inputs import Inputs, gather_inputs
 from boldcast.job.plan import make_plan
@@ -19,6 +19,7 @@ from boldcast.pipeline.samples import FeatureReader, feature_width
 from boldcast.registry.recording import record_job
 from boldcast.report.page import write_page
 from boldcast.report.results import Results, write_results
+from boldcast.study.tables import read_text
 from boldcast.workflow.display import progress, say
 from boldcast.workflow.extracting import Connect, complete_features, output_folder, ray_on_demand
 
@@ -29,6 +30,8 @@ def run(job: JobSource, out: str | Path | None = None, overrides: Iterable[str] 
     # With a corrupt file there is no plan, but the other files' features are still worth computing.
     fits = [] if inputs.catalogue.corrupt else make_plan(inputs)
     folder = output_folder(inputs.job.name, out)
+    if (record := folder / "job.yaml").exists() and "versions:" not in read_text(record):
+        raise InputError(f"--out: the results would replace your own {record}; choose another folder")
     if inputs.job.description:
         say(inputs.job.description.strip(), "bold")
     with ray_on_demand(inputs.job, verbose) as connect:

@@ -1,6 +1,6 @@
 """Two forms of one problem: minimise |y − Xw − b|² + α Σ (wⱼ / sⱼ)², where s scales the columns.
 
-Each form decomposes a fold's training rows once. Any penalty and any target then cost only matrix products.
+Each form does its decompositions once. Any penalty and any target then cost only matrix products.
 Targets are rows throughout: weights are (targets, columns).
 """
 
@@ -14,7 +14,8 @@ from boldcast.devices import product
 from boldcast.models.solvers.design import Design
 
 Fold = tuple[torch.Tensor, torch.Tensor]  # masks: held out, and the rest
-Loss = Callable[[torch.Tensor, torch.Tensor | slice], torch.Tensor]  # gains, which targets → their validation loss
+Losses = Callable[[torch.Tensor, torch.Tensor | slice], torch.Tensor]  # alphas, which targets → (alphas, targets)
+Spectra = Callable[[int | None], "Spectrum"]  # of a fold, or of all the rows
 
 
 @dataclass(frozen=True)
@@ -30,8 +31,7 @@ class Spectrum:
         return torch.where(shifted > noise, 1 / shifted, 0)
 
     def condition(self, alphas: torch.Tensor) -> torch.Tensor:
-        # Centring leaves a kernel one zero eigenvalue, which no target has a share in.
-        return (self.values[-1] + alphas) / (self.values[min(1, len(self.values) - 1)] + alphas)
+        return (self.values[-1] + alphas) / (self.values[0] + alphas)
 
 
 def _decompose(matrix: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
@@ -105,16 +105,23 @@ class Primal:
             for (held, rest), (x_held, x_rest) in zip(parts, self.parts, strict=True)
         ]
 
-    def loss(self, fold: int, spectrum: Spectrum) -> Loss:
+    def losses(self, spectra: Spectra) -> Losses:
         """Squared error on the held-out rows, less a constant: wᵀ(XᵀX)w − 2 wᵀ(Xᵀy)."""
-        held, rest = (product(cross, spectrum.vectors) for cross in self.crosses[fold])
+        folds = [spectra(fold) for fold in range(len(self.folds))]
+        crosses = [
+            [product(cross, each.vectors) for cross in pair] for each, pair in zip(folds, self.crosses, strict=True)
+        ]
 
-        def loss(gains: torch.Tensor, targets: torch.Tensor | slice) -> torch.Tensor:
-            weights = rest[targets] * gains
-            assert spectrum.held is not None
-            return product(weights, spectrum.held.T).sub_(held[targets], alpha=2).mul_(weights).sum(1)
+        def losses(alphas: torch.Tensor, targets: torch.Tensor | slice) -> torch.Tensor:
+            total = alphas.new_zeros(len(alphas), len(self.target_total.left[targets]))
+            for spectrum, (held, rest) in zip(folds, crosses, strict=True):
+                assert spectrum.held is not None
+                for loss, gains in zip(total, spectrum.gains(alphas), strict=True):
+                    weights = rest[targets] * gains
+                    loss += product(weights, spectrum.held.T).sub_(held[targets], alpha=2).mul_(weights).sum(1)
+            return total
 
-        return loss
+        return losses
 
     def weights(
         self, spectrum: Spectrum, scales: torch.Tensor, alphas: torch.Tensor, targets: torch.Tensor
@@ -128,46 +135,43 @@ class Primal:
 
 
 class Dual:
-    """For more columns than rows: the same solution, from the rows' inner products."""
+    """For more columns than rows: the same solution, from one decomposition of the rows' inner products K.
+
+    With G = (K + αI)⁻¹, a fit without the rows v misses them by exactly (Gᵥᵥ)⁻¹ (Gy)ᵥ, so no fold is decomposed.
+    """
 
     def __init__(self, design: Design, folds: Sequence[Fold]) -> None:
         self.folds = folds
         self.matrix = design.matrix()
         self.column_mean = self.matrix.mean(0)
         self.matrix -= self.column_mean
-        self.latest: tuple[torch.Tensor, torch.Tensor] | None = None
-
-    def _kernel(self, scales: torch.Tensor) -> torch.Tensor:
-        if self.latest is None or not self.latest[0].equal(scales):
-            scaled = self.matrix * scales
-            self.latest = scales, product(scaled, scaled.T)
-        return self.latest[1]
 
     def spectrum(self, fold: int | None, scales: torch.Tensor) -> Spectrum:
-        kernel = self._kernel(scales)
-        if fold is None:
-            return Spectrum(*_decompose(kernel))
-        held, rest = self.folds[fold]
-        kernel = kernel[:, rest]
-        kernel = kernel - kernel[rest].mean(0)  # both sides are centred on the fold's own training rows
-        kernel -= kernel.mean(1, keepdim=True)
-        values, vectors = _decompose(kernel[rest])
-        return Spectrum(values, vectors, product(kernel[held], vectors))
+        scaled = self.matrix * scales
+        kernel = product(scaled, scaled.T)
+        # The intercept has no penalty. Lifting its direction above all others lets it be dropped from G.
+        values, vectors = _decompose(kernel + (2 * kernel.norm() + 1) / len(kernel))
+        return Spectrum(values[:-1], vectors[:, :-1].contiguous())
 
     def take(self, targets: torch.Tensor) -> None:
         self.targets = targets
 
-    def loss(self, fold: int, spectrum: Spectrum) -> Loss:
-        held, rest = (self.targets[rows] for rows in self.folds[fold])
-        measured = (held - rest.mean(0)).T.contiguous()
-        projected = product((rest - rest.mean(0)).T, spectrum.vectors)
+    def losses(self, spectra: Spectra) -> Losses:
+        """Squared error on the held-out rows."""
+        spectrum = spectra(None)
+        projected = product(self.targets.T, spectrum.vectors)
 
-        def loss(gains: torch.Tensor, targets: torch.Tensor | slice) -> torch.Tensor:
-            assert spectrum.held is not None
-            predicted = product(projected[targets], (spectrum.held * gains).T)
-            return (predicted - 2 * measured[targets]).mul_(predicted).sum(1)
+        def losses(alphas: torch.Tensor, targets: torch.Tensor | slice) -> torch.Tensor:
+            total = alphas.new_zeros(len(alphas), len(projected[targets]))
+            for held, rest in self.folds:
+                removed = spectrum.vectors[~rest]
+                for loss, gains in zip(total, spectrum.gains(alphas), strict=True):
+                    weighted = removed * (gains / gains.amax())
+                    sides = product(weighted, removed.T), product(weighted, projected[targets].T)
+                    loss += torch.linalg.solve_ex(*sides).result[held[~rest]].square().sum(0)
+            return total.nan_to_num(torch.inf)
 
-        return loss
+        return losses
 
     def weights(
         self, spectrum: Spectrum, scales: torch.Tensor, alphas: torch.Tensor, targets: torch.Tensor

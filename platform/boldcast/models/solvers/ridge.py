@@ -8,7 +8,7 @@ import torch
 from pydantic import BeforeValidator, Field, NonNegativeFloat
 
 from boldcast.models.solvers.design import Design
-from boldcast.models.solvers.forms import Dual, Fold, Loss, Primal, Spectrum
+from boldcast.models.solvers.forms import Dual, Fold, Primal, Spectrum
 from boldcast.options import as_list
 
 Alphas = Annotated[list[NonNegativeFloat], BeforeValidator(as_list), Field(min_length=1)]
@@ -90,12 +90,10 @@ class RidgeSolver:
         """Each target's lowest loss, and the penalty that gives it."""
         if not self.folds:
             return self.alphas.new_zeros(targets), self.alphas.expand(targets).clone()
-        spectra = [self._spectrum(fold, candidate) for fold in range(len(self.folds))]
-        scorers: list[tuple[Spectrum, Loss]] = [(each, self.form.loss(fold, each)) for fold, each in enumerate(spectra)]
+        losses_at = self.form.losses(lambda fold: self._spectrum(fold, candidate))
 
         def best(alphas: torch.Tensor, which: torch.Tensor | slice) -> tuple[torch.Tensor, torch.Tensor]:
-            by_fold = [torch.stack([loss(gains, which) for gains in each.gains(alphas)]) for each, loss in scorers]
-            lowest, index = torch.stack(by_fold).sum(0).min(0)
+            lowest, index = losses_at(alphas, which).min(0)
             return lowest, alphas[index]
 
         losses, alphas = best(self.alphas, slice(None))
