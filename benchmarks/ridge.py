@@ -55,7 +55,7 @@ def race(name: str, rows: int, width: int, lags: int, targets: int, goal: float,
     predictions = [np.asarray(peer.predict(matrix[rows:])), matrix[rows:] @ solution.weights.T.numpy()]
     r = [pearsonr(each, bold[rows:].numpy()).statistic.mean() for each in predictions]
     same = np.isclose(np.asarray(peer.best_alphas_), solution.alphas.numpy(), rtol=1e-3)
-    agreement = f"{same.mean():.1%} same penalties"
+    agreement = f"{same.mean():.1%} same penalties" if bands == 1 else "the same candidates"
     if isinstance(peer, RidgeCV):
         agreement += f", weights within {np.abs(np.asarray(peer.coef_).T - solution.weights.numpy())[same].max():.0e}"
     backend = min(times, key=times.get)

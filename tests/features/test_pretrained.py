@@ -67,9 +67,9 @@ def test_whisper_pools_only_each_steps_own_frames(real_data, window):
         assert cosines(rows.vectors[step].reshape(2, -1), np.stack(expected)).min() > 0.999
 
 
-def test_causal_lm_gives_each_word_at_least_half_the_context_and_none_of_the_future(real_data):
+def test_causal_lm_gives_each_word_the_context_less_a_stride_and_none_of_the_future(real_data):
     name, path = "openai-community/gpt2", real_data / "alice/alice.TextGrid"
-    rows = feature_rows({"kind": "causal_lm", "step": 2, "layer": 8, "context": 129}, words=path)
+    rows = feature_rows({"kind": "causal_lm", "step": 2, "layer": 8, "context": 129, "stride": 64}, words=path)
     model, tokenizer = transformers.AutoModel.from_pretrained(name), transformers.AutoTokenizer.from_pretrained(name)
     words = read_words(path)
     for row in (0, 1, 100, np.searchsorted(rows.starts, 600), len(rows) - 1):

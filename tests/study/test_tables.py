@@ -15,6 +15,7 @@ SAVED = {
     "clean": WORDS.encode(),
     "bom and crlf": WORDS.replace("\n", "\r\n").encode("utf-8-sig"),
     "utf-16": WORDS.encode("utf-16"),
+    "split accents": WORDS.replace("é", "e\u0301").encode(),
     "windows": WORDS.encode("cp1252"),
     "commas": WORDS.replace("\t", ", ").encode(),
     "semicolons": WORDS.replace("\t", ";").replace(".", ",").encode(),
@@ -40,6 +41,8 @@ def test_a_lone_quotation_mark_does_not_swallow_rows(tmp_path):
         ("a\t1,234\t1,250", "could mean 1.234 or 1234"),
         ("a\t\t2", "line 2"),
         ("a\t3\t2", "before"),
+        ("\t1\t2", "column is empty"),
+        ("a\t0\t1\nb\t1\t2\nTotal\t1\t3", "total"),
         ("a\t100\t450", "milli"),
     ],
 )

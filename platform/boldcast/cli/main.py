@@ -1,5 +1,6 @@
 """The commands. Each imports its work when it runs, so that `--help` answers at once."""
 
+import io
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -111,6 +112,8 @@ def predict(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # batch jobs often run in an ASCII locale
     try:
         app()
     except BoldcastError as error:

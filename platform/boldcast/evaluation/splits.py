@@ -13,6 +13,7 @@ from boldcast.errors import InputError, Problems, some, suggest
 from boldcast.evaluation.layout import Label, Layout
 from boldcast.options import Options, as_list
 from boldcast.study.clock import Study
+from boldcast.study.tables import plain
 
 DEFAULT_TEST = 0.2
 SHORTEST_GAP = 10.0  # about the width of the haemodynamic response
@@ -202,6 +203,7 @@ def time_spans(layout: Layout) -> TimeSpans:
 
 
 def matching(names: Iterable[str], patterns: Sequence[str]) -> list[str]:
+    patterns = [plain(pattern) for pattern in patterns]
     return [name for name in names if any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns)]
 
 

@@ -17,6 +17,7 @@ from boldcast.job.document import overridden, read_document, with_value, without
 from boldcast.options import Options, as_list, parse
 from boldcast.study.bold import BoldRecipe
 from boldcast.study.table_format import TableFormat
+from boldcast.study.tables import plain
 
 if TYPE_CHECKING:
     from boldcast.models.model import Model
@@ -122,7 +123,9 @@ def read_job(source: JobSource, overrides: Iterable[str], problems: Problems) ->
         with problems.collect(label):
             given[key] = getattr(parse(Sections, {key: value}, ""), key)
     sections = Sections(**given)
-    job = Job(label, folder, sections.name or name, sections.description, sections.analyses, sections.distractors)
+    job = Job(
+        label, folder, plain(sections.name or name), sections.description, sections.analyses, sections.distractors
+    )
     with problems.collect(label):
         _check_name(job.name, "name")
     with problems.collect(label):

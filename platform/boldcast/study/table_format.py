@@ -14,6 +14,7 @@ from boldcast.study.clock import LONGEST, TRACK_KINDS, Placement, Run, Stimulus,
 from boldcast.study.tables import Table, read_table
 
 LONGEST_TR = 30.0
+BLANK = ("", "n/a")
 RUN_COLUMNS = ("subject", "run", "bold", "tr", "stimulus", "onset", "start", "session", "condition", "rows")
 
 
@@ -41,13 +42,13 @@ class TableFormat(Options):
 
 
 def _optional(table: Table, column: str) -> list[str | None]:
-    return [None if cell.lower() in ("", "n/a") else cell for cell in table.text(column)]
+    return [None if cell.lower() in BLANK else cell for cell in table.names(column)]
 
 
 def _paths(table: Table, column: str) -> list[Path | None]:
     return [
-        table.path.parent / Path(cell.replace("\\", "/")).expanduser() if cell else None
-        for cell in _optional(table, column)
+        table.path.parent / Path(cell.replace("\\", "/")).expanduser() if cell.lower() not in BLANK else None
+        for cell in table.text(column)
     ]
 
 
@@ -64,7 +65,7 @@ def _read_stimuli(table: Table, problems: Problems) -> dict[str, Stimulus]:
     files = {column: _paths(table, column) for column in table.header if column.partition(".")[0] in TRACK_KINDS}
     groups = _optional(table, "group")
     stimuli: dict[str, Stimulus] = {}
-    for row, (line, name) in enumerate(zip(table.lines, table.text("stimulus"), strict=True)):
+    for row, (line, name) in enumerate(zip(table.lines, table.names("stimulus"), strict=True)):
         if not name or name in stimuli:
             problems.append(f"{table.path}, line {line}, stimulus: '{name}' is blank or listed twice; name each once")
             continue
@@ -83,7 +84,7 @@ def _read_runs(table: Table, stimuli: dict[str, Stimulus], problems: Problems, n
     if "tr" not in table:
         problems.append(f"{table.path} has no column tr; add the TR in seconds, which is never guessed")
     columns: dict[str, list] = {name: _optional(table, name) for name in ("session", "condition")}
-    columns |= {name: table.text(name) for name in ("subject", "run", "stimulus")} | {"bold": _paths(table, "bold")}
+    columns |= {name: table.names(name) for name in ("subject", "run", "stimulus")} | {"bold": _paths(table, "bold")}
     for name in ("tr", "onset", "start", "rows"):
         columns[name] = [None if np.isnan(value) else float(value) for value in table.numbers(name)]
     runs: dict[tuple[str, str], Run] = {}

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,6 +34,11 @@ def read_text(path: Path) -> str:
     return str(text)
 
 
+def plain(name: str) -> str:
+    """One spelling for text that looks the same: macOS splits accents off, and spreadsheets add hard spaces."""
+    return unicodedata.normalize("NFC", name).replace("\N{NO-BREAK SPACE}", " ")
+
+
 @dataclass(frozen=True)
 class Table:
     path: Path
@@ -50,6 +56,9 @@ class Table:
             return [""] * len(self.rows)
         position = self.header.index(column)
         return [row[position] for row in self.rows]
+
+    def names(self, column: str) -> list[str]:
+        return [plain(cell) for cell in self.text(column)]
 
     def numbers(self, column: str) -> np.ndarray:
         """The values of a column, with NaN for a blank or `n/a`."""

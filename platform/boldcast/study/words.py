@@ -8,7 +8,7 @@ import numpy as np
 
 from boldcast.errors import InputError
 from boldcast.study.clock import LONGEST, ticks
-from boldcast.study.tables import read_table, read_text
+from boldcast.study.tables import plain, read_table, read_text
 from boldcast.study.textgrid import Interval, is_textgrid, read_word_tiers
 
 # What the Penn, Montreal and SPPAS aligners write for pauses, breaths, laughter and noise.
@@ -46,7 +46,7 @@ class Words:
 def read_words(path: Path) -> Words:
     text = read_text(path)
     intervals, end = read_word_tiers(path, text) if is_textgrid(text) else (_read_word_table(path), 0.0)
-    spoken = [(offset, onset, word.strip()) for onset, offset, word in intervals if _is_word(word)]
+    spoken = [(offset, onset, plain(word.strip())) for onset, offset, word in intervals if _is_word(word)]
     spoken.sort(key=lambda interval: interval[:2])
     for offset, onset, word in spoken:
         if offset < onset:
@@ -75,4 +75,12 @@ def _read_word_table(path: Path) -> list[Interval]:
             intervals.append((float(onset), float(offset), word))
         elif _is_word(word):
             raise InputError(f"{path}, line {line}: '{word}' lacks an onset or offset; give both in seconds")
+    if table.rows and not any(table.text("word")):
+        raise InputError(f"{path} has times, but its word column is empty; fill it in")
+    if len(intervals) > 2 and intervals[-1][2].lower() in ("total", "sum"):
+        *others, last = (offset for _, offset, _ in intervals)
+        if np.isclose(last, sum(others)):
+            raise InputError(
+                f"{path}, line {table.lines[-1]}: this is a spreadsheet's total, not a word; delete the row"
+            )
     return intervals

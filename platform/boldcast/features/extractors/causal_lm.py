@@ -17,10 +17,12 @@ if TYPE_CHECKING:
 
     from boldcast.features.network import Network
 
+PASSES = 16  # over each token; with fewer, a word's place in its input varies enough to lower r
+
 
 class CausalLm(TextModel):
     model: str = "openai-community/gpt2"
-    stride: PositiveInt | None = None  # tokens between inputs; by default half the context, so each is computed twice
+    stride: PositiveInt | None = None  # tokens between inputs; by default a sixteenth of the context
 
     def check_model(self) -> None:
         super().check_model()
@@ -33,7 +35,7 @@ class CausalLm(TextModel):
         opener = network.tokenizer.bos_token_id
         opening = [token for token in (opener, network.tokenizer.eos_token_id) if token is not None][:1]
         room = self.context - len(opening)
-        stride = min(self.stride or (room + 1) // 2, room)
+        stride = min(self.stride or max(1, self.context // PASSES), room)
         firsts, stops = clip.ended_before(steps.starts), clip.ended_before(steps.ends)
         word_steps = np.repeat(np.arange(len(steps)), stops - firsts)
         last_tokens = np.maximum(counts[firsts[0] : stops[-1]] - 1, 0)
