@@ -17,7 +17,7 @@ DEFAULT_ALPHAS = np.logspace(0, 6, 13)
 WIDER_ALPHAS = (np.logspace(-0.5, -4, 8), np.logspace(6.5, 9, 6))  # tried by a target whose best is at that edge
 FLOAT32_CONDITION = 5e3  # past this, float32 loses the weights' third digit
 SPECTRA_BYTES = 2**30
-BLOCK_BYTES = 2**29
+BLOCK_BYTES = 2**28
 
 
 def band_shares(bands: int, count: int) -> torch.Tensor:
