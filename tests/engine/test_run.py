@@ -93,6 +93,7 @@ def test_features_come_out_of_every_real_media_file(real_data, tmp_path):
 def test_a_fit_over_two_workers_equals_one_on_a_single_worker(tmp_path, monkeypatch):
     exact = {"dropout": 0, "epochs": 4, "batch": 50}
     job = planted_study(tmp_path) | {"models": {kind: {"kind": kind} | exact for kind in ("mlp", "noema")}}
+    job["models"]["noema"]["input_dropout"] = 0
     weights = []
     for workers in (1, 2):
         monkeypatch.setenv("BOLDCAST_HOME", str(tmp_path / f"home{workers}"))
