@@ -86,7 +86,7 @@ def test_each_kind_beats_chance(study, kind):
 
 def test_the_papers_ablations_are_lines_of_vary(study):
     vary = {"frames": [1], "shuffle": ["each", "fixed"], "training_share": [0.2], "features": [["a"]], "offset": [-6]}
-    metrics = metrics_of(fit_here(study | {"models": {"m": {"kind": "noema", "vary": vary}}}))
+    metrics = metrics_of(fit_here(study | {"models": {"m": {"kind": "noema", "offset": 2.5, "vary": vary}}}))
     top10 = {name: overall(metrics, "top10", variation=name) for name in metrics["variation"].unique()}
     for worse in ("frames=1", "shuffle=each", "training_share=0.2", "features=a", "offset=-6"):
         assert top10[worse] < top10["base"] - 0.05, top10

@@ -32,7 +32,7 @@ class Team:
     def average_gradients(self, network: torch.nn.Module) -> None:
         if self.size == 1:
             return
-        weights = list(network.parameters())
+        weights = [weight for weight in network.parameters() if weight.requires_grad]
         gradients = [torch.zeros_like(weight) if weight.grad is None else weight.grad for weight in weights]
         joined = self.mean(torch.cat([gradient.flatten() for gradient in gradients]))
         for weight, gradient in zip(weights, joined.split([weight.numel() for weight in weights]), strict=True):
