@@ -115,7 +115,10 @@ def sharing() -> None:
 def voxels() -> None:
     with scratch_folder() as folder:
         job = haemodynamic_study(folder, stimuli=101, rows=280, width=500, targets=95_000, noise=3)
-        job |= {"split": {"test": ["s100"]}, "models": {"ridge": {"kind": "ridge", "lags": [1, 2, 3, 4], "alphas": [1e3, 1e5]}}}
+        job |= {
+            "split": {"test": ["s100"]},
+            "models": {"ridge": {"kind": "ridge", "lags": [1, 2, 3, 4], "alphas": [1e3, 1e5]}},
+        }
         seconds, gigabytes = command("run", job, folder, peak_memory=True)
     print_row(
         [
