@@ -10,11 +10,11 @@ ENCODER_COLUMNS = {"r": ("Mean r", "{:.3f}"), "mse": ("MSE", "{:.3f}"), "targets
 DECODER_COLUMNS = {
     "top1": ("Top-1", "{:.1%}"),
     "top10": ("Top-10", "{:.1%}"),
-    "top10_chance": ("Top-10 by chance", "{:.1%}"),
+    "top10_chance": ("Chance", "{:.1%}"),
     "median_rank": ("Median rank", "{:,.1f}"),
-    "candidates": ("Candidates", "{:,.0f}"),
-    "top10_without_neighbours": ("Top-10, no neighbours", "{:.1%}"),
-    "top10_with_distractors": ("Top-10, with distractors", "{:.1%}"),
+    "candidates": ("Pool", "{:,.0f}"),
+    "top10_without_neighbours": ("No neighbours", "{:.1%}"),
+    "top10_with_distractors": ("With distractors", "{:.1%}"),
 }
 
 
