@@ -1,15 +1,18 @@
 """What the pretrained picture models share: their processor's resizing, done in the decoder."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from boldcast.features.pretrained import Pretrained
+from boldcast.features.pretrained import Example, Pretrained
 from boldcast.features.series import Steps
-from boldcast.media.frames import FrameRequest, Geometry
+from boldcast.media.frames import FrameRequest, Frames, Geometry
 
 if TYPE_CHECKING:
     import torch
+
+    from boldcast.features.network import Network
 
 PILLOW_BILINEAR = 2
 
@@ -23,6 +26,11 @@ class VisionModel(Pretrained):
 
     def request(self, steps: Steps) -> FrameRequest:
         return FrameRequest(np.unique(self.frame_times(steps)), self.geometry)
+
+    def examples(self, network: "Network", clip: Frames, steps: Steps) -> Iterator[Example]:
+        """Each step's frames, as one input."""
+        for step, frames in enumerate(clip.showing(self.frame_times(steps))):
+            yield Example(clip.pixels[frames], np.array([step]))
 
     def check_model(self) -> None:
         super().check_model()

@@ -1,16 +1,13 @@
 """Any Hugging Face video model on a clip that ends with each step, averaged over its tokens."""
 
-from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
 from pydantic import Field
 
 from boldcast.errors import InputError
-from boldcast.features.pretrained import Example
 from boldcast.features.series import Steps
 from boldcast.features.vision import VisionModel
-from boldcast.media.frames import Frames
 
 if TYPE_CHECKING:
     import torch
@@ -40,10 +37,6 @@ class VideoModel(VisionModel):
 
     def frame_times(self, steps: Steps) -> np.ndarray:
         return steps.centres(self.frames or self.trained_frames, self.window)
-
-    def examples(self, network: "Network", clip: Frames, steps: Steps) -> Iterator[Example]:
-        for step, frames in enumerate(clip.showing(self.frame_times(steps))):
-            yield Example(clip.pixels[frames], np.array([step]))
 
     def states(self, network: "Network", batch: "torch.Tensor") -> list["torch.Tensor"]:
         extra = {"skip_predictor": True} if self.config.get("model_type") == "vjepa2" else {}

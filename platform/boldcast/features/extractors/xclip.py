@@ -1,15 +1,12 @@
 """X-CLIP's vision tower on the frames of each step: the mean over tokens, then the maximum over frames."""
 
-from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from boldcast.features.pretrained import Example
 from boldcast.features.series import Steps
 from boldcast.features.vision import VisionModel
-from boldcast.media.frames import Frames
 
 if TYPE_CHECKING:
     import torch
@@ -32,10 +29,6 @@ class XClip(VisionModel):
         from boldcast.features.network import load_weights
 
         return load_weights(XCLIPModel, folder).vision_model
-
-    def examples(self, network: "Network", clip: Frames, steps: Steps) -> Iterator[Example]:
-        for step, frames in enumerate(clip.showing(self.frame_times(steps))):
-            yield Example(clip.pixels[frames], np.array([step]))
 
     def states(self, network: "Network", batch: "torch.Tensor") -> list["torch.Tensor"]:
         states = network(pixel_values=self.pixel_values(batch.flatten(0, 1), network.device))
