@@ -117,7 +117,7 @@ def voxels() -> None:
         job = haemodynamic_study(folder, stimuli=101, rows=280, width=500, targets=95_000, noise=3)
         job |= {
             "split": {"test": ["s100"]},
-            "models": {"ridge": {"kind": "ridge", "lags": [1, 2, 3, 4], "alphas": [1e3, 1e5]}},
+            "models": {"ridge": {"kind": "ridge", "lags": [1, 2, 3, 4]}},
         }
         seconds, gigabytes = command("run", job, folder, peak_memory=True)
     print_row(

@@ -32,6 +32,13 @@ def blocks(rows, gap):
     ]
 
 
+def held_out_error(matrix, targets, folds, alpha):
+    return sum(
+        np.square(Ridge(alpha).fit(matrix[rest], targets[rest]).predict(matrix[held]) - targets[held]).sum(0)
+        for held, rest in folds
+    )
+
+
 def test_the_lagged_gram_equals_the_plain_one_on_broken_and_repeated_rows():
     design, matrix, _ = problem(200, 5, [-2, 0, 1, 3, 4])
     kept = np.r_[0:50, 53:54, 90:200, 20:30]
@@ -46,15 +53,7 @@ def test_penalties_and_weights_equal_scikit_learns(rows, width, collinear):
     design, matrix, targets = problem(rows, width, [-1, 1, 2], collinear)
     folds = blocks(rows, gap=3)
     solution = RidgeSolver(design, folds, ALPHAS).solve(torch.from_numpy(targets))
-    errors = np.array(
-        [
-            sum(
-                np.square(Ridge(alpha).fit(matrix[rest], targets[rest]).predict(matrix[held]) - targets[held]).sum(0)
-                for held, rest in folds
-            )
-            for alpha in ALPHAS
-        ]
-    )
+    errors = np.array([held_out_error(matrix, targets, folds, alpha) for alpha in ALPHAS])
     chosen = np.array(ALPHAS)[errors.argmin(0)]
     np.testing.assert_allclose(solution.alphas, chosen, rtol=1e-6)
     assert len(set(chosen)) > 2
@@ -101,3 +100,20 @@ def test_banded_ridge_equals_himalayas(rows, width):
     agree = np.abs(solution.weights.numpy() - weights.T).max(1) < 2e-3 * np.abs(weights).max(0)
     assert agree.mean() > 0.8  # himalaya centres the folds a little differently, which can tip a near tie
     np.testing.assert_allclose(solution.bias[agree], bias[agree], atol=2e-3)
+
+
+@pytest.mark.parametrize("kind", ["repeated eigenvalues", "repeated columns", "fewer training rows than columns"])
+def test_held_out_losses_are_right_where_eigenvalues_coincide(kind):
+    random = np.random.default_rng(0)
+    matrix = {
+        "repeated eigenvalues": np.tile(np.eye(10), (20, 1)),
+        "repeated columns": np.tile(random.normal(size=(200, 6)), 3),
+        "fewer training rows than columns": random.normal(size=(200, 180)),
+    }[kind]
+    targets = matrix @ random.normal(size=(matrix.shape[1], 5)) + random.normal(size=(200, 5))
+    folds = blocks(200, gap=0)
+    solver = RidgeSolver(Design(torch.tensor(matrix).float(), torch.arange(200)), folds, ALPHAS)
+    solver.form.take(torch.tensor(targets).float())
+    found = solver.form.losses(lambda fold: solver.form.spectrum(fold, solver.scalings[0]))(solver.alphas, slice(None))
+    errors = np.array([held_out_error(matrix, targets, folds, alpha) for alpha in ALPHAS])
+    np.testing.assert_allclose(found - found[-1], errors - errors[-1], rtol=1e-3, atol=0.05)

@@ -11,7 +11,9 @@ from typing import NamedTuple
 import torch
 
 from boldcast.devices import product
-from boldcast.models.solvers.design import Design
+from boldcast.models.solvers.design import VALUES_AT_ONCE, Design
+
+LARGEST_QUOTIENT = 30  # rounding grows by this factor at most
 
 Fold = tuple[torch.Tensor, torch.Tensor]  # masks: held out, and the rest
 Losses = Callable[[torch.Tensor, torch.Tensor | slice], torch.Tensor]  # alphas, which targets → (alphas, targets)
@@ -22,7 +24,7 @@ Spectra = Callable[[int | None], "Spectrum"]  # of a fold, or of all the rows
 class Spectrum:
     values: torch.Tensor
     vectors: torch.Tensor
-    held: torch.Tensor | None = None  # what the validation rows are in this basis
+    held: "HeldOut | None" = None
 
     def gains(self, alphas: torch.Tensor) -> torch.Tensor:
         """1 / (λ + α), as (alphas, eigenvalues). Directions that are only rounding get none."""
@@ -32,6 +34,36 @@ class Spectrum:
 
     def condition(self, alphas: torch.Tensor) -> torch.Tensor:
         return (self.values[-1] + alphas) / (self.values[0] + alphas)
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """H, the validation rows' XᵀX in the eigenbasis, in a form that gives wᵀHw for every penalty from one product.
+
+    With wᵢ = gᵢbᵢ and gᵢ = 1 / (λᵢ + α), partial fractions give gᵢgⱼ = (gᵢ − gⱼ) / (λⱼ − λᵢ), whose divisor is free of α.
+    Pairs of eigenvalues that are too close for that division are kept apart, and summed as they are.
+    """
+
+    far: torch.Tensor  # Hᵢⱼ / (λⱼ − λᵢ), and zero at the close pairs
+    pairs: torch.Tensor  # (close pairs, 2), the diagonal among them
+    close: torch.Tensor  # H at those, counting both orders
+
+    @staticmethod
+    def of(moments: torch.Tensor, values: torch.Tensor) -> "HeldOut":
+        moments = (moments + moments.T) / 2  # the two halves of a pair must cancel
+        gaps = values - values[:, None]
+        is_close = moments.abs() > LARGEST_QUOTIENT * gaps.abs()
+        pairs = is_close.triu().nonzero()
+        close = moments[pairs[:, 0], pairs[:, 1]] * (1 + (pairs[:, 0] != pairs[:, 1]))
+        return HeldOut(moments.div_(gaps).masked_fill_(is_close | (gaps == 0), 0), pairs, close)
+
+    def close_terms(self, gains: torch.Tensor, projected: torch.Tensor) -> torch.Tensor:
+        """(alphas, targets), from b as (eigenvalues, targets)."""
+        total, size = gains.new_zeros(len(gains), projected.shape[1]), VALUES_AT_ONCE // projected.shape[1] + 1
+        for pairs, close in zip(self.pairs.split(size), self.close.split(size), strict=True):
+            first, second = pairs.T
+            total += (gains[:, first] * gains[:, second] * close) @ projected[first].mul_(projected[second])
+        return total
 
 
 def _decompose(matrix: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
@@ -92,7 +124,8 @@ class Primal:
         vectors = vectors * scales[:, None]
         if held is None:
             return Spectrum(values, vectors)
-        return Spectrum(values, vectors, product(product(vectors.T, held.about(rest.mean, held, rest.mean)), vectors))
+        moments = product(product(vectors.T, held.about(rest.mean, held, rest.mean)), vectors)
+        return Spectrum(values, vectors, HeldOut.of(moments, values))
 
     def take(self, targets: torch.Tensor) -> None:
         def sums(rows: torch.Tensor) -> Sums:
@@ -107,18 +140,18 @@ class Primal:
 
     def losses(self, spectra: Spectra) -> Losses:
         """Squared error on the held-out rows, less a constant: wᵀ(XᵀX)w − 2 wᵀ(Xᵀy)."""
-        folds = [spectra(fold) for fold in range(len(self.folds))]
-        crosses = [
-            [product(cross, each.vectors) for cross in pair] for each, pair in zip(folds, self.crosses, strict=True)
-        ]
+        folds = []
+        for fold, crosses in enumerate(self.crosses):
+            spectrum = spectra(fold)
+            assert spectrum.held
+            held, rest = (product(spectrum.vectors.T, cross.T) for cross in crosses)
+            folds.append((spectrum, spectrum.held, rest, product(spectrum.held.far, rest).sub_(held).mul_(rest)))
 
         def losses(alphas: torch.Tensor, targets: torch.Tensor | slice) -> torch.Tensor:
             total = alphas.new_zeros(len(alphas), len(self.target_total.left[targets]))
-            for spectrum, (held, rest) in zip(folds, crosses, strict=True):
-                assert spectrum.held is not None
-                for loss, gains in zip(total, spectrum.gains(alphas), strict=True):
-                    weights = rest[targets] * gains
-                    loss += product(weights, spectrum.held.T).sub_(held[targets], alpha=2).mul_(weights).sum(1)
+            for spectrum, held_out, projected, linear in folds:
+                gains = spectrum.gains(alphas)
+                total += 2 * gains @ linear[:, targets] + held_out.close_terms(gains, projected[:, targets])
             return total
 
         return losses
