@@ -136,10 +136,12 @@ def memory(folder: Path) -> None:
 
 CHOICES = {
     "offset": [2.5],
-    "input_dropout": [0],
+    "input_dropout": [0, 0.5],
+    "initial_scale": [1],
+    "frames": [1],
     "temperature": [0.05, 0.1],
     "learn_temperature": [True],
-    "averaging": [2],
+    "averaging": [0],
 }
 
 

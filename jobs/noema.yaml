@@ -23,6 +23,7 @@ models:
   noema:
     <<: &paper {offset: 2.5, epochs: 200, patience: 10, stretch: 1, averaging: 0, input_dropout: 0, scale: false, dropout: 0.7}
     kind: noema   # `stretch: 8` trains over four times faster
+    initial_scale: 1
     batch: 4096
     width: 4096
     temperature: 6.2e-3

@@ -27,6 +27,7 @@ class ContrastiveDecoder(DecoderModel, Trained):
     input_dropout: float = Field(0.2, ge=0, lt=1)  # augmentation: the share of BOLD values hidden in training
     temperature: PositiveFloat = 0.2
     learn_temperature: bool = False
+    averaging: float = Field(2.0, ge=0, le=100)
     stretch: PositiveInt = 1  # consecutive samples that share their frames in training
     shuffle: Literal["none", "fixed", "each"] = "none"  # the frames' order: one for all samples, or one for each
 

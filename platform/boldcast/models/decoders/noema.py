@@ -1,7 +1,7 @@
 """NOEMA: a linear map of each frame, two residual convolutions over time, and a linear map of the centre frame."""
 
 import torch
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt
 from torch import nn
 from torch.nn.functional import gelu, pad
 
@@ -14,10 +14,17 @@ SEEN_FRAMES = 1 + 2 * sum(DILATIONS)
 class Noema(ContrastiveDecoder):
     frames: int = Field(SEEN_FRAMES, ge=1, le=SEEN_FRAMES)
     stretch: PositiveInt = 8
+    # Small weights start the network out nearly linear, and leave less random noise for a small study to unlearn.
+    initial_scale: PositiveFloat = 0.1
 
     def layers(self, inputs: int, outputs: int) -> nn.Module:
         assert self.width and self.dropout is not None
-        return NoemaNetwork(inputs, self.width, outputs, self.frames, self.dropout)
+        network = NoemaNetwork(inputs, self.width, outputs, self.frames, self.dropout)
+        for layer in network.modules():
+            if isinstance(layer, nn.Linear):
+                layer.weight.data *= self.initial_scale
+                nn.init.zeros_(layer.bias)
+        return network
 
 
 class TimeBlock(nn.Module):

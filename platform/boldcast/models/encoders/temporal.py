@@ -23,6 +23,7 @@ class Temporal(NeuralEncoder):
     ahead: int | None = Field(None, ge=0, le=1000)  # how many of those lie in the future
     window: PositiveInt | None = None  # rows in one training example
     peak: PositiveFloat | None = None  # the lag, in rows, around which the filters start out
+    filter_sharing: float = Field(3.0, ge=0)  # how much each filter follows the mean gradient of all, beside its own
     weight_decay: float = Field(0.1, ge=0)
     averaging: float = Field(0.3, ge=0, le=100)
 
@@ -66,6 +67,8 @@ class TemporalNetwork(nn.Module):
         responses = haemodynamic_response(np.arange(before, -after - 1, -1).clip(0.01) * RESPONSE_PEAK / peaks)
         filters = np.tile(responses / np.linalg.norm(responses, axis=1, keepdims=True), (len(widths), 1))
         self.filters = nn.Parameter(torch.tensor(filters).float())
+        # All channels pass through one haemodynamic response, so each filter also learns from the others' errors.
+        self.filters.register_hook(lambda gradient: gradient + options.filter_sharing * gradient.mean(0))
         self.heads = SubjectHeads(options.width, shape, OWN_PACE)
         for weight in self.heads.shared.parameters():
             nn.init.zeros_(weight)
