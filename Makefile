@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint bench constraints
+.PHONY: install demo test test-slow lint bench constraints
 
 install: .venv/installed
 
@@ -16,7 +16,11 @@ demo: install
 	$(BIN)/boldcast demo
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest -m "not slow"
+
+# Clusters, faults, servers and browsers. Some need the programs that .ci/run installs.
+test-slow: install
+	$(BIN)/pytest -m slow
 
 lint: install
 	test ! -e platform/__init__.py  # it would hide the standard library's platform module

@@ -9,6 +9,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "run": "workflow.running",
     "extract": "workflow.extracting",
+    "tune": "workflow.tuning",
     "load": "workflow.loading",
     "InputError": "errors",
     "WorkFailed": "errors",

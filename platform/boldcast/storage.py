@@ -4,10 +4,12 @@ import hashlib
 import json
 import os
 import re
+import shlex
 import tempfile
+import threading
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,7 @@ from boldcast.errors import InputError
 
 # Smaller files are hashed every time: it is quick, and two fast edits can share a timestamp.
 SMALL_FILE_BYTES = 2**20
+_ESTIMATING = threading.Event()
 
 
 def home() -> Path:
@@ -32,10 +35,10 @@ def file_name(identifier: str) -> str:
 
 
 @contextmanager
-def atomic(path: Path) -> Iterator[Path]:
-    """Yield a scratch path that becomes `path` if the block succeeds."""
+def atomic(path: Path, ending: str = "") -> Iterator[Path]:
+    """Yield a scratch path that becomes `path` if the block succeeds. Some writers go by the `ending` of a name."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{uuid.uuid4().hex}.partial")
+    scratch = path.with_name(f".{uuid.uuid4().hex}.partial{ending}")
     try:
         yield scratch
         scratch.replace(path)
@@ -53,7 +56,7 @@ def shared_scratch() -> Iterator[Path]:
 
 def write_text(path: Path, text: str) -> None:
     with atomic(path) as scratch:
-        scratch.write_text(text, encoding="utf-8")
+        scratch.write_text(text, encoding="utf-8", newline="")
 
 
 def write_json(path: Path, value: Any) -> None:
@@ -64,17 +67,44 @@ def read_json(path: Path) -> Any:
     return json.loads(path.read_bytes())
 
 
-def remembered(key: str, compute: Callable[[], Any]) -> Any:
+def remembered(key: str, compute: Callable[[], Any], estimate: Callable[[], Any] | None = None) -> Any:
     """`compute()` as JSON, from disk if it has run under this key before."""
     path = home() / "facts" / key[:2] / f"{key}.json"
-    if not path.exists():
-        write_json(path, compute())
+    with suppress(FileNotFoundError, ValueError):
+        return read_json(path)
+    if estimate and _ESTIMATING.is_set():
+        return estimate()
+    write_json(path, compute())
     return read_json(path)
 
 
+@contextmanager
+def estimating() -> Iterator[None]:
+    """Within this, a fact that is slow to find and not yet remembered is estimated, and large files stay unread."""
+    _ESTIMATING.set()
+    try:
+        yield
+    finally:
+        _ESTIMATING.clear()
+
+
+def derived(text: str, ending: str) -> Path:
+    """A file that holds this text, for a track that a dataset does not keep in a file of its own."""
+    path = home() / "derived" / (key_of(text) + ending)
+    if not path.exists() or path.stat().st_size != len(text.encode()):
+        write_text(path, text)
+    return path
+
+
+def is_dangling(path: Path) -> bool:
+    """As a file of a DataLad tree is, until it is downloaded."""
+    return path.is_symlink() and not path.exists()
+
+
 def require_file(path: Path) -> None:
-    if path.is_symlink() and not path.exists():
-        raise InputError(f"{path} links to a file that is not there; in a DataLad tree, run `datalad get {path}`")
+    if is_dangling(path):
+        command = shlex.join(["datalad", "get", str(path)])
+        raise InputError(f"{path} links to a file that is not there; in a DataLad tree, run `{command}`")
     if not path.is_file():
         raise InputError(f"{path} {'is a folder, not a file' if path.is_dir() else 'does not exist'}; correct the path")
     if not os.access(path, os.R_OK):
@@ -93,7 +123,7 @@ def fingerprint(path: Path) -> str:
 def content_key(path: Path) -> str:
     """Depends on the file's bytes alone. A large file is read once."""
     key = fingerprint(path)
-    return key if path.stat().st_size <= SMALL_FILE_BYTES else remembered(key, lambda: _digest(path))
+    return key if path.stat().st_size <= SMALL_FILE_BYTES else remembered(key, lambda: _digest(path), lambda: key)
 
 
 def _digest(path: Path) -> str:

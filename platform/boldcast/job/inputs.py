@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,6 +13,9 @@ from boldcast.features.catalogue import Catalogue, build_catalogue
 from boldcast.job.schema import Job, JobSource, read_job
 from boldcast.study.bold import PreparedBold, prepare_bold
 from boldcast.study.clock import Run, Stimulus, Study
+
+if TYPE_CHECKING:
+    from boldcast.study.brain.geometry import Geometry
 
 
 @dataclass
@@ -31,6 +35,10 @@ class Inputs:
     subjects: dict[str, Subject] = field(default_factory=dict)
     distractors: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+
+    def geometry(self, subject: str) -> "Geometry | None":
+        """Where the subject's targets lie, if that is known."""
+        return None
 
 
 def gather_inputs(source: JobSource, overrides: Iterable[str] = (), needs_bold: bool = True) -> Inputs:

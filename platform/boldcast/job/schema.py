@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 BASE = "base"
 NAME = re.compile(r"\w[\w.+ -]{0,79}")
 
+AnalysisName = Literal["significance", "ceiling", "partition", "aso", "attribution"]
 JobSource = str | Path | Mapping[str, Any]
 
 
@@ -44,9 +45,10 @@ class Sections(Options):
     features: dict[str, Any] = Field(default_factory=dict)
     split: dict[str, Any] = Field(default_factory=dict)
     models: dict[str, Any] = Field(default_factory=dict)
-    analyses: Annotated[list[Literal["attribution"]], BeforeValidator(as_list)] = Field(default_factory=list)
+    analyses: Annotated[list[AnalysisName], BeforeValidator(as_list)] = Field(default_factory=list)
     distractors: Annotated[list[str], BeforeValidator(as_list)] = Field(default_factory=list)
     resources: dict[str, Any] = Field(default_factory=dict)
+    search: dict[str, Any] = Field(default_factory=dict)  # read by `tune` alone
     versions: dict[str, str] = Field(default_factory=dict)  # a record, in the job that a run writes back
 
 

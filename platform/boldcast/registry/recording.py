@@ -7,16 +7,16 @@ from mlflow.exceptions import MlflowException
 
 from boldcast.errors import WorkFailed
 from boldcast.job.fit import Fit
-from boldcast.job.schema import Job
+from boldcast.job.inputs import Inputs
 from boldcast.pipeline.outcome import Outcome, bundle_folder
 from boldcast.registry.client import open_client, writing_lock
 from boldcast.registry.tracking import Tracker
 from boldcast.registry.versions import model_name, register
 
 
-def record_job(job: Job, outcomes: Mapping[Fit, Outcome], files: list[Path]) -> dict[str, int]:
+def record_job(inputs: Inputs, outcomes: Mapping[Fit, Outcome], files: list[Path]) -> dict[str, int]:
     """Track every fit and register the bundles. Returns each registered model's version."""
-    versions = {}
+    job, versions = inputs.job, {}
     try:
         client = open_client()
         with writing_lock():

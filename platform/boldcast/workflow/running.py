@@ -10,18 +10,19 @@ from boldcast.errors import InputError, WorkFailed
 from boldcast.job.fit import Fit
 from boldcast.job.inputs import Inputs, gather_inputs
 from boldcast.job.plan import make_plan
-from boldcast.job.schema import JobSource, Resources
+from boldcast.job.schema import JobSource
 from boldcast.pipeline.analyses import plan_analyses
 from boldcast.pipeline.bundle import Bundle
-from boldcast.pipeline.outcome import Outcome, bundle_folder, is_finished, unfinished
+from boldcast.pipeline.outcome import Outcome, bundle_folder, is_finished
 from boldcast.pipeline.prediction import Predictor
-from boldcast.pipeline.samples import FeatureReader, feature_width
+from boldcast.pipeline.samples import FeatureReader
 from boldcast.registry.recording import record_job
 from boldcast.report.page import write_page
 from boldcast.report.results import Results, write_results
 from boldcast.study.tables import read_text
-from boldcast.workflow.display import progress, say
-from boldcast.workflow.extracting import Connect, complete_features, output_folder, ray_on_demand
+from boldcast.workflow.display import say
+from boldcast.workflow.extracting import complete_features, output_folder, ray_on_demand
+from boldcast.workflow.fitting import complete_fits
 
 
 def run(job: JobSource, out: str | Path | None = None, overrides: Iterable[str] = (), verbose: bool = False) -> Results:
@@ -36,7 +37,7 @@ def run(job: JobSource, out: str | Path | None = None, overrides: Iterable[str] 
         say(inputs.job.description.strip(), "bold")
     with ray_on_demand(inputs.job, verbose) as connect:
         complete_features(inputs, folder, connect)
-        failures = _complete_fits(fits, inputs.job.resources, connect)
+        failures = complete_fits(fits, inputs.job.resources, connect)
         finished = [fit for fit in fits if is_finished(fit)]
         analyses = plan_analyses(inputs, finished)
         if waiting := [analysis for analysis in analyses if not analysis.path.exists()]:
@@ -49,26 +50,13 @@ def run(job: JobSource, out: str | Path | None = None, overrides: Iterable[str] 
     results.notes.extend(f"failed: {failure}" for failure in dict.fromkeys(failures))
     _predict_unrecorded_runs(inputs, [fit for fit in outcomes if fit.is_registered], folder)
     try:
-        results.models.update(record_job(inputs.job, outcomes, [folder / "job.yaml", folder / "metrics.tsv"]))
+        results.models.update(record_job(inputs, outcomes, [folder / "job.yaml", folder / "metrics.tsv"]))
     except WorkFailed as error:
         failures += error.problems
     write_page(inputs.job, results)
     if failures:
         raise WorkFailed(*failures, f"The finished fits are reported in {folder}")
     return results
-
-
-def _complete_fits(fits: list[Fit], resources: Resources, connect: Connect) -> list[str]:
-    if not (waiting := unfinished(fits)):
-        say("The models are already fitted.")
-        return []
-    for name, entries in {id(found): (name, found) for fit in waiting for name, found in fit.entries.items()}.values():
-        feature_width(name, entries)  # a mistake here would otherwise fail every fit in turn
-    from boldcast.engine.fitting import fit_all
-
-    capacity = connect()
-    with progress(f"Fitting {len(waiting)}", len(waiting)) as advance:
-        return fit_all(waiting, capacity, resources.workers_per_fit, advance)
 
 
 def _predict_unrecorded_runs(inputs: Inputs, fits: list[Fit], folder: Path) -> None:

@@ -1,0 +1,93 @@
+"""The commands that run a job, or a part of one."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import boldcast
+from boldcast.cli.arguments import JobFile, Out, Overrides, Verbose
+from boldcast.errors import InputError
+
+
+def demo(out: Out = None, overrides: Overrides = None, verbose: Verbose = False) -> None:
+    """Simulate a small study and run the whole pipeline on it."""
+    from boldcast.cli.printing import print_results
+    from boldcast.workflow.demo import run_demo
+
+    print_results(run_demo(out, overrides or (), verbose))
+
+
+def init(
+    preset: Annotated[str, typer.Argument(help="The name of a ready job, such as alice.")],
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="[default: <preset>.yaml]")] = None,
+) -> None:
+    """Write a commented job file to start from."""
+    from boldcast import storage
+    from boldcast.job import document
+
+    text, path = document.preset(preset).read_text(encoding="utf-8"), out or Path(f"{preset}.yaml")
+    if path.exists():
+        raise InputError(f"{path} already exists; move it, or choose another name with --out")
+    storage.write_text(path, text)
+    typer.echo(f"Wrote {path}. Point its study.root at your data.")
+
+
+def check(job: JobFile, out: Out = None, overrides: Overrides = None) -> None:
+    """Find a job's mistakes and show its plan, without Ray or model weights."""
+    from boldcast.cli.printing import print_plan
+    from boldcast.job.inputs import gather_inputs
+    from boldcast.job.plan import make_plan
+
+    inputs = gather_inputs(job, overrides or ())
+    if inputs.catalogue.corrupt:
+        raise InputError(*inputs.catalogue.corrupt)
+    print_plan(inputs, make_plan(inputs))
+
+
+def fetch(job: JobFile, out: Out = None, overrides: Overrides = None) -> None:
+    """Download a job's pretrained models, so that it runs without the internet."""
+    from boldcast.workflow.fetching import fetch_models
+
+    for name, size in fetch_models(job, overrides or ()).items():
+        typer.echo(f"{name}: {size / 1e6:,.0f} MB of weights ready" if size else f"{name}: nothing to download")
+
+
+def extract(job: JobFile, out: Out = None, overrides: Overrides = None, verbose: Verbose = False) -> None:
+    """Compute a job's features only."""
+    for name, folder in boldcast.extract(job, out, overrides or (), verbose).items():
+        typer.echo(f"{name}: {folder}")
+
+
+def run(job: JobFile, out: Out = None, overrides: Overrides = None, verbose: Verbose = False) -> None:
+    """Extract, fit, score, register and report: whatever is not yet done."""
+    from boldcast.cli.printing import print_results
+
+    print_results(boldcast.run(job, out, overrides or (), verbose))
+
+
+def predict(
+    model: Annotated[str, typer.Argument(help="name, name@alias or name/version.")],
+    inputs: Annotated[
+        list[str], typer.Argument(metavar="INPUT...", help="Media, words or TRACK=FILE; BOLD for a decoder.")
+    ],
+    out: Annotated[Path, typer.Option(help="A folder or, for one stimulus, a .tsv, .npy or .parquet file.")] = Path(
+        "predictions"
+    ),
+    allow_missing: Annotated[
+        bool, typer.Option("--allow-missing", help="Use the training mean for a missing track.")
+    ] = False,
+    candidates: Annotated[
+        list[str] | None, typer.Option(metavar="FILE", help="For a decoder: new stimuli to choose among.")
+    ] = None,
+) -> None:
+    """Run a registered model on new files."""
+    from boldcast.workflow.predicting import predict_files
+
+    for path, description in predict_files(model, inputs, out, allow_missing, candidates or ()):
+        typer.echo(f"{path}: {description}")
+
+
+def add(app: typer.Typer) -> None:
+    for command in (demo, init, check, fetch, extract, run, predict):
+        app.command()(command)

@@ -1,0 +1,1 @@
+"""Brain images, atlases, and where each target lies."""

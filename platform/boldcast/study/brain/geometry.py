@@ -1,0 +1,55 @@
+"""Where a subject's targets lie, for painting a value per target back onto the brain."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from boldcast.study.brain.grids import FSAVERAGE5_VERTICES, Grid, Surface, Volume
+from boldcast.study.brain.images import open_image
+
+# Each finer fsaverage mesh starts with the vertices of fsaverage5.
+FSAVERAGE_SIZES = (FSAVERAGE5_VERTICES, 40_962, 163_842)
+
+
+@dataclass(frozen=True, eq=False)
+class Geometry:
+    grid: Grid
+    index: np.ndarray  # each column's target, or −1
+
+    def paint(self, values: np.ndarray) -> np.ndarray:
+        """A value for each column of the grid; NaN where there is no target."""
+        return np.append(values, np.nan)[self.index]
+
+    def save(self, stem: Path) -> list[Path]:
+        """As an image that numbers the targets from 1."""
+        return self.grid.save(self.index + 1, stem)
+
+    @staticmethod
+    def load(paths: Sequence[Path]) -> "Geometry":
+        image = open_image(paths)
+        return Geometry(image.grid, next(image.blocks())[0].astype(int) - 1)
+
+    def on_cortex(self) -> np.ndarray | None:
+        """The target at each vertex of fsaverage5, left then right; None for a space that cannot be put there."""
+        if isinstance(self.grid, Surface):
+            sides = self.grid.by_hemisphere(self.index)
+            if not all(side and len(index) in FSAVERAGE_SIZES for side, index in sides.items()):
+                return None
+            blank = np.full(FSAVERAGE5_VERTICES, -1)
+            return np.concatenate([sides.get(side, blank)[:FSAVERAGE5_VERTICES] for side in "LR"])
+        if not (isinstance(self.grid, Volume) and self.grid.is_mni):
+            return None
+        from nibabel.affines import apply_affine
+        from nilearn.datasets import load_fsaverage
+
+        meshes = load_fsaverage("fsaverage5")
+        pial, white = (
+            np.vstack([part.coordinates for part in meshes[name].parts.values()]) for name in ("pial", "white_matter")
+        )
+        volume, found = np.pad(self.index.reshape(self.grid.shape), 1, constant_values=-1), np.full(len(pial), -1)
+        for depth in (0.5, 0.25, 0.75, 0, 1):  # from the middle of the cortex outwards, until a target is met
+            voxels = np.rint(apply_affine(np.linalg.inv(self.grid.affine), pial + depth * (white - pial))).astype(int)
+            found = np.where(found < 0, volume[tuple((voxels + 1).clip(0, np.array(volume.shape) - 1).T)], found)
+        return found if (found >= 0).any() else None
