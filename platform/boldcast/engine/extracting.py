@@ -7,6 +7,7 @@ from typing import Any
 
 import ray.data
 
+from boldcast import monitoring
 from boldcast.engine.attempts import Attempts, fresh_attempts, gave_up
 from boldcast.engine.cluster import Capacity
 from boldcast.features.extraction import Load, Models, Reading, decode
@@ -54,6 +55,7 @@ def extract(
             for batch in dataset.iter_batches(batch_size=None, prefetch_batches=0, batch_format="pyarrow"):
                 for row in batch.to_pylist():
                     advance(row["seconds"])
+                    monitoring.STIMULUS_SECONDS.inc(0 if row["failures"] else row["seconds"])
                     failures += filter(None, row["failures"].split("\0"))
         finally:
             del dataset

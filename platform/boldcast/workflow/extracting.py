@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from boldcast import monitoring
 from boldcast.errors import InputError, Problems, WorkFailed
 from boldcast.features.extraction import plan_tasks
 from boldcast.job.inputs import Inputs, gather_inputs
@@ -43,7 +44,7 @@ def output_folder(name: str, out: str | Path | None) -> Path:
 @contextmanager
 def ray_on_demand(job: Job, verbose: bool) -> Iterator[Connect]:
     """Yields a function that connects on its first call, so that a finished job never starts Ray."""
-    with ExitStack() as stack:
+    with monitoring.serving_metrics(), ExitStack() as stack:
 
         @cache
         def connect() -> "Capacity":
@@ -56,6 +57,7 @@ def ray_on_demand(job: Job, verbose: bool) -> Iterator[Connect]:
 
 def complete_features(inputs: Inputs, out: Path, connect: Connect) -> dict[str, Path]:
     entries, failures = inputs.catalogue.entries(), list(inputs.catalogue.corrupt)
+    monitoring.count_cache("features", len(entries), sum(not entry.path.exists() for entry in entries))
     if tasks := plan_tasks(entries):
         needed = {shard.path.parents[1]: shard.extractor for task in tasks for reading in task for shard in reading}
         problems, weight_bytes = Problems(), 0

@@ -1,5 +1,6 @@
 """The fitting stage of a job."""
 
+from boldcast import monitoring
 from boldcast.job.fit import Fit
 from boldcast.job.schema import Resources
 from boldcast.pipeline.outcome import unfinished
@@ -9,7 +10,9 @@ from boldcast.workflow.extracting import Connect
 
 
 def complete_fits(fits: list[Fit], resources: Resources, connect: Connect) -> list[str]:
-    if not (waiting := unfinished(fits)):
+    waiting = unfinished(fits)
+    monitoring.count_cache("fits", len({fit.key for fit in fits}), len(waiting))
+    if not waiting:
         say("The models are already fitted.")
         return []
     for name, entries in {id(found): (name, found) for fit in waiting for name, found in fit.entries.items()}.values():

@@ -1,0 +1,18 @@
+import os
+from pathlib import Path
+
+from boldcast import storage
+from boldcast.engine.tasks import as_tasks
+
+
+def test_an_item_that_kills_its_worker_is_named_and_its_neighbours_finish(ray_cluster):
+    def run(names):
+        for name in names:
+            if name == "fatal":
+                os._exit(1)
+            storage.write_text(storage.home() / name, "")
+        return [f"{name} is bad" for name in names if name == "c"]
+
+    failures = as_tasks(run, [["a", "fatal", "b"], [], ["c"]], ray_cluster, uses_device=False)
+    assert sorted(failure.split()[0] for failure in failures) == ["c", "fatal"]
+    assert {path.name for path in Path(storage.home()).iterdir()} == set("abc")
