@@ -40,7 +40,7 @@ class Spectrum:
 class HeldOut:
     """H, the validation rows' XᵀX in the eigenbasis, in a form that gives wᵀHw for every penalty from one product.
 
-    With wᵢ = gᵢbᵢ and gᵢ = 1 / (λᵢ + α), partial fractions give gᵢgⱼ = (gᵢ − gⱼ) / (λⱼ − λᵢ), whose divisor is free of α.
+    With wᵢ = gᵢbᵢ and gᵢ = 1 / (λᵢ + α), partial fractions give gᵢgⱼ = (gᵢ − gⱼ) / (λⱼ − λᵢ). No divisor has α.
     Pairs of eigenvalues that are too close for that division are kept apart, and summed as they are.
     """
 
