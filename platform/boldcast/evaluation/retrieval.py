@@ -45,6 +45,11 @@ class Queries:
             counts += is_rival.sum(1)
         return counts.cpu().numpy()
 
+    def strongest_rivals(self, candidates: torch.Tensor, true: torch.Tensor) -> np.ndarray:
+        """Each query's best candidate apart from its `true` one."""
+        cosines = product(self.directions, normalize(candidates.to(self.directions), dim=1).T)
+        return cosines.scatter_(1, true[:, None], -torch.inf).argmax(1).cpu().numpy()
+
 
 def retrieval_ranks(predictions: torch.Tensor, candidates: torch.Tensor, true: torch.Tensor) -> np.ndarray:
     return 1 + Queries.of(predictions, candidates[true]).rivals(candidates, torch.stack([true, true + 1], dim=1))

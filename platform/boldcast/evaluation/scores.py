@@ -44,6 +44,23 @@ class Agreement:
         spread = np.maximum(self.squares.sum(axis=0) - 2 * self.products, 0)
         return spread / self.rows + (self.means[0] - self.means[1]) ** 2
 
+    def of_targets(self, targets: slice) -> "Agreement":
+        means, squares, products = (sums[..., targets].copy() for sums in (self.means, self.squares, self.products))
+        return Agreement(self.rows, means, squares, products)
+
+    def in_units_of_r(self, products: np.ndarray) -> np.ndarray:
+        """What adding these (..., targets) to the products would add to the mean r."""
+        counted = np.isfinite(r := self.r)
+        moves = counted & (r != 0)
+        return (products[..., moves] / np.sqrt(self.squares[:, moves].prod(axis=0))).sum(-1) / max(1, counted.sum())
+
+    def influence(self, part: "Agreement") -> float:
+        """How much some of these rows pull the mean r up, to first order. Over all the parts, it sums to zero."""
+        shift = part.means - self.means
+        with np.errstate(invalid="ignore", divide="ignore"):
+            share = ((part.squares + part.rows * shift**2) / self.squares).mean(axis=0)
+        return float(self.in_units_of_r(part.products + part.rows * shift.prod(axis=0) - share * self.products))
+
     def metrics(self) -> dict[str, float]:
         """Means over the targets that have a score."""
         scored = np.isfinite(r := self.r)

@@ -12,7 +12,7 @@ from boldcast.job.inputs import Inputs
 from boldcast.job.schema import BASE, Experiment, Variation
 from boldcast.models.ensemble import Ensemble
 
-VERSION = 1  # of the fitting and scoring code that all models share
+VERSION = 2  # of the fitting and scoring code that all models share
 MOST_FITS = 100_000
 
 

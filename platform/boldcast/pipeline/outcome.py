@@ -5,15 +5,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import polars as pl
+import pyarrow.parquet as pq
 import safetensors.numpy
 
 from boldcast import storage
 from boldcast.job.fit import Fit
-from boldcast.pipeline.bundle import DESCRIPTION
+from boldcast.pipeline.bundle import CANDIDATES, DESCRIPTION, WEIGHTS
 
 MANIFEST = "manifest.json"
 SCORES = "scores.safetensors"
-ARRAYS = ("scores", "ranks")
+ARRAYS = ("scores", "ranks", "p")
+RECORDED = ("metrics", "curve", "notes", "draws")  # in the manifest
 ALL = "all"
 
 
@@ -24,10 +27,17 @@ class Outcome:
     ranks: dict[str, np.ndarray] = field(default_factory=dict)  # a decoder's rank of each test sample, by subject
     curve: list[dict[str, float]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    p: dict[str, np.ndarray] = field(default_factory=dict)  # of each of `scores`, by circular shifts
+    draws: dict[str, int] = field(default_factory=dict)  # how many shifts each subject's p is from
+    tables: dict[str, pl.DataFrame] = field(default_factory=dict)  # small ones for the report, each with a `subject`
 
     def add(self, subject: str, condition: str, group: str, values: dict[str, float], split: str = "test") -> None:
         labels = {"subject": subject, "split": split, "condition": condition, "group": group}
         self.metrics += [labels | {"metric": metric, "value": value} for metric, value in values.items()]
+
+    def extend(self, name: str, subject: str, rows: pl.DataFrame) -> None:
+        rows = rows.with_columns(subject=pl.lit(subject))
+        self.tables[name] = pl.concat([self.tables[name], rows]) if name in self.tables else rows
 
     def overall(self) -> list[dict[str, Any]]:
         return [row for row in self.metrics if row["condition"] == row["group"] == ALL]
@@ -36,11 +46,17 @@ class Outcome:
         with storage.atomic(folder / SCORES) as scratch:
             arrays = {f"{part}/{name}": values for part in ARRAYS for name, values in getattr(self, part).items()}
             safetensors.numpy.save_file(arrays, scratch)
-        storage.write_json(folder / MANIFEST, {"metrics": self.metrics, "curve": self.curve, "notes": self.notes})
+        for name, table in self.tables.items():
+            with storage.atomic(folder / f"{name}.parquet") as scratch:
+                table.write_parquet(scratch)
+        recorded = {part: getattr(self, part) for part in RECORDED}
+        storage.write_json(folder / MANIFEST, recorded | {"tables": list(self.tables)})
 
     @staticmethod
     def load(folder: Path) -> "Outcome":
-        outcome = Outcome(**storage.read_json(folder / MANIFEST))
+        recorded = storage.read_json(folder / MANIFEST)
+        tables = {name: pl.read_parquet(folder / f"{name}.parquet", glob=False) for name in recorded.pop("tables", [])}
+        outcome = Outcome(**recorded, tables=tables)
         for key, values in sorted(safetensors.numpy.load_file(folder / SCORES).items()):
             part, _, subject = key.partition("/")
             getattr(outcome, part)[subject] = values
@@ -60,14 +76,34 @@ def validation_file(fit: Fit) -> Path:
     return fit.folder / "validation.safetensors"
 
 
+def is_whole(path: Path) -> bool:
+    """A crash or a full disk can leave a file short, even though it was renamed into place."""
+    try:
+        if path.suffix == ".json":
+            storage.read_json(path)
+        elif path.suffix == ".parquet":
+            pq.read_metadata(path)
+        else:
+            safetensors.safe_open(path, "numpy")
+    except (OSError, ValueError, safetensors.SafetensorError):
+        return False
+    return True
+
+
 def is_finished(fit: Fit) -> bool:
     """A fit that has since become a registered model or a member must be run again, for what it did not keep."""
-    needed = {
-        fit.folder / MANIFEST: True,
+    if not is_whole(fit.folder / MANIFEST):
+        return False
+    tables = storage.read_json(fit.folder / MANIFEST).get("tables", [])
+    needed = {fit.folder / f"{name}.parquet": True for name in tables} | {
+        fit.folder / SCORES: True,
         bundle_folder(fit) / DESCRIPTION: fit.keeps_weights,
+        bundle_folder(fit) / WEIGHTS: fit.keeps_weights,
+        bundle_folder(fit) / CANDIDATES: fit.is_registered and fit.decodes,
+        queries_file(fit): fit.decodes,
         validation_file(fit): fit.is_member and not fit.decodes,
     }
-    return all(path.exists() for path, is_needed in needed.items() if is_needed)
+    return all(is_whole(path) for path, is_needed in needed.items() if is_needed)
 
 
 def unfinished(fits: list[Fit]) -> list[Fit]:

@@ -7,15 +7,18 @@ import numpy as np
 import polars as pl
 import torch
 
+from boldcast.evaluation.intervals import blocks_of
 from boldcast.evaluation.retrieval import Queries, overlapping, retrieval_metrics
 from boldcast.job.fit import Fit
 from boldcast.models.data import Samples
 from boldcast.models.decoders.decoder import Decoder, decodable
 from boldcast.pipeline.outcome import Outcome
 from boldcast.pipeline.samples import FeatureReader
-from boldcast.pipeline.scoring import Cell, cells_of, runs_with
+from boldcast.pipeline.scoring import Block, Cell, block_table, cells_of, content_of, runs_with
 from boldcast.study.clock import Stimulus, ticks
 from boldcast.study.words import read_words
+
+SHOWN_STEPS = 24
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +28,7 @@ class ScoredRun:
     targets: torch.Tensor
     segments: np.ndarray
     cells: list[set[Cell]]
+    blocks: list[Block]
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,12 +56,14 @@ def _test_runs(fit: Fit, decoder: Decoder, reader: FeatureReader, subject: str) 
         centres = decoder.options.centres(samples.ends, run.spacing)
         if (kept := decodable(samples, centres, mask)).any():
             conditions = run.labels("condition")
+            content = content_of(run, mask)
             yield ScoredRun(
                 torch.from_numpy(bold),
                 torch.from_numpy(centres[kept]),
                 decoder.embed(samples.features, samples.present)[kept],
                 samples.segments[kept],
                 [cells_of(conditions[at], run.groups[at]) for at in run.owner[samples.rows[kept]]],
+                [Block(run.run.name, content, n) for n in blocks_of(mask, run.spacing)[samples.rows[kept]].tolist()],
             )
 
 
@@ -88,8 +94,30 @@ def score_decoder(fit: Fit, decoder: Decoder, reader: FeatureReader, outcome: Ou
                 subject, *cell, retrieval_metrics(ranks_apart[chosen], pool_apart[chosen], "_without_neighbours")
             )
         outcome.ranks[subject] = ranks
+        outcome.extend("blocks", subject, _top10_by_block(found, ranks))
+        outcome.extend("retrieved", subject, _examples(fit, reader, found, queries, ranks))
         kept |= {f"directions/{subject}": queries.directions, f"cosines/{subject}": queries.true_cosines}
     return {name: value.cpu().contiguous() for name, value in kept.items()}
+
+
+def _top10_by_block(found: Retrieval, ranks: np.ndarray) -> pl.DataFrame:
+    hits: dict[Block, list[bool]] = {}
+    for block, rank in zip((block for run in found.runs for block in run.blocks), ranks, strict=True):
+        hits.setdefault(block, []).append(rank <= 10)
+    return block_table("top10", {block: (len(own), float(np.mean(own))) for block, own in hits.items()})
+
+
+def _examples(fit: Fit, reader: FeatureReader, found: Retrieval, queries: Queries, ranks: np.ndarray) -> pl.DataFrame:
+    """Evenly spaced test steps, not the best ones, each beside the segment that was ranked first."""
+    shown = np.unique(np.linspace(0, len(ranks) - 1, SHOWN_STEPS).astype(int))
+    true = found.true[shown].cpu().numpy()
+    rivals = Queries(queries.directions[shown], queries.true_cosines[shown]).strongest_rivals(
+        found.pool, found.true[shown]
+    )
+    distinct, places = np.unique([*true, *np.where(ranks[shown] == 1, true, rivals)], return_inverse=True)
+    described = _describe(fit, reader, found.segments[distinct], found.pool[distinct]).drop("vector")[places]
+    best = described.tail(len(shown)).select(pl.all().name.prefix("best_"))
+    return described.head(len(shown)).with_columns(rank=ranks[shown]).hstack(best)
 
 
 def candidate_table(fit: Fit, decoder: Decoder, reader: FeatureReader) -> pl.DataFrame:
@@ -106,11 +134,16 @@ def candidate_table(fit: Fit, decoder: Decoder, reader: FeatureReader) -> pl.Dat
         [decoder.embed(samples.features, samples.present)[kept] for (samples, _), kept in found.items()]
     )
     segments, first = np.unique(segments, axis=0, return_index=True)
+    return _describe(fit, reader, segments, vectors[first])
+
+
+def _describe(fit: Fit, reader: FeatureReader, segments: np.ndarray, vectors: torch.Tensor) -> pl.DataFrame:
+    """`segments` are sorted."""
     tables = []
     for code in np.unique(segments[:, 0]):
         own, stimulus = segments[:, 0] == code, fit.cohort.stimuli[reader.stimuli[code]]
         starts, ends = segments[own, 1:].T / 1e6
-        tables.append(describe_segments(stimulus, starts, ends, look_back(fit), vectors[first[own]]))
+        tables.append(describe_segments(stimulus, starts, ends, look_back(fit), vectors[own]))
     return pl.concat(tables)
 
 

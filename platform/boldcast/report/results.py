@@ -15,6 +15,8 @@ from boldcast.job.inputs import Inputs
 from boldcast.job.schema import Job
 from boldcast.pipeline.analyses import Analysis, Attribution, Distractors
 from boldcast.pipeline.outcome import Outcome
+from boldcast.report import tables
+from boldcast.report.comparisons import comparisons_table
 from boldcast.report.tables import labelled, metrics_table, rank_curves, scores_table, write_tsv
 
 RECORDED_PACKAGES = ("boldcast", "torch", "transformers", "av", "numpy", "ray", "mlflow")
@@ -59,6 +61,12 @@ def write_results(inputs: Inputs, outcomes: Mapping[Fit, Outcome], analyses: Seq
         "scores": results.scores,
         "rank_curves": results.rank_curves,
         "attribution": attribution,
+        "groups": tables.group_scores(outcomes),
+        "time_courses": tables.time_courses(outcomes),
+        "lag_scores": tables.kept_table(outcomes, "lag_scores"),
+        "training_curves": tables.training_curves(outcomes),
+        "retrieved": tables.kept_table(outcomes, "retrieved"),
+        "comparisons": comparisons_table(outcomes),
     }.items():
         path = out / f"{name}.parquet"
         if table.is_empty() and name != "scores":
@@ -66,5 +74,6 @@ def write_results(inputs: Inputs, outcomes: Mapping[Fit, Outcome], analyses: Seq
             continue
         with storage.atomic(path) as scratch:
             table.write_parquet(scratch)
+    storage.write_json(out / "results.json", {"notes": results.notes})
     storage.write_text(out / "job.yaml", job_text(inputs.job))
     return results

@@ -9,8 +9,10 @@ import polars.selectors as cs
 
 from boldcast import storage
 from boldcast.job.fit import Fit
-from boldcast.pipeline.outcome import Outcome
+from boldcast.job.schema import BASE
+from boldcast.pipeline.outcome import ALL, Outcome
 
+MOST_GROUP_SCORES = 5_000_000
 FIT_COLUMNS = {"model": pl.String, "variation": pl.String, "subject": pl.String, "fold": pl.Int64, "seed": pl.Int64}
 METRIC_COLUMNS = (
     FIT_COLUMNS | dict.fromkeys(["split", "condition", "group", "metric"], pl.String) | {"value": pl.Float64}
@@ -43,6 +45,46 @@ def rank_curves(outcomes: Mapping[Fit, Outcome]) -> pl.DataFrame:
                 labelled(fit, pl.DataFrame({"subject": subject, "k": np.arange(len(shares)) + 1, "top_k": shares}))
             )
     return pl.concat(parts or [pl.DataFrame()])
+
+
+def kept_table(outcomes: Mapping[Fit, Outcome], name: str) -> pl.DataFrame:
+    """One of the tables that fits keep, for all that have it."""
+    parts = [labelled(fit, outcome.tables[name]) for fit, outcome in outcomes.items() if name in outcome.tables]
+    return pl.concat(parts or [pl.DataFrame()])
+
+
+def group_scores(outcomes: Mapping[Fit, Outcome]) -> pl.DataFrame:
+    """In a large sweep, only for the first seed or, if that is still too much, for the models as written."""
+    sizes = {fit: len(outcome.tables.get("groups", ())) for fit, outcome in outcomes.items()}
+    first_seeds = [fit for fit in outcomes if fit.seed == 0]
+    for fits in (list(outcomes), first_seeds, [fit for fit in first_seeds if fit.variation in (BASE, "ensemble")]):
+        if sum(sizes[fit] for fit in fits) <= MOST_GROUP_SCORES:
+            break
+    return kept_table({fit: outcomes[fit] for fit in fits}, "groups")
+
+
+def time_courses(outcomes: Mapping[Fit, Outcome]) -> pl.DataFrame:
+    """Of the first seed, in the first fold that tests each subject."""
+    table = kept_table({fit: outcome for fit, outcome in outcomes.items() if fit.seed == 0}, "time_courses")
+    is_first = pl.col("fold") == pl.col("fold").min().over("model", "variation", "subject")
+    return table if table.is_empty() else table.filter(is_first)
+
+
+def training_curves(outcomes: Mapping[Fit, Outcome]) -> pl.DataFrame:
+    """A fit of several subjects has one curve, under the subject `all`."""
+    parts = [
+        labelled(
+            fit,
+            pl.DataFrame(outcome.curve).select(
+                pl.int_range(1, pl.len() + 1).alias("epoch"),
+                pl.all(),
+                subject=pl.lit(ALL if len(fit.cohort.subjects) > 1 else next(iter(fit.cohort.subjects))),
+            ),
+        )
+        for fit, outcome in outcomes.items()
+        if outcome.curve
+    ]
+    return pl.concat(parts or [pl.DataFrame()], how="diagonal_relaxed")
 
 
 def labelled(fit: Fit, table: pl.DataFrame) -> pl.DataFrame:
