@@ -4,7 +4,7 @@
 # chosen on whole held-out episodes, not by leaving out single samples.
 name: algonauts-baseline
 
-study: {format: table, root: data/algonauts}   # the folder with runs.tsv and stimuli.tsv, relative to this file
+study: {format: algonauts, root: data/algonauts}   # the algonauts_2025.competitors download, relative to this file
 bold: {detrend: false, standardize: false}     # the published scores are on the data as shipped
 
 features:

@@ -1,8 +1,8 @@
 # Our strongest recipe for Algonauts 2025, in the style of the winning entries. It has not been scored on the real data.
-# Extraction wants GPUs. In stimuli.tsv, set `group` to the episode or film.
+# Extraction wants GPUs.
 name: algonauts
 
-study: {format: table, root: data/algonauts}   # the folder with runs.tsv and stimuli.tsv, relative to this file
+study: {format: algonauts, root: data/algonauts}   # the algonauts_2025.competitors download, relative to this file
 bold: {detrend: false, standardize: false}     # the published scores are on the data as shipped
 
 features:
@@ -18,3 +18,6 @@ models:
   temporal: {kind: temporal, subjects: pooled, modality_dropout: 0.2, seeds: 5}
   transformer: {kind: transformer, subjects: pooled, seeds: 5}
   blend: {kind: ensemble, members: [temporal, transformer]}
+
+# Both Codabench zips for each model. For a last submission, train on everything with `test: []`.
+export: algonauts

@@ -1,15 +1,20 @@
 # The conversation paper: 17 regions predicted from the partner's face and voice and the participant's pulse.
 #
-# In runs.tsv, place each conversation with its `onset` and a `condition` of human or robot, and place each run's pulse
-# recording as a stimulus of its own. The four comparison models are our adaptations; the paper gives no sizes.
+# The dataset ships raw BOLD, so run fMRIPrep first. Bring the Brainnetome atlas and a hypothalamus mask in its space.
+# The four comparison models are our adaptations; the paper gives no sizes.
 name: conversation
 
-study: {format: table, root: data/convers}   # the folder with runs.tsv and stimuli.tsv, relative to this file
+study: {format: convers, root: data/convers}   # the ds001740 download, with fMRIPrep's output under derivatives/
+bold:
+  atlas: data/BN_Atlas_246_2mm.nii.gz
+  labels: {163: G_L, 164: G_R, 165: vIa_L, 166: vIa_R, 167: dIa_L, 168: dIa_R, 169: vId_vIg_L, 170: vId_vIg_R,
+           171: dIg_L, 172: dIg_R, 173: dId_L, 174: dId_R, 211: mAmyg_L, 212: mAmyg_R, 213: lAmyg_L, 214: lAmyg_R}
+  masks: {hypothalamus: data/hypothalamus.nii.gz}
 
 features:
   video: {kind: face}
   audio: {kind: mfcc, coefficients: 30, window_samples: 2048, hop_samples: 512}
-  pulse: {kind: signal, rate_hz: 200, values: 32}
+  pulse: {kind: signal, values: 32}
 
 # 70, 10 and 20 in a hundred participants. The validation share is of those left after the test.
 split: {by: subject, test: 0.2, validation: 0.125}

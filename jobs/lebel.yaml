@@ -1,10 +1,9 @@
 # Voxelwise ridge on the stories of LeBel et al. (2023), with their delays, penalties and test story.
 #
-# Row 0 of a preprocessed .hf5 file is second 10 of its story, so set `start` to 10 and `tr` to 2 in runs.tsv.
 # Their word vectors, summed by a Lanczos filter, are replaced by GPT-2 states and the word rate.
 name: lebel
 
-study: {format: table, root: data/lebel}   # the folder with runs.tsv and stimuli.tsv, relative to this file
+study: {format: lebel, root: data/lebel, subjects: [UTS01, UTS02, UTS03]}   # the ds003020 download, relative to this file
 
 features:
   text: {kind: causal_lm, model: openai-community/gpt2, layer: 8, context: 512}

@@ -1,11 +1,11 @@
 # The movie paper on Algonauts 2025: a linear and an attention model on X-CLIP and Whisper, with and without text.
 #
 # The paper's own test sets, season 7 and six new films, have no public BOLD. Here season 6 stands for the
-# in-distribution test and the four Movie10 films for new ones. In runs.tsv, set `condition` to friends or film to
-# score the two apart; in stimuli.tsv, set `group` to the episode or film.
+# in-distribution test and the four Movie10 films for new ones. They are scored apart, as the conditions friends and
+# film. Add `export: algonauts` to submit predictions for the paper's test sets.
 name: movie
 
-study: {format: table, root: data/algonauts}   # the folder with runs.tsv and stimuli.tsv, relative to this file
+study: {format: algonauts, root: data/algonauts}   # the algonauts_2025.competitors download, relative to this file
 bold: {detrend: false, standardize: false}     # the published scores are on the data as shipped
 
 features:

@@ -2,8 +2,11 @@
 # The two embedding models have 7 and 8 billion weights, and want a large GPU; noema-laptop.yaml does without.
 name: noema
 
-study: {format: table, root: data/cephalonauts}   # the folder with runs.tsv and stimuli.tsv, relative to this file
-bold: {detrend: true, standardize: true, average: 4}   # frames of 2.08 s; on LeBel's data, leave out `average`
+study: {format: cephalonauts, root: data/cephalonauts}   # the download, relative to this file
+bold: {detrend: true, standardize: true, average: 4}   # frames of 2.08 s
+# For LeBel's stories, after fMRIPrep, leave out `average` and use:
+# study: {format: bids, root: data/lebel, space: fsaverage5, onset: 10, transcripts: derivative/TextGrids,
+#         subjects: [UTS01, UTS02, UTS03], exclude: wheretheressmoke}
 
 features:
   text: {kind: sentence, model: Qwen/Qwen3-Embedding-8B, window: 10}

@@ -4,9 +4,9 @@ import inspect
 from collections.abc import Mapping
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any, ClassVar, TypeVar
+from typing import Annotated, Any, ClassVar, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
 from boldcast.errors import InputError, suggest
 from boldcast.storage import content_key
@@ -35,6 +35,9 @@ class Plugin(Options):
 def as_list(value: Any) -> Any:
     """Let one value stand for a list of one."""
     return [value] if isinstance(value, str | int | float) else value
+
+
+Names = Annotated[list[str], BeforeValidator(as_list)]
 
 
 def parse(schema: type[Kind], given: Any, where: str) -> Kind:

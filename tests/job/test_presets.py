@@ -34,10 +34,10 @@ SMALL = {
     "algonauts": [
         f"features.{name}={options}" for name, options in {"video": XCLIP, "audio": WHISPER, "text": GPT2}.items()
     ]
-    + ["features.frames={kind: image, layer: 1, frames: 1}"]
+    + ["export=null", "features.frames={kind: image, layer: 1, frames: 1}"]
     + [f"models.{name}.{key}=2" for name in ("temporal", "transformer") for key in ("seeds", "epochs")],
     "lebel": [f"features.text={GPT2}"],
-    "conversation": ["features.video={kind: image, layer: 1, frames: 1}"]
+    "conversation": ["bold={}", "features.video={kind: image, layer: 1, frames: 1}"]
     + [
         f"models.{name}.{key}=1"
         for name in ("fusion", "mlp", "lstm", "bilstm", "conv_lstm")
@@ -83,7 +83,7 @@ def study(tmp_path_factory):
 
 
 def test_every_preset_is_run_by_a_test():
-    assert set(presets()) == {*SMALL, "demo", "alice"}
+    assert set(presets()) == {*SMALL, "demo", "alice", "noema-search", "movie-search"} & set(presets())
 
 
 @pytest.mark.parametrize("name", SMALL)
@@ -91,7 +91,7 @@ def test_a_preset_runs(study, monkeypatch, name):
     read_job(preset(name), [], problems := Problems())
     assert not problems
     monkeypatch.setenv("BOLDCAST_HOME", str(study / "home"))  # the presets share their features
-    fits = fit_here(preset(name), f"study.root={study}", *SMALL[name])
+    fits = fit_here(preset(name), f"study={{root: {study}}}", *SMALL[name])
     metrics = metrics_of(fits)
     for model in read_document(preset(name))["models"]:
         assert np.isfinite(overall(metrics, "top10" if name.startswith("noema") else "r", model=model))

@@ -1,17 +1,26 @@
 """The tables that commands end with."""
 
+import shutil
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from rich import box
 from rich.console import Console
+from rich.filesize import decimal
 from rich.table import Table
 
+from boldcast import storage
 from boldcast.errors import some
+from boldcast.job.checking import Footprint, missing_runs
 from boldcast.job.fit import Fit
 from boldcast.job.inputs import Inputs
 from boldcast.pipeline.outcome import unfinished
 from boldcast.report.results import Results
 from boldcast.report.wording import model_label, score_tables
+from boldcast.study.clock import Study
+
+MOST_SUBJECTS = 12  # past this, only those that lack something are listed
+MOST_FOLDS = 10
 
 
 def print_results(results: Results) -> None:
@@ -20,6 +29,19 @@ def print_results(results: Results) -> None:
     _print_notes(results.notes)
     print(f"Registered: {some(results.models, 6)}")
     print(f"Report: {results.folder / 'report.html'}")
+
+
+def print_runs(study: Study) -> None:
+    rows: list[list[Any]] = []
+    for subject, missing in missing_runs(study).items():
+        sources = [run.bold for run in study.runs if run.subject == subject and run.bold]
+        found = sum(all(path.exists() for path in source.paths) for source in sources)
+        rows.append([subject, found, len(sources) - found, some(missing, 6)])
+    if len(rows) > MOST_SUBJECTS:
+        print(f"{len(rows)} subjects have {sum(row[1] for row in rows)} runs.")
+        rows = [row for row in rows if any(row[2:])]
+    if rows:
+        _print_table("Runs", ["Subject", "Found", "File absent", "No run of"], rows)
 
 
 def print_plan(inputs: Inputs, fits: Sequence[Fit]) -> None:
@@ -44,7 +66,25 @@ def print_plan(inputs: Inputs, fits: Sequence[Fit]) -> None:
             for name, own in models.items()
         ],
     )
+    for fit in list({fit.fold: fit for fit in reversed(fits)}.values())[::-1][:MOST_FOLDS]:
+        print(f"Fold {fit.fold} tests {_tested(fit, inputs.job.split.by)}.")
+    if inputs.gaps:
+        print(f"{len(inputs.gaps)} runs do not end with their stimuli: {'; '.join(inputs.gaps[:3])}.")
+    footprint = Footprint.of(inputs, fits)
+    free = shutil.disk_usage(next(path for path in (storage.home(), *storage.home().parents) if path.exists())).free
+    print(f"Disk: about {decimal(int(footprint.disk))} more, of {decimal(free)} free, besides pretrained models.")
+    print(f"Memory: about {decimal(int(footprint.memory))} with the largest fit.")
     _print_notes(inputs.notes)
+
+
+def _tested(fit: Fit, by: str) -> str:
+    layout, test = fit.cohort.layout, fit.partition.test
+    if by == "time":
+        return f"{test.sum() / layout.inside.sum():.0%} of each stimulus"
+    return (
+        some(layout.names("session" if by == "session" else "subject" if by == "subject" else "group", test))
+        or "nothing"
+    )
 
 
 def _range(counts: list[int]) -> str:

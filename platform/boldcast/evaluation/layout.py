@@ -50,11 +50,10 @@ def place_rows(
 ) -> RunRows:
     """Give each row to the placement that covers most of it."""
     starts = run.start + np.arange(len(usable)) * spacing
-    shown = _presented(run, study) or run.placements
+    shown = study.presented(run) or run.placements
     overlaps = np.array(
         [
-            ticks(np.minimum(starts + spacing, at.onset + durations[at.stimulus]) - np.maximum(starts, at.onset))
-            * (at in shown)
+            ticks(np.minimum(starts + spacing, _end(at, durations)) - np.maximum(starts, at.onset)) * (at in shown)
             for at in run.placements
         ]
     )
@@ -67,16 +66,16 @@ def stimulus_groups(study: Study, durations: Mapping[str, float]) -> dict[str, s
     """Each stimulus's group. Stimuli that any run presents at the same time cannot be parted, so theirs are joined."""
     groups = {name: stimulus.group for name, stimulus in study.stimuli.items()}
     for run in study.runs:
-        for pair in combinations(_presented(run, study), 2):
-            shared = min(at.onset + durations[at.stimulus] for at in pair) - max(at.onset for at in pair)
+        for pair in combinations(study.presented(run), 2):
+            shared = min(_end(at, durations) for at in pair) - max(at.onset for at in pair)
             kept, joined = sorted(groups[at.stimulus] for at in pair)
-            if kept != joined and shared > min(durations[at.stimulus] for at in pair) / 2:
+            if kept != joined and shared > min(_end(at, durations) - at.onset for at in pair) / 2:
                 groups = {name: kept if group == joined else group for name, group in groups.items()}
     return groups
 
 
-def _presented(run: Run, study: Study) -> list[Placement]:
-    return [at for at in run.placements if not study.stimuli[at.stimulus].is_recording]
+def _end(at: Placement, durations: Mapping[str, float]) -> float:
+    return at.onset + (at.duration or durations[at.stimulus])
 
 
 class Layout:

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -11,9 +10,9 @@ from pydantic import BeforeValidator, Field, NonNegativeFloat, model_validator
 
 from boldcast.errors import InputError, Problems, some, suggest
 from boldcast.evaluation.layout import Label, Layout
-from boldcast.options import Options, as_list
+from boldcast.options import Names, Options, as_list
 from boldcast.study.clock import Study
-from boldcast.study.tables import plain
+from boldcast.study.names import matching, natural_order
 
 DEFAULT_TEST = 0.2
 SHORTEST_GAP = 10.0  # about the width of the haemodynamic response
@@ -28,7 +27,6 @@ def _fraction_or_names(value: Any) -> Any:
     return float(value) if is_fraction else as_list(value)
 
 
-Names = Annotated[list[str], BeforeValidator(as_list)]
 Selection = Annotated[Annotated[float, Field(gt=0, lt=1)] | list[str], BeforeValidator(_fraction_or_names)]
 
 
@@ -95,7 +93,9 @@ class Split(Options):
             study.stimuli[at.stimulus] for run in study.runs for at in run.placements if at.stimulus in study.stimuli
         ]
         stimuli = {name for stimulus in placed for name in (stimulus.name, stimulus.group)}
-        units = {getattr(run, self.by) for run in study.runs} if self.by in ("session", "subject") else stimuli
+        units = (
+            {getattr(run, self.by) for run in study.runs if run.bold} if self.by in ("session", "subject") else stimuli
+        )
         if None in units:
             raise InputError("split.by: some runs have no session; fill in the session column of every run")
         problems = Problems()
@@ -158,7 +158,7 @@ class Split(Options):
             progress = (layout.stimulus_time - first) / (stop - first)
             return pool & (np.floor(progress * self.fold_count) == fold if self.folds else progress >= 1 - share)
         label: Label = "group" if self.by == "stimulus" else self.by
-        units = sorted(layout.names(label, pool), key=_natural_order)
+        units = sorted(layout.names(label, pool), key=natural_order)
         if len(units) < max(2, self.fold_count):
             raise InputError(
                 f"split: {len(units)} {self.by} ({some(units)}) cannot fill {max(2, self.fold_count)} parts; "
@@ -177,7 +177,7 @@ class Split(Options):
     def _inner(self, layout: Layout, train: np.ndarray, gap: float, cuts: Iterable[float]) -> list[Holdout]:
         """Cut the training rows at these fractions: between subjects or groups if there are enough, else in time."""
         label: Label = "subject" if self.by == "subject" else "group"
-        units = sorted(layout.names(label, train), key=_natural_order)
+        units = sorted(layout.names(label, train), key=natural_order)
         if len(units) >= 3 and self.by != "time":
             borders = sorted({len(units) - _count(1 - cut, len(units)) for cut in cuts})
             return [
@@ -202,17 +202,8 @@ def time_spans(layout: Layout) -> TimeSpans:
     return {name: (low, high + 1) for name, low, high in zip(names, first, last, strict=True) if low <= high}
 
 
-def matching(names: Iterable[str], patterns: Sequence[str]) -> list[str]:
-    patterns = [plain(pattern) for pattern in patterns]
-    return [name for name in names if any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns)]
-
-
 def _labelled(layout: Layout, label: Label, patterns: Sequence[str]) -> np.ndarray:
     return layout.having(label, matching(layout.codes(label)[0], patterns))
-
-
-def _natural_order(name: str) -> list[Any]:
-    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", name))]
 
 
 def _count(share: float, total: int) -> int:

@@ -85,7 +85,7 @@ class Extractor(Plugin):
         steps = Steps.covering(Span(0.0, duration), self.spacing)
         if self.reads != "words":
             return steps
-        last_word_step = int(ticks(survey.word_times(path)[0]) // ticks(self.spacing))
+        last_word_step = int(ticks(survey.word_facts(path).last_offset) // ticks(self.spacing))
         return replace(steps, stop=max(steps.stop, last_word_step + 1))
 
     def identity(self) -> dict[str, Any]:

@@ -22,8 +22,12 @@ class Rows:
     def __len__(self) -> int:
         return len(self.starts)
 
-    def shifted(self, seconds: float) -> "Rows":
-        return Rows(self.starts + seconds, self.ends + seconds, self.vectors)
+    def placed(self, onset: float, duration: float | None = None) -> "Rows":
+        """On a run's clock, without what comes after `duration`."""
+        if duration is None:
+            return Rows(self.starts + onset, self.ends + onset, self.vectors)
+        kept = slice(None) if (self.starts < duration).all() else self.starts < duration
+        return Rows(self.starts[kept], np.minimum(self.ends[kept], duration), self.vectors[kept]).placed(onset)
 
     @staticmethod
     def join(parts: Sequence["Rows"]) -> "Rows":

@@ -1,33 +1,52 @@
 """How long tracks and stimuli are, remembered from one command to the next."""
 
+from functools import cache
 from pathlib import Path
+from typing import Any, NamedTuple, get_args
+
+import av
 
 from boldcast import storage
-from boldcast.media.probe import Span, probe
+from boldcast.media.probe import MediaKind, Span, main_stream, open_media, probe
 from boldcast.study.clock import Stimulus
 from boldcast.study.words import read_words
 
-VERSION = 1
+VERSION = 2
+
+
+class WordFacts(NamedTuple):
+    last_offset: float = 0.0
+    end: float = 0.0  # of the transcript
+    estimated: int = 0
+    dropped: int = 0
 
 
 def media_spans(path: Path) -> dict[str, Span]:
-    spans = storage.remembered(storage.key_of("media", VERSION, storage.fingerprint(path)), lambda: probe(path))
+    key = storage.key_of("media", VERSION, storage.fingerprint(path))
+    is_large = path.stat().st_size > storage.SMALL_FILE_BYTES
+    spans = storage.remembered(key, lambda: probe(path), (lambda: _stated_spans(path)) if is_large else None)
     return {kind: Span(*span) for kind, span in spans.items()}
 
 
-def word_times(path: Path) -> tuple[float, float]:
-    """When the last word ends, and when the transcript does."""
+@cache
+def _stated_spans(path: Path) -> dict[Any, Span]:
+    """By the header, without reading the end of the file."""
+    with open_media(path) as media:
+        kinds = [kind for kind in get_args(MediaKind) if main_stream(media, kind)]
+        return dict.fromkeys(kinds, Span(0.0, media.duration / av.time_base)) if media.duration else probe(path)
 
-    def measure() -> tuple[float, float]:
+
+def word_facts(path: Path) -> WordFacts:
+    def measure() -> WordFacts:
         words = read_words(path)
-        return float(words.offsets.max(initial=0)), words.end
+        return WordFacts(float(words.offsets.max(initial=0)), words.end, words.estimated, words.dropped)
 
-    return storage.remembered(storage.key_of("words", VERSION, storage.fingerprint(path)), measure)
+    return WordFacts(*storage.remembered(storage.key_of("words", VERSION, storage.fingerprint(path)), measure))
 
 
 def track_end(track: str, path: Path) -> float:
     if track.startswith("words"):
-        return word_times(path)[1]
+        return word_facts(path).end
     if track.startswith("signal"):  # its rate is a feature's option, so the feature measures it
         return 0.0
     return max((span.end for span in media_spans(path).values()), default=0.0)

@@ -10,10 +10,11 @@ from boldcast import storage
 from boldcast.errors import InputError, some
 from boldcast.evaluation.layout import Layout, place_rows, stimulus_groups
 from boldcast.evaluation.splits import Partition, time_spans
-from boldcast.job.inputs import Inputs, Subject
+from boldcast.job.inputs import Inputs
+from boldcast.job.subjects import Subject
 from boldcast.models.model import Amount, Model
-from boldcast.study.bold import BoldRecipe
 from boldcast.study.clock import Stimulus
+from boldcast.study.recipe import BoldRecipe
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +44,7 @@ class Cohort:
         runs = [
             (
                 list(self.subjects).index(rows.run.subject),
-                [(at.stimulus, at.onset) for at in rows.run.placements],
+                [(at.stimulus, at.onset, at.duration) for at in rows.run.placements],
                 (rows.run.start, rows.spacing, _digest(rows.owner)),
             )
             for rows in self.layout.runs

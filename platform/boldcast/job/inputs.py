@@ -1,30 +1,25 @@
 """Everything that a job reads, found and checked before any work starts."""
 
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
-import numpy as np
-
-from boldcast.errors import InputError, Problems, some
-from boldcast.evaluation.splits import matching
+from boldcast.errors import InputError, Problems, WorkFailed, some
+from boldcast.features import survey
 from boldcast.features.catalogue import Catalogue, build_catalogue
+from boldcast.features.transcription import Transcriber, Transcription, transcribe_all
+from boldcast.job.lengths import Lengths
 from boldcast.job.schema import Job, JobSource, read_job
-from boldcast.study.bold import PreparedBold, prepare_bold
-from boldcast.study.clock import Run, Stimulus, Study
+from boldcast.job.subjects import Subject, gather_subjects, read_headers
+from boldcast.storage import require_file
+from boldcast.study.bold import prepare_bold
+from boldcast.study.bold_files import Header, count_targets, geometry_of
+from boldcast.study.clock import BoldSource, Stimulus, Study, tr_mistake
+from boldcast.study.formats.format import Needs
+from boldcast.study.names import matching
 
 if TYPE_CHECKING:
     from boldcast.study.brain.geometry import Geometry
-
-
-@dataclass
-class Subject:
-    """One subject's runs that have usable BOLD."""
-
-    bold: dict[Run, PreparedBold]
-    targets: list[str]
-    usable: np.ndarray  # the targets that vary, and are not NaN, in every one of those runs
 
 
 @dataclass
@@ -32,50 +27,132 @@ class Inputs:
     job: Job  # with each feature's step and model revision filled in
     study: Study
     catalogue: Catalogue
-    subjects: dict[str, Subject] = field(default_factory=dict)
+    subjects: dict[str, Subject] = field(default_factory=dict)  # once the BOLD is prepared
     distractors: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    headers: dict[BoldSource, Header] = field(default_factory=dict)
+    gaps: list[str] = field(default_factory=list)  # between a run's length and its stimuli's, where that is allowed
+    transcriptions: list[Transcription] = field(default_factory=list)  # still to be done
+    _geometries: dict[str, "Geometry | None"] = field(default_factory=dict)
 
     def geometry(self, subject: str) -> "Geometry | None":
         """Where the subject's targets lie, if that is known."""
-        return None
+        if subject not in self._geometries:
+            source = next(run.bold for run in self.subjects[subject].bold if run.bold)
+            self._geometries[subject] = geometry_of(source, self.job.bold)
+        return self._geometries[subject]
+
+    def take_bold(self) -> None:
+        """Prepare what BOLD is not yet prepared, in this process, and sort it into subjects."""
+        prepared, problems = {}, Problems()
+        for source in self.headers:
+            with problems.collect():
+                prepared[source] = prepare_bold(source, self.job.bold)
+        problems.raise_any()
+        self.subjects = gather_subjects(self.study, prepared, self.notes)
+
+
+@dataclass(frozen=True)
+class Opened:
+    """A job and its study, as far as they could be read."""
+
+    job: Job
+    study: Study
+    problems: Problems
+    needs_bold: bool
 
 
 def gather_inputs(source: JobSource, overrides: Iterable[str] = (), needs_bold: bool = True) -> Inputs:
-    """Raises one `InputError` with every mistake that can be found."""
+    """All in this process. Raises one `InputError` with every mistake that can be found."""
+    inputs = survey_inputs(opened := open_study(source, overrides, needs_bold))
+    if inputs.transcriptions:
+        from boldcast.devices import best_device
+
+        if failures := transcribe_all(inputs.transcriptions, best_device()):
+            raise WorkFailed(*failures)
+        inputs = survey_inputs(opened)
+    if needs_bold:
+        inputs.take_bold()
+    return inputs
+
+
+def open_study(source: JobSource, overrides: Iterable[str] = (), needs_bold: bool = True) -> Opened:
     problems = Problems()
     job = read_job(source, overrides, problems)
-    study = None
+    needs = Needs(needs_bold, frozenset(feature.needs for feature in job.features.values()), bool(job.export))
     with problems.collect(job.label):
-        study = job.study and job.study.read(problems, needs_bold)
-    if not study:
-        raise InputError(*problems)
-    if needs_bold:
+        if job.study:
+            return Opened(job, job.study.read(problems, needs), problems, needs_bold)
+    raise InputError(*problems)
+
+
+def survey_inputs(opened: Opened) -> Inputs:
+    """Every check that needs no more of the BOLD than its headers."""
+    job, study, problems = replace(opened.job), opened.study, Problems(opened.problems)
+    if opened.needs_bold:
         if not job.models and not problems:
             problems.append(f"{job.label}: models: none given; add one, or use `boldcast extract` for features alone")
         with problems.collect(job.label):
             job.split.check_names(study)
     pin_features(job, study, problems)
-    inputs = Inputs(job, study, build_catalogue(job.features, _with_files(study), study.root, problems))
-    if needs_bold:
-        _gather_bold(inputs, problems)
+    study, transcriptions = _with_transcripts(job, study, problems)
+    catalogue = build_catalogue(job.features, _with_files(study), study.root, problems)
+    inputs = Inputs(job, study, catalogue, notes=list(study.notes), transcriptions=transcriptions)
+    if opened.needs_bold:
+        inputs.headers = read_headers(study, job.bold, problems)
         inputs.distractors = _distractors(job, study, problems)
+        _check_regions(inputs, problems)
+    timed = tuple(run for run in study.runs if not tr_mistake(run.tr))
+    lengths = Lengths(replace(study, runs=timed), catalogue, inputs.headers, problems)
+    inputs.study, inputs.gaps = lengths.settle(), lengths.gaps
     if problems:
-        raise InputError(*problems, *inputs.catalogue.corrupt)
-    _check_tracks(inputs, needs_bold)
+        raise InputError(*problems, *catalogue.corrupt)
+    inputs.notes += lengths.notes + _word_notes(catalogue)
+    _check_tracks(inputs, opened.needs_bold)
     return inputs
 
 
 def pin_features(job: Job, study: Study, problems: Problems) -> None:
     """Fill in steps and revisions. A feature for which that fails is dropped."""
-    spacing = min((run.tr * job.bold.average for run in study.runs if 0.01 <= run.tr <= 30), default=None)
+    tr = min((run.tr for run in study.runs if not tr_mistake(run.tr)), default=study.spacing)
     features, job.features = job.features, {}
     for name, feature in features.items():
         with problems.collect(f"{job.label}: features.{name}"):
-            if step := feature.step or spacing:
+            if step := feature.step or (tr and tr * job.bold.average):
                 job.features[name] = feature.model_copy(update={"step": round(step, 9)}).pinned(job.folder)
             elif not study.runs and not problems:
                 raise InputError("step: there is no runs.tsv to take the TR from; give the step in seconds")
+
+
+def _with_transcripts(job: Job, study: Study, problems: Problems) -> tuple[Study, list[Transcription]]:
+    assert job.study
+    transcriber, stimuli, waiting = Transcriber(job.study.transcriber, job.study.language, job.folder), {}, []
+    for name, stimulus in study.stimuli.items():
+        stimuli[name] = stimulus
+        with problems.collect(job.label):
+            stimuli[name], own = transcriber.assign(stimulus)
+            waiting += own
+    return replace(study, stimuli=stimuli), list(dict.fromkeys(waiting))
+
+
+def _check_regions(inputs: Inputs, problems: Problems) -> None:
+    """That the atlas and masks suit the BOLD, tried on the first run."""
+    recipe = inputs.job.bold
+    with problems.collect(f"{inputs.job.label}: bold"):
+        for path in recipe.files:
+            require_file(path)
+        for source, header in list(inputs.headers.items())[: bool(recipe.files)]:
+            count_targets(source, recipe, header)
+
+
+def _word_notes(catalogue: Catalogue) -> list[str]:
+    paths = {entry.source for entry in catalogue.entries() if entry.extractor.reads == "words"}
+    facts = {path.name: survey.word_facts(path) for path in sorted(paths)}
+    notes = []
+    for field_name, what in (("estimated", "have estimated times"), ("dropped", "were not aligned, and are left out")):
+        if counts := {name: count for name, found in facts.items() if (count := getattr(found, field_name))}:
+            notes.append(f"{sum(counts.values()):,} words {what}, in {some(counts, 4)}")
+    return notes
 
 
 def _distractors(job: Job, study: Study, problems: Problems) -> list[str]:
@@ -120,42 +197,3 @@ def _check_tracks(inputs: Inputs, needs_bold: bool) -> None:
         elif lacking:
             inputs.notes.append(f"feature {name} is absent from {some(lacking)}: no {feature.needs} track")
     problems.raise_any()
-
-
-def _gather_bold(inputs: Inputs, problems: Problems) -> None:
-    def prepare(run: Run) -> PreparedBold | None:
-        with problems.collect(str(run)):
-            return prepare_bold(run.bold, inputs.job.bold) if run.bold and run.bold.is_file() else None
-        return None
-
-    by_subject: dict[str, dict[Run, PreparedBold]] = {}
-    with ThreadPoolExecutor(2) as threads:
-        for run, bold in zip(inputs.study.runs, threads.map(prepare, inputs.study.runs), strict=True):
-            if bold:
-                by_subject.setdefault(run.subject, {})[run] = bold
-    for name, runs in by_subject.items():
-        with problems.collect():
-            if subject := _subject(name, runs, inputs.notes):
-                inputs.subjects[name] = subject
-    if not inputs.subjects and not problems:
-        problems.append(f"{inputs.study.root}: no run has BOLD with a target that varies; check the bold column")
-
-
-def _subject(name: str, runs: dict[Run, PreparedBold], notes: list[str]) -> Subject | None:
-    first = next(iter(runs))
-    targets = runs[first].targets
-    for run, bold in runs.items():
-        if bold.targets != targets:
-            raise InputError(
-                f"{run.bold} has {len(bold.targets)} targets ({some(bold.targets, 3)}), but {first.bold} has "
-                f"{len(targets)} ({some(targets, 3)}); give a subject the same columns, in one order, in every run"
-            )
-    alive = {run: bold for run, bold in runs.items() if bold.usable_targets.any()}
-    usable = np.all([bold.usable_targets for bold in alive.values()], axis=0) & bool(alive)
-    if not usable.any():
-        notes.append(f"subject {name} is left out: every target is constant or NaN")
-        return None
-    notes += [f"{run} is left out: every target is constant or NaN" for run in runs if run not in alive]
-    if not usable.all():
-        notes.append(f"subject {name}: constant or NaN targets are left out: {some(np.array(targets)[~usable])}")
-    return Subject(alive, targets, usable)

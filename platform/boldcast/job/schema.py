@@ -15,8 +15,9 @@ from boldcast.features.extractor import Extractor
 from boldcast.features.kinds import parse_feature
 from boldcast.job.document import overridden, read_document, with_value, without_nulls
 from boldcast.options import Options, as_list, parse
-from boldcast.study.bold import BoldRecipe
-from boldcast.study.table_format import TableFormat
+from boldcast.study.formats.format import Format
+from boldcast.study.formats.kinds import parse_format
+from boldcast.study.recipe import BoldRecipe
 from boldcast.study.tables import plain
 
 if TYPE_CHECKING:
@@ -47,6 +48,7 @@ class Sections(Options):
     models: dict[str, Any] = Field(default_factory=dict)
     analyses: Annotated[list[AnalysisName], BeforeValidator(as_list)] = Field(default_factory=list)
     distractors: Annotated[list[str], BeforeValidator(as_list)] = Field(default_factory=list)
+    export: Literal["algonauts"] | None = None
     resources: dict[str, Any] = Field(default_factory=dict)
     search: dict[str, Any] = Field(default_factory=dict)  # read by `tune` alone
     versions: dict[str, str] = Field(default_factory=dict)  # a record, in the job that a run writes back
@@ -82,7 +84,8 @@ class Job:
     description: str
     analyses: Sequence[str]
     distractors: Sequence[str]  # patterns over the stimuli's names
-    study: TableFormat | None = None
+    export: str | None = None
+    study: Format | None = None
     bold: BoldRecipe = field(default_factory=BoldRecipe)
     split: Split = field(default_factory=Split)
     resources: Resources = field(default_factory=Resources)
@@ -109,7 +112,7 @@ class Job:
             },
             "analyses": list(self.analyses),
             "distractors": list(self.distractors),
-        }
+        } | ({"export": self.export} if self.export else {})
 
 
 def read_job(source: JobSource, overrides: Iterable[str], problems: Problems) -> Job:
@@ -128,17 +131,17 @@ def read_job(source: JobSource, overrides: Iterable[str], problems: Problems) ->
     job = Job(
         label, folder, plain(sections.name or name), sections.description, sections.analyses, sections.distractors
     )
+    job.export = sections.export
     with problems.collect(label):
         _check_name(job.name, "name")
     with problems.collect(label):
-        job.bold = parse(BoldRecipe, sections.bold, "bold")
+        job.bold = parse(BoldRecipe, sections.bold, "bold").located(folder)
     with problems.collect(label):
         job.split = parse(Split, sections.split, "split")
     with problems.collect(label):
         job.resources = parse(Resources, sections.resources, "resources")
     with problems.collect(label):
-        study = parse(TableFormat, sections.study, "study")
-        job.study = study.model_copy(update={"root": (folder / study.root.expanduser()).resolve()})
+        job.study = parse_format(sections.study).located(folder)
     if not sections.features:
         problems.append(f"{label}: features: none given; add one, as in `features: {{sound: {{kind: whisper}}}}`")
     for name, options in sections.features.items():

@@ -39,7 +39,11 @@ class FeatureReader:
         features, present = {}, {}
         for name, entries in self.entries.items():
             rows = Rows.join(
-                [entries[at.stimulus].read().shifted(at.onset) for at in placements if at.stimulus in entries]
+                [
+                    entries[at.stimulus].read().placed(at.onset, at.duration)
+                    for at in placements
+                    if at.stimulus in entries
+                ]
             )
             values, found = align(rows, starts, ends)
             features[name] = (
@@ -88,5 +92,7 @@ class FeatureReader:
         return timed.starts, timed.ends
 
     def _timing(self, rows: RunRows) -> tuple:
-        placed = tuple((at.stimulus, at.onset) for at in rows.run.placements if at.stimulus in self.stimuli)
+        placed = tuple(
+            (at.stimulus, at.onset, at.duration) for at in rows.run.placements if at.stimulus in self.stimuli
+        )
         return placed, rows.run.start, rows.spacing, len(rows)

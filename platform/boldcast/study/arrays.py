@@ -1,16 +1,24 @@
-"""Time × series arrays, from NumPy, HDF5, Parquet and text files."""
+"""Time × series arrays, from NumPy, HDF5, MATLAB, Parquet and text files."""
 
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from boldcast import storage
 from boldcast.errors import InputError, some
-from boldcast.storage import require_file
 from boldcast.study.tables import read_number_table
 
 # What pandas and R call the row numbers that they add when they save a table.
 INDEX_COLUMNS = ("", "Unnamed: 0", "__index_level_0__")
+HDF5 = (".h5", ".hdf5", ".hf5")
+TEXT = (".csv", ".tsv", ".txt", ".1d")
+SUFFIXES = (".npy", *HDF5, ".mat", ".parquet", *TEXT)
+MOST_COLUMNS = 2_000_000
+MOST_VALUES = 2**33
 
 
 class Series(NamedTuple):
@@ -18,37 +26,111 @@ class Series(NamedTuple):
     names: list[str]
 
 
-def read_series(path: Path) -> Series:
-    require_file(path)
-    readers = {".npy": _numpy, ".h5": _hdf5, ".hdf5": _hdf5, ".hf5": _hdf5, ".parquet": _parquet}
-    readers |= dict.fromkeys((".csv", ".tsv", ".txt", ".1d"), _text)
-    if path.suffix.lower() not in readers:
-        raise InputError(f"{path} is not a kind of file that holds an array; use {some(readers, 10)}")
-    try:
-        values, names = readers[path.suffix.lower()](path)
-    except (OSError, ValueError, EOFError) as error:
-        raise InputError(f"{path} cannot be read ({error}); save it again as a plain array of numbers") from None
+class Outline(NamedTuple):
+    rows: int
+    columns: int
+    names: list[str]  # none, if the file does not name its columns
+
+
+def read_series(path: Path, key: str | None = None) -> Series:
+    """`key` names an array in a file that holds several."""
+    with _opened(path, key) as (values, names):
+        outline = _checked(path, values, names)
+        return Series(np.asarray(values).reshape(outline.rows, -1), names or numbered(outline.columns))
+
+
+def outline_of(path: Path, key: str | None = None) -> Outline:
+    """From the header, where the format has one. Other files are read once."""
+
+    def measure() -> Outline:
+        with _opened(path, key) as (values, names):
+            return _checked(path, values, names)
+
+    if path.suffix.lower() in (".npy", *HDF5):
+        return measure()
+    return Outline(*storage.remembered(storage.key_of("outline", storage.fingerprint(path), path.suffix, key), measure))
+
+
+def numbered(count: int, first: int = 0) -> list[str]:
+    return list(map(str, range(first, first + count)))
+
+
+def check_size(path: object, rows: int, columns: int) -> None:
+    if columns > MOST_COLUMNS or rows * columns > MOST_VALUES:
+        raise InputError(
+            f"{path} has {rows:,} rows of {columns:,} columns, past the limit of {MOST_COLUMNS:,} columns and "
+            f"{MOST_VALUES:,} values; divide it into runs, or mask it"
+        )
+
+
+def _checked(path: Path, values: Any, names: list[str]) -> Outline:
     if values.ndim not in (1, 2) or not values.size or values.dtype.kind not in "fiub":
         raise InputError(f"{path} holds {values.dtype} of shape {values.shape}; it needs numbers, as time × columns")
-    values = values.reshape(len(values), -1)
-    return Series(values, names or [str(column) for column in range(values.shape[1])])
+    outline = Outline(len(values), math.prod(values.shape[1:]), names)
+    check_size(path, outline.rows, outline.columns)
+    return outline
 
 
-def _numpy(path: Path) -> Series:
-    return Series(np.lib.format.open_memmap(path, mode="r"), [])
+@contextmanager
+def _opened(path: Path, key: str | None) -> Iterator[tuple[Any, list[str]]]:
+    """The values, not yet read where the format allows that, and their names."""
+    storage.require_file(path)
+    suffix = path.suffix.lower()
+    if suffix not in SUFFIXES:
+        raise InputError(f"{path} is not a kind of file that holds an array; use {some(SUFFIXES, 10)}")
+    try:
+        if suffix in HDF5:
+            with _hdf5(path, key) as values:
+                yield values, []
+        elif suffix == ".npy":
+            yield np.lib.format.open_memmap(path, mode="r"), []
+        elif suffix == ".mat":
+            yield _matlab(path, key), []
+        else:
+            yield _parquet(path) if suffix == ".parquet" else _text(path)
+    except (OSError, ValueError, EOFError) as error:
+        raise InputError(f"{path} cannot be read ({error}); save it again as a plain array of numbers") from None
 
 
-def _hdf5(path: Path) -> Series:
+def _chosen(path: Path, shapes: dict[str, Sequence[int]], key: str | None) -> str:
+    arrays = [name for name, shape in shapes.items() if math.prod(shape) > 1]  # not a TR saved beside it
+    chosen = [name for name in arrays if name == key or (not key and name in ("data", "bold"))]
+    if len(chosen := chosen if chosen or key else arrays) != 1:
+        raise InputError(
+            f"{path} holds the arrays [{some(arrays)}]; choose one, as in {path.name}:{min(arrays, default='data')}"
+        )
+    return chosen[0]
+
+
+@contextmanager
+def _hdf5(path: Path, key: str | None) -> Iterator[Any]:
     import h5py
 
-    with h5py.File(path) as file:
-        names: list[str] = []
-        file.visit(names.append)
-        arrays = [name for name in names if isinstance(file[name], h5py.Dataset)]
-        chosen = [name for name in arrays if name in ("data", "bold")] or arrays
-        if len(chosen) != 1:
-            raise InputError(f"{path} holds the arrays [{some(arrays)}]; keep one, or name the one to use 'data'")
-        return Series(np.asarray(file[chosen[0]]), [])
+    with h5py.File(path, locking=False) as file:
+        if not (key and isinstance(found := file.get(key), h5py.Dataset)):
+            names: list[str] = []
+            file.visit(names.append)
+            shapes = {name: file[name].shape for name in names if isinstance(file[name], h5py.Dataset)}
+            found = file[_chosen(path, shapes, key)]
+        yield found
+
+
+def _matlab(path: Path, key: str | None) -> np.ndarray:
+    import h5py
+    from scipy.io import loadmat, whosmat
+    from scipy.io.matlab import MatReadError
+
+    if h5py.is_hdf5(path):  # version 7.3, which stores each array transposed
+        with _hdf5(path, key) as values:
+            _checked(path, values, [])
+            values = np.asarray(values).T
+    else:
+        try:
+            name = _chosen(path, {name: shape for name, shape, kind in whosmat(path) if kind != "char"}, key)
+            values = loadmat(path, variable_names=[name])[name]
+        except (MatReadError, TypeError, IndexError) as error:
+            raise ValueError(error) from None
+    return values.T if len(values) == 1 else values  # MATLAB has no plain vectors
 
 
 def _parquet(path: Path) -> Series:
@@ -67,4 +149,5 @@ def _parquet(path: Path) -> Series:
 def _text(path: Path) -> Series:
     table = read_number_table(path)
     names = [name for name in table.header if name not in INDEX_COLUMNS]
-    return Series(np.column_stack([table.numbers(name) for name in names]), names)
+    values = np.column_stack([table.numbers(name) for name in names])
+    return Series(values, [] if names == numbered(len(names)) else names)

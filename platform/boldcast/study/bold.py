@@ -1,56 +1,19 @@
 """Prepares each run's BOLD once, and caches it as float32 with its target ids."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
-from pydantic import PositiveInt
 
 from boldcast import storage
 from boldcast.errors import InputError
-from boldcast.options import Options
-from boldcast.study.arrays import read_series
+from boldcast.study.bold_files import read_raw
+from boldcast.study.clock import BoldSource
+from boldcast.study.confounds import read_confounds
+from boldcast.study.recipe import BoldRecipe
 
-VERSION = 1
-FEWEST_ROWS = 3
-TARGETS_AT_ONCE = 4096
-FLAT = 1e-6  # variation below this share of a target's level is rounding
-
-
-class BoldRecipe(Options):
-    detrend: bool = True  # remove each run's linear trend
-    standardize: bool = True  # z-score each run
-    average: PositiveInt = 1  # replace each group of this many rows by its mean
-
-    def apply(self, raw: np.ndarray) -> np.ndarray:
-        """Prepared (rows, targets) float32.
-
-        A row that is NaN throughout is censored: it keeps its place and stays NaN. A target that is constant, or
-        NaN in any other row, becomes NaN throughout.
-        """
-        rows = len(raw) // self.average
-        raw = raw[: rows * self.average]
-        kept = np.isfinite(raw).any(axis=1).reshape(rows, self.average).all(axis=1)
-        prepared = np.full((rows, raw.shape[1]), np.nan, np.float32)
-        if kept.sum() < FEWEST_ROWS:
-            return prepared
-        for first in range(0, raw.shape[1], TARGETS_AT_ONCE):
-            targets = slice(first, first + TARGETS_AT_ONCE)
-            with np.errstate(invalid="ignore", divide="ignore"):
-                block = raw[:, targets].reshape(rows, self.average, -1).mean(axis=1, dtype=np.float64)
-                prepared[kept, targets] = self._clean(block[kept], np.flatnonzero(kept))
-        return prepared
-
-    def _clean(self, values: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        mean = values.mean(axis=0)
-        values = values - mean
-        level = np.abs(mean) + values.std(axis=0)
-        if self.detrend:
-            ramp = rows - rows.mean()
-            values -= np.outer(ramp, ramp @ values / (ramp @ ramp))
-        spread = values.std(axis=0)
-        values = values / spread if self.standardize else values + mean
-        return np.where(spread > FLAT * level, values, np.nan)
+VERSION = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,31 +27,63 @@ class PreparedBold:
         return np.load(self.path, mmap_mode="r")
 
 
-def prepare_bold(source: Path, recipe: BoldRecipe) -> PreparedBold:
-    key = storage.key_of(VERSION, storage.content_key(source), source.suffix.lower(), recipe.model_dump())
-    path = storage.home() / "bold" / f"{key}.npy"
-    summary_path = path.with_suffix(".json")
-    if not (summary_path.exists() and path.exists()):
-        raw, targets = read_series(source)
-        if len(raw) < FEWEST_ROWS * recipe.average:
-            raise InputError(f"{source} has only {len(raw)} rows; it needs one row per volume and a column per target")
-        prepared = recipe.apply(raw)
-        with storage.atomic(path) as scratch, scratch.open("wb") as file:
-            np.save(file, prepared)
-        finite = np.isfinite(prepared)
-        storage.write_json(
-            summary_path,
-            {
-                "rows": len(prepared),
-                "targets": targets,
-                "unusable_targets": np.flatnonzero(~finite.any(axis=0)).tolist(),
-                "unusable_rows": np.flatnonzero(~finite.any(axis=1)).tolist(),
-            },
+def cache_path(source: BoldSource, recipe: BoldRecipe) -> Path:
+    files = [(storage.content_key(path), path.suffix.lower()) for path in (*source.files, *recipe.files)]
+    options = recipe.model_dump(mode="json", exclude={"atlas", "masks", "within"})
+    orders = [list(recipe.labels), list(recipe.masks), len(recipe.atlas), source.key, bool(source.atlas)]
+    return storage.home() / "bold" / f"{storage.key_of(VERSION, files, options, orders)}.npy"
+
+
+def find_prepared(source: BoldSource, recipe: BoldRecipe) -> PreparedBold | None:
+    """None if it is not in the cache, or was damaged there."""
+    path = cache_path(source, recipe)
+    try:
+        summary = storage.read_json(path.with_suffix(".json"))
+        if path.stat().st_size != summary["bytes"]:
+            return None
+        targets = _targets(path.with_name(summary["targets"]))
+    except (FileNotFoundError, ValueError):
+        return None
+    usable_targets, usable_rows = np.ones(len(targets), bool), np.ones(summary["rows"], bool)
+    usable_targets[summary["unusable_targets"]] = usable_rows[summary["unusable_rows"]] = False
+    return PreparedBold(path, targets, usable_targets, usable_rows)
+
+
+def prepare_bold(source: BoldSource, recipe: BoldRecipe) -> PreparedBold:
+    if found := find_prepared(source, recipe):
+        return found
+    raw, targets = read_raw(source, recipe)
+    prepared, path = clean(raw, source, recipe), cache_path(source, recipe)
+    with storage.atomic(path) as scratch, scratch.open("wb") as file:
+        np.save(file, prepared)
+    finite = np.isfinite(prepared)
+    usable_targets, usable_rows = finite.any(axis=0), finite.any(axis=1)
+    storage.write_json(names := path.with_name(f"{storage.key_of(targets)}.targets"), targets)
+    summary = {
+        "rows": len(prepared),
+        "bytes": path.stat().st_size,
+        "targets": names.name,
+        "unusable_targets": np.flatnonzero(~usable_targets).tolist(),
+        "unusable_rows": np.flatnonzero(~usable_rows).tolist(),
+    }
+    storage.write_json(path.with_suffix(".json"), summary)
+    return PreparedBold(path, _targets(names), usable_targets, usable_rows)
+
+
+def clean(raw: np.ndarray, source: BoldSource, recipe: BoldRecipe) -> np.ndarray:
+    check_confounds(source, recipe)
+    return recipe.apply(raw, *(read_confounds(source.confounds, recipe, len(raw)) if source.confounds else ()))
+
+
+def check_confounds(source: BoldSource, recipe: BoldRecipe) -> None:
+    if (recipe.confounds or recipe.censor) and not source.confounds:
+        raise InputError(
+            f"{source} has no table of confounds, which bold.confounds and bold.censor need; put fMRIPrep's beside "
+            "it, or name one in the confounds column of runs.tsv"
         )
-    summary = storage.read_json(summary_path)
-    return PreparedBold(
-        path,
-        summary["targets"],
-        ~np.isin(np.arange(len(summary["targets"])), summary["unusable_targets"]),
-        ~np.isin(np.arange(summary["rows"]), summary["unusable_rows"]),
-    )
+
+
+@lru_cache(16)
+def _targets(path: Path) -> list[str]:
+    """One list for all the runs that share it: there may be 100,000 ids."""
+    return storage.read_json(path)

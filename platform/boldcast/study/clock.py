@@ -10,6 +10,9 @@ TrackKind = Literal["video", "audio", "words", "signal"]
 TRACK_KINDS: tuple[TrackKind, ...] = get_args(TrackKind)
 
 LONGEST = 48 * 3600.0  # of a stimulus or a run
+SHORTEST_TR, LONGEST_TR = 0.01, 30.0
+IMAGE_ENDINGS = (".nii", ".nii.gz", ".gii")
+AUTO = Path("auto")  # in place of a transcript: have Whisper write one
 
 
 def ticks(seconds: np.ndarray | float) -> np.ndarray:
@@ -39,6 +42,29 @@ class Placement:
     stimulus: str
     onset: float = 0.0  # on the run's clock
     condition: str | None = None
+    duration: float | None = None  # how long it is presented; by default, to its end
+
+
+@dataclass(frozen=True)
+class BoldSource:
+    paths: tuple[Path, ...]  # one file, or one for each hemisphere
+    key: str | None = None  # the array, in a file that holds several
+    confounds: Path | None = None
+    mask: Path | None = None  # an image's brain mask, or the voxels that an array's columns are in pycortex's order
+    atlas: Path | None = None  # for an array whose column c is this atlas's label c + 1
+    repeats: str | None = None  # an array of repeats × time × targets in the same file, of which this is the mean
+
+    def __str__(self) -> str:
+        return " and ".join(map(str, self.paths)) + (f":{self.key}" if self.key else "")
+
+    @property
+    def is_image(self) -> bool:
+        return self.paths[0].name.lower().endswith(IMAGE_ENDINGS)
+
+    @property
+    def files(self) -> list[Path]:
+        """Those that its values depend on."""
+        return [*self.paths, *filter(None, [self.confounds, self.mask if self.is_image else None])]
 
 
 @dataclass(frozen=True)
@@ -48,9 +74,10 @@ class Run:
     tr: float
     placements: tuple[Placement, ...]
     start: float = 0.0  # row j covers [start + j·tr, start + (j+1)·tr)
-    bold: Path | None = None
+    bold: BoldSource | None = None
     rows: int | None = None  # for a run that is only predicted
     session: str | None = None
+    overhang: float | None = None  # if the dataset fixes it: how long the one stimulus goes on after the last row
 
     def __str__(self) -> str:
         return f"subject {self.subject}, run {self.name}"
@@ -61,3 +88,14 @@ class Study:
     root: Path
     stimuli: dict[str, Stimulus]
     runs: tuple[Run, ...]
+    notes: tuple[str, ...] = ()
+    spacing: float | None = None  # the dataset's TR, known without any run
+
+    def presented(self, run: Run) -> list[Placement]:
+        return [at for at in run.placements if not self.stimuli[at.stimulus].is_recording]
+
+
+def tr_mistake(tr: float) -> str | None:
+    if SHORTEST_TR <= tr <= LONGEST_TR:
+        return None
+    return f"{tr:g} is outside {SHORTEST_TR:g} to {LONGEST_TR:g}; give seconds, not milliseconds"

@@ -19,6 +19,7 @@ SEPARATORS = "\t;,|"
 HEADER_WITHIN_LINES = 30
 MISSING_NUMBERS = {"", "n/a", "na", "nan", "null", "none", "#n/a"}
 NUMBER = re.compile(r"[-+−]?[\d.,]*\d[.,]?(e[-+]?\d+)?", re.I)
+SECONDS = re.compile(r"[(\[](s|secs?|seconds)[)\]]$")
 MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[,.]\d{3}")
 
 Row = tuple[int, list[str]]  # line number, cells
@@ -94,8 +95,11 @@ def _number(cell: str, has_decimal_commas: bool) -> float:
         raise ValueError("is not a number; write a plain one, such as 1234.5, without units") from None
 
 
-def read_table(path: Path, required: Collection[str]) -> Table:
-    """A table whose header holds the `required` columns. Column names are lower-cased up to their first dot."""
+def read_table(path: Path, required: Collection[str], likely: Collection[str] = ()) -> Table:
+    """A table whose header holds the `required` columns, and is the row with the most of those and the `likely` ones.
+
+    Up to their first dot, column names are lower-cased, with _ for a space and without a unit of seconds.
+    """
     text = read_text(path)
     top = "\n".join(text.split("\n", HEADER_WITHIN_LINES)[:HEADER_WITHIN_LINES])
     headers = [
@@ -104,12 +108,20 @@ def read_table(path: Path, required: Collection[str]) -> Table:
         for line, cells in _split(top, separator)
     ]
     if not headers:
-        raise InputError(f"{path} is empty; it needs the columns {some(required)}")
-    separator, line, header = max(headers, key=lambda found: (len({*required} & {*found[2]}), -found[1], len(found[2])))
+        raise InputError(f"{path} is empty; it needs a header, with columns such as {some(required or likely, 3)}")
+    separator, line, header = max(
+        headers, key=lambda found: (len({*required, *likely} & {*found[2]}), -found[1], len(found[2]))
+    )
     if missing := [column for column in required if column not in header]:
         raise InputError(f"{path} has no column {some(missing)}; add it to the header, which has {some(header)}")
     body = [row for row in _split(text, separator) if row[0] > line and list(map(_column_name, row[1])) != header]
     return _assemble(path, separator, header, body)
+
+
+def headerless_table(path: Path, header: list[str]) -> Table:
+    text = read_text(path)
+    separator = max(SEPARATORS, key=lambda mark: text.lstrip().partition("\n")[0].count(mark) == len(header) - 1)
+    return _assemble(path, separator, header, _split(text, separator))
 
 
 def read_number_table(path: Path) -> Table:
@@ -157,7 +169,7 @@ def _is_numbered_header(rows: Sequence[Row]) -> bool:
 
 def _column_name(cell: str) -> str:
     kind, dot, track = cell.partition(".")
-    return kind.lower() + dot + track
+    return "_".join(SECONDS.sub("", kind.lower()).split()) + dot + track
 
 
 def _split(text: str, separator: str) -> list[Row]:

@@ -1,4 +1,4 @@
-"""Timed words, from a table or a TextGrid."""
+"""Timed words, from a file in any of the formats that they come in."""
 
 import re
 from dataclasses import dataclass
@@ -8,13 +8,14 @@ import numpy as np
 
 from boldcast.errors import InputError
 from boldcast.study.clock import LONGEST, ticks
-from boldcast.study.tables import plain, read_table, read_text
-from boldcast.study.textgrid import Interval, is_textgrid, read_word_tiers
+from boldcast.study.tables import plain, read_text
+from boldcast.study.transcripts.json_words import is_json, read_json_words
+from boldcast.study.transcripts.subtitles import is_subtitles, read_subtitles
+from boldcast.study.transcripts.textgrid import is_textgrid, read_textgrid
+from boldcast.study.transcripts.transcript import is_word
+from boldcast.study.transcripts.word_tables import LONGEST_WORD, read_word_table
 
-# What the Penn, Montreal and SPPAS aligners write for pauses, breaths, laughter and noise.
-PAUSE_OR_NOISE = re.compile(
-    r"|sp|spn|sil|br|lg|ls|ns|sl|cg|ig|sentence_start|sentence_end|n/a|[#+*@]+|\{.*\}|<.*>|\[.*\]", re.I
-)
+READERS = ((is_textgrid, read_textgrid), (is_json, read_json_words), (is_subtitles, read_subtitles))
 # Some transcripts time the second half of a contraction as a word of its own.
 CLITIC = re.compile(r"n['’]t|['’](s|d|m|ll|re|ve)|[.,;:!?]+", re.I)
 
@@ -27,6 +28,8 @@ class Words:
     onsets: np.ndarray
     offsets: np.ndarray
     end: float  # of the transcript
+    estimated: int = 0  # how many have times that were not measured
+    dropped: int = 0  # how many more an aligner did not find
 
     def ended_before(self, times: np.ndarray) -> np.ndarray:
         """How many words have ended at each time. One that ends on a border belongs to the later side."""
@@ -45,42 +48,17 @@ class Words:
 
 def read_words(path: Path) -> Words:
     text = read_text(path)
-    intervals, end = read_word_tiers(path, text) if is_textgrid(text) else (_read_word_table(path), 0.0)
-    spoken = [(offset, onset, plain(word.strip())) for onset, offset, word in intervals if _is_word(word)]
+    transcript = next((read for recognises, read in READERS if recognises(text)), read_word_table)(path, text)
+    intervals = transcript.intervals
+    spoken = [(offset, onset, plain(word.strip())) for onset, offset, word in intervals if is_word(word)]
     spoken.sort(key=lambda interval: interval[:2])
     for offset, onset, word in spoken:
-        if offset < onset:
+        if not offset >= onset:
             raise InputError(
                 f"{path}: '{word}' ends at {offset:g} s, before it starts at {onset:g} s; correct its times"
             )
     offsets, onsets = (np.array([interval[side] for interval in spoken], float) for side in (0, 1))
-    end = max([end, *(interval[1] for interval in intervals)])
-    if end > LONGEST or (spoken and np.median(offsets - onsets) > 30):
+    end = max([transcript.end, *(interval[1] for interval in intervals)])
+    if end > LONGEST or (spoken and np.median(offsets - onsets) > LONGEST_WORD):
         raise InputError(f"{path}: the word times look like milliseconds or run past 48 hours; give seconds")
-    return Words([word for _, _, word in spoken], onsets, offsets, end)
-
-
-def _is_word(label: str) -> bool:
-    return not PAUSE_OR_NOISE.fullmatch(label.strip())
-
-
-def _read_word_table(path: Path) -> list[Interval]:
-    table = read_table(path, ["word", "onset", "offset"])
-    intervals = []
-    for line, *interval in zip(
-        table.lines, table.numbers("onset"), table.numbers("offset"), table.text("word"), strict=True
-    ):
-        onset, offset, word = interval
-        if np.isfinite(onset + offset):
-            intervals.append((float(onset), float(offset), word))
-        elif _is_word(word):
-            raise InputError(f"{path}, line {line}: '{word}' lacks an onset or offset; give both in seconds")
-    if table.rows and not any(table.text("word")):
-        raise InputError(f"{path} has times, but its word column is empty; fill it in")
-    if len(intervals) > 2 and intervals[-1][2].lower() in ("total", "sum"):
-        *others, last = (offset for _, offset, _ in intervals)
-        if np.isclose(last, sum(others)):
-            raise InputError(
-                f"{path}, line {table.lines[-1]}: this is a spreadsheet's total, not a word; delete the row"
-            )
-    return intervals
+    return Words([word for _, _, word in spoken], onsets, offsets, end, transcript.estimated, transcript.dropped)

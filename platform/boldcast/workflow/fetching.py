@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from boldcast.errors import Problems
+from boldcast.features import hub
 from boldcast.job.schema import JobSource, read_job
 
 
@@ -13,5 +14,8 @@ def fetch_models(source: JobSource, overrides: Iterable[str] = ()) -> dict[str, 
     for name, feature in job.features.items():
         with problems.collect(f"{job.label}: features.{name}"):
             sizes[name] = feature.model_copy(update={"step": feature.step or 1.0}).pinned(job.folder).fetch()
+    if job.study and job.study.words:
+        with problems.collect(f"{job.label}: study.transcriber"):
+            sizes["transcriber"] = hub.weight_bytes(hub.download(*hub.pin(job.study.transcriber, None, job.folder)))
     problems.raise_any()
     return sizes

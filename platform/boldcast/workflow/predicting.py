@@ -11,7 +11,10 @@ from boldcast.errors import InputError, Problems
 from boldcast.pipeline.prediction import Predictor
 from boldcast.pipeline.uploads import Tracks, group_inputs
 from boldcast.report.tables import write_tsv
-from boldcast.study.arrays import read_series
+from boldcast.study.bold import clean
+from boldcast.study.bold_files import bold_source, read_header, read_raw
+from boldcast.study.clock import BoldSource
+from boldcast.study.recipe import BoldRecipe
 from boldcast.workflow.loading import load
 
 FORMATS = (".tsv", ".npy", ".parquet")
@@ -49,15 +52,30 @@ def predict_files(
 
 
 def _bold_files(arguments: Sequence[str]) -> dict[str, Tracks]:
-    files = {Path(argument).stem: {"bold": Path(argument)} for argument in arguments}
+    files = {_stem(bold_source(argument, Path())): {"bold": Path(argument)} for argument in arguments}
     if len(files) < len(arguments):
         raise InputError("two inputs would share an output name; decode them separately")
     return files
 
 
-def _read_bold(source: Path, predictor: Predictor) -> np.ndarray:
-    values, names = read_series(source)
-    if sorted(names) == sorted(predictor.targets):
+def _stem(source: BoldSource) -> str:
+    name = Path(source.paths[0].name.removesuffix(".gz")).stem
+    return f"{name}_{storage.file_name(source.key)}" if source.key else name
+
+
+def _read_bold(path: Path, predictor: Predictor) -> np.ndarray:
+    """The model's targets, with an image's confounds taken out as they were in training."""
+    source, recipe = bold_source(str(path), Path()), predictor.bundle.recipe
+    header = read_header(source)
+    if not header.agrees_with(predictor.bundle.tr):
+        raise InputError(
+            f"the model was fitted at a TR of {predictor.bundle.tr:g} s, but {source} has {header.tr or 0:g} s"
+        )
+    is_ready = not source.is_image and header.columns == len(predictor.targets)
+    values, names = read_raw(source, BoldRecipe() if is_ready else recipe)
+    if source.is_image:
+        values = clean(values, source, recipe.model_copy(update={"standardize": False, "average": 1}))
+    if set(names) >= set(predictor.targets) and (source.is_image or len(names) == len(predictor.targets)):
         position = {name: index for index, name in enumerate(names)}
         values = values[:, [position[target] for target in predictor.targets]]
     return values

@@ -34,15 +34,11 @@ def init(
 
 
 def check(job: JobFile, out: Out = None, overrides: Overrides = None) -> None:
-    """Find a job's mistakes and show its plan, without Ray or model weights."""
-    from boldcast.cli.printing import print_plan
-    from boldcast.job.inputs import gather_inputs
-    from boldcast.job.plan import make_plan
+    """Show a job's runs, mistakes, plan and needs, from headers alone."""
+    from boldcast.cli.printing import print_plan, print_runs
+    from boldcast.workflow import checking
 
-    inputs = gather_inputs(job, overrides or ())
-    if inputs.catalogue.corrupt:
-        raise InputError(*inputs.catalogue.corrupt)
-    print_plan(inputs, make_plan(inputs))
+    print_plan(*checking.check(job, overrides or (), print_runs))
 
 
 def fetch(job: JobFile, out: Out = None, overrides: Overrides = None) -> None:

@@ -11,7 +11,7 @@ from boldcast.errors import InputError
 from boldcast.features.extractor import Extractor
 from boldcast.features.series import Rows, Steps
 from boldcast.media.probe import Span
-from boldcast.study.arrays import read_series
+from boldcast.study.arrays import Outline, outline_of, read_series
 from boldcast.study.clock import Stimulus
 
 
@@ -43,8 +43,16 @@ class Precomputed(Extractor):
         return Rows(starts[kept], ends[kept], np.asarray(values[kept], np.float32)), float(ends.max())
 
     def cover(self, path: Path, duration: float) -> Steps:
-        end = storage.remembered(storage.key_of(self.identity(), storage.fingerprint(path)), lambda: self.read(path)[1])
-        return Steps.covering(Span(0.0, end), self.spacing)
+        def estimate() -> float:
+            return outline.rows * self.spacing if (outline := self.stepped(path)) else self.read(path)[1]
+
+        key = storage.key_of(self.identity(), storage.fingerprint(path))
+        return Steps.covering(Span(0.0, storage.remembered(key, lambda: self.read(path)[1], estimate)), self.spacing)
+
+    def stepped(self, path: Path) -> Outline | None:
+        """The outline of an array with a row for each step; None for a table with times of its own."""
+        outline = outline_of(path)
+        return None if {"start", "end"} <= {name.lower() for name in outline.names} else outline
 
     def compute(self, model: None, clip: tuple[Rows, float], steps: Steps) -> Rows:
         return clip[0]

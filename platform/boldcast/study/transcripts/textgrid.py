@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from boldcast.errors import InputError, some
-
-Interval = tuple[float, float, str]
+from boldcast.study.transcripts.transcript import Interval, Transcript
 
 # The forms differ only in their labels, so only strings and free-standing numbers are kept.
 TOKEN = re.compile(r'"((?:[^"]|"")*)"|![^\r\n]*|(?<![^\s=])([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)(?!\S)')
@@ -17,7 +16,7 @@ def is_textgrid(text: str) -> bool:
     return "TextGrid" in text[:200] and text.lstrip().startswith(("File type", '"'))
 
 
-def read_word_tiers(path: Path, text: str) -> tuple[list[Interval], float]:
+def read_textgrid(path: Path, text: str) -> Transcript:
     """The intervals of the word tiers (one per speaker, if there are several), and the grid's end."""
     try:
         tiers, end = _parse(_tokens(text))
@@ -26,7 +25,7 @@ def read_word_tiers(path: Path, text: str) -> tuple[list[Interval], float]:
     chosen = [tier for tier in tiers if WORD_TIER.fullmatch(tier[0].strip())] or tiers[: len(tiers) == 1]
     if not chosen:
         raise InputError(f"{path} has no word tier among {some(name for name, _ in tiers)}; name that tier 'words'")
-    return [interval for _, intervals in chosen for interval in intervals], end
+    return Transcript([interval for _, intervals in chosen for interval in intervals], end)
 
 
 def _tokens(text: str) -> Iterator[str]:

@@ -3,37 +3,43 @@
 import math
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 
-from boldcast.errors import InputError, Problems, suggest
-from boldcast.options import Options
-from boldcast.storage import require_file
-from boldcast.study.clock import LONGEST, TRACK_KINDS, Placement, Run, Stimulus, Study
+from boldcast.errors import Problems, suggest
+from boldcast.storage import is_dangling, require_file
+from boldcast.study.bold_files import bold_source
+from boldcast.study.clock import AUTO, LONGEST, TRACK_KINDS, Placement, Run, Stimulus, Study, tr_mistake
+from boldcast.study.formats.format import Format, Needs
 from boldcast.study.tables import Table, read_table
 
-LONGEST_TR = 30.0
 BLANK = ("", "n/a")
-RUN_COLUMNS = ("subject", "run", "bold", "tr", "stimulus", "onset", "start", "session", "condition", "rows")
+RUN_COLUMNS = (
+    "subject",
+    "run",
+    "bold",
+    "tr",
+    "stimulus",
+    "onset",
+    "start",
+    "session",
+    "condition",
+    "rows",
+    "duration",
+    "confounds",
+)
 
 
-class TableFormat(Options):
-    format: Literal["table"] = "table"
-    root: Path = Path()
-
-    def read(self, problems: Problems, needs_bold: bool) -> Study:
-        """Whatever of the study can be read; the rest is added to `problems`."""
-        if not self.root.is_dir():
-            raise InputError(f"study.root: {self.root} is not a folder; point it at the folder that holds runs.tsv")
+class TableFormat(Format):
+    def find(self, problems: Problems, needs: Needs) -> Study:
         stimuli: dict[str, Stimulus] = {}
         runs: tuple[Run, ...] = ()
         with problems.collect():
             stimuli = _read_stimuli(read_table(self._table("stimuli"), ["stimulus"]), problems)
-        if needs_bold or self._table("runs").exists():
+        if needs.bold or self._table("runs").exists():
             with problems.collect():
                 table = read_table(self._table("runs"), ["subject", "run", "stimulus"])
-                runs = _read_runs(table, stimuli, problems, needs_bold)
+                runs = _read_runs(table, stimuli, problems, needs.bold)
         return Study(self.root, stimuli, runs)
 
     def _table(self, name: str) -> Path:
@@ -45,11 +51,12 @@ def _optional(table: Table, column: str) -> list[str | None]:
     return [None if cell.lower() in BLANK else cell for cell in table.names(column)]
 
 
+def _optional_text(table: Table, column: str) -> list[str | None]:
+    return [None if cell.lower() in BLANK else cell.replace("\\", "/") for cell in table.text(column)]
+
+
 def _paths(table: Table, column: str) -> list[Path | None]:
-    return [
-        table.path.parent / Path(cell.replace("\\", "/")).expanduser() if cell.lower() not in BLANK else None
-        for cell in table.text(column)
-    ]
+    return [table.path.parent / Path(cell).expanduser() if cell else None for cell in _optional_text(table, column)]
 
 
 def _refuse_misspelt_columns(table: Table, known: tuple[str, ...], problems: Problems) -> None:
@@ -71,8 +78,11 @@ def _read_stimuli(table: Table, problems: Problems) -> dict[str, Stimulus]:
             continue
         tracks = {column: path for column, paths in files.items() if (path := paths[row])}
         for column, path in tracks.items():
-            with problems.collect(f"{table.path}, line {line}, {column}"):
-                require_file(path)
+            if column.startswith("words") and table.text(column)[row].lower() == str(AUTO):
+                tracks[column] = AUTO
+            elif not is_dangling(path):
+                with problems.collect(f"{table.path}, line {line}, {column}"):
+                    require_file(path)
         stimuli[name] = Stimulus(name, groups[row] or name, tracks)
     if not table.rows:
         problems.append(f"{table.path} has a header and no rows; list each stimulus")
@@ -84,8 +94,10 @@ def _read_runs(table: Table, stimuli: dict[str, Stimulus], problems: Problems, n
     if "tr" not in table:
         problems.append(f"{table.path} has no column tr; add the TR in seconds, which is never guessed")
     columns: dict[str, list] = {name: _optional(table, name) for name in ("session", "condition")}
-    columns |= {name: table.names(name) for name in ("subject", "run", "stimulus")} | {"bold": _paths(table, "bold")}
-    for name in ("tr", "onset", "start", "rows"):
+    columns |= {name: table.names(name) for name in ("subject", "run", "stimulus")}
+    files = zip(_optional_text(table, "bold"), _paths(table, "confounds"), strict=True)
+    columns["bold"] = [cell and bold_source(cell, table.path.parent, confounds) for cell, confounds in files]
+    for name in ("tr", "onset", "start", "rows", "duration"):
         columns[name] = [None if np.isnan(value) else float(value) for value in table.numbers(name)]
     runs: dict[tuple[str, str], Run] = {}
     for row, line in enumerate(table.lines):
@@ -94,7 +106,7 @@ def _read_runs(table: Table, stimuli: dict[str, Stimulus], problems: Problems, n
             cells["subject"],
             cells["run"],
             cells["tr"] or math.nan,
-            (Placement(cells["stimulus"], cells["onset"] or 0.0, cells["condition"]),),
+            (Placement(cells["stimulus"], cells["onset"] or 0.0, cells["condition"], cells["duration"]),),
             cells["start"] or 0.0,
             cells["bold"],
             int(cells["rows"]) if cells["rows"] and 0 < cells["rows"] < math.inf else None,
@@ -106,6 +118,8 @@ def _read_runs(table: Table, stimuli: dict[str, Stimulus], problems: Problems, n
             mistakes.append(f"stimulus: '{cells['stimulus']}' is not listed; {suggest(cells['stimulus'], stimuli)}")
         if max(abs(run.start), abs(run.placements[0].onset)) > LONGEST:
             mistakes.append("onset or start: over 48 hours; give seconds from the start of the run")
+        if cells["duration"] is not None and not 0 < cells["duration"] <= LONGEST:
+            mistakes.append("duration: give seconds above 0, or leave it blank for the whole stimulus")
         problems.extend(f"{table.path}, line {line}, {mistake}" for mistake in mistakes)
         runs[run.subject, run.name] = (
             replace(earlier, placements=earlier.placements + run.placements) if earlier else run
@@ -121,11 +135,12 @@ def _mistakes(run: Run, has_tr_column: bool, needs_bold: bool) -> Problems:
         mistakes.append("subject or run: blank; fill in both on every row")
     if math.isnan(run.tr):
         mistakes += ["tr: missing; give the TR in seconds, which is never guessed"] * has_tr_column
-    elif not 0.01 <= run.tr <= LONGEST_TR:
-        mistakes.append(f"tr: {run.tr:g} is outside 0.01 to {LONGEST_TR:g}; give seconds, not milliseconds")
+    elif mistake := tr_mistake(run.tr):
+        mistakes.append(f"tr: {mistake}")
     if needs_bold and run.bold:
-        with mistakes.collect("bold"):
-            require_file(run.bold)
+        for path in (path for path in run.bold.files if not is_dangling(path)):
+            with mistakes.collect("bold"):
+                require_file(path)
     elif needs_bold and not (run.rows and not run.rows * run.tr > LONGEST):
         mistakes.append("bold: missing; give a file, or `rows` (48 hours at most) for a run that is only predicted")
     return mistakes
@@ -136,7 +151,7 @@ def _disagreements(earlier: Run, run: Run, cells: dict) -> Problems:
     mistakes = Problems(
         f"{column}: differs from an earlier row of {run}; give each run its own name"
         for column in ("tr", "start", "bold", "rows", "session")
-        if cells[column] is not None and getattr(run, column) != getattr(earlier, column)
+        if cells[column] is not None and str(getattr(run, column)) != str(getattr(earlier, column))
     )
     if run.placements[0] in earlier.placements:
         mistakes.append(f"stimulus: repeats an earlier row of {run}; delete one")

@@ -1,0 +1,107 @@
+"""Transcribing a stimulus that has no transcript, with Whisper's word times."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from boldcast import storage
+from boldcast.errors import InputError, describe
+from boldcast.features import hub, survey
+from boldcast.media.sound import Sound, SoundRequest, read_sound
+from boldcast.study.clock import AUTO, Stimulus
+from boldcast.study.transcripts.transcript import as_table
+
+if TYPE_CHECKING:
+    import torch
+
+VERSION = 1
+RATE_HZ = 16_000
+SILENCE = 1e-3  # of the peak; Whisper makes up words for silence
+
+
+@dataclass(frozen=True)
+class Transcription:
+    sound: Path
+    model: str
+    revision: str
+    language: str | None
+    path: Path
+
+    def __str__(self) -> str:
+        return str(self.sound)
+
+
+@dataclass(frozen=True)
+class Transcriber:
+    model: str
+    language: str | None
+    folder: Path  # where a relative model folder starts
+
+    def assign(self, stimulus: Stimulus) -> tuple[Stimulus, list[Transcription]]:
+        """The stimulus with a file for each `auto` track, and those still to be written. They are empty until then."""
+        tracks, waiting = dict(stimulus.tracks), []
+        for track in [track for track, path in tracks.items() if path == AUTO]:
+            sound = stimulus.track("audio", track.partition(".")[2])
+            if not (sound and sound.is_file() and "audio" in survey.media_spans(sound)):
+                del tracks[track]  # a silent film
+                continue
+            model, revision = hub.pin(self.model, None, self.folder)
+            if hub.settings(model, revision, "config.json").get("model_type") != "whisper":
+                raise InputError(f"study.transcriber: '{self.model}' is not a Whisper model; choose one that is")
+            key = storage.key_of(VERSION, storage.content_key(sound), revision, self.language)
+            tracks[track] = path = storage.home() / "transcripts" / f"{key}.json"
+            if not path.exists():
+                waiting.append(Transcription(sound, model, revision, self.language, path))
+                tracks[track] = storage.derived(as_table([]), ".tsv")
+        return replace(stimulus, tracks=tracks), waiting
+
+
+def transcribe_all(transcriptions: Sequence[Transcription], device: "torch.device") -> list[str]:
+    """Returns what failed."""
+    failures = []
+    for each in transcriptions:
+        try:
+            if not each.path.exists():
+                storage.write_json(each.path, {"words": _transcribe(each, device)})
+        except Exception as error:  # the other files go on
+            failures.append(f"transcribing {each}: {describe(error)}")
+    _recogniser.cache_clear()
+    return failures
+
+
+@lru_cache(1)
+def _recogniser(model: str, revision: str, device: "torch.device") -> Any:
+    import torch
+    import transformers
+
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    dtype = torch.float16 if device.type == "cuda" else torch.float32
+    folder = str(hub.download(model, revision))
+    return transformers.pipeline("automatic-speech-recognition", folder, device=device, dtype=dtype)
+
+
+def _transcribe(job: Transcription, device: "torch.device") -> list[dict[str, Any]]:
+    end = survey.media_spans(job.sound)["audio"].end
+    ((sound,),) = read_sound(job.sound, [[SoundRequest(0.0, end, RATE_HZ)]])
+    options = {"num_beams": 1} | ({"language": job.language, "task": "transcribe"} if job.language else {})
+    heard = _recogniser(job.model, job.revision, device)(
+        sound.samples, return_timestamps="word", generate_kwargs=options
+    )
+    words, floor = [], SILENCE * np.abs(sound.samples).max()
+    for chunk in heard["chunks"]:
+        start, stop = chunk["timestamp"]
+        stop = min(end, max(start, start if stop is None else stop))
+        if start < end and (span := _audible(sound, start, stop, floor)):
+            words.append({"word": chunk["text"].strip(), "start": round(span[0], 3), "end": round(span[1], 3)})
+    return words
+
+
+def _audible(sound: Sound, start: float, end: float, floor: float) -> tuple[float, float] | None:
+    """The span without the silence at its ends: Whisper counts a pause as part of a word."""
+    loud = np.flatnonzero(np.abs(sound.cut(start, max(end - start, 0.02))) > floor)
+    return (start + loud[0] / RATE_HZ, start + loud[-1] / RATE_HZ) if len(loud) else None

@@ -1,0 +1,122 @@
+"""A job's plan and needs from headers alone, quickly enough for a login node."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from boldcast.errors import InputError
+from boldcast.features.pretrained import Pretrained
+from boldcast.features.store import Entry
+from boldcast.job.fit import Fit
+from boldcast.job.inputs import Inputs, Opened, survey_inputs
+from boldcast.job.plan import make_plan
+from boldcast.job.subjects import expected_bold, gather_subjects
+from boldcast.models.model import of_feature
+from boldcast.study.arrays import outline_of
+from boldcast.study.bold import find_prepared
+from boldcast.study.clock import Study
+
+UNKNOWN_WIDTH = 512
+RAY_BYTES = 3e9  # the driver, Ray's daemons and one worker's libraries
+MATRIX_COPIES = 30  # of columns × columns, over the inner folds of a ridge fit
+BLOCK_BYTES = 1e9
+
+
+def rehearse(opened: Opened) -> tuple[Inputs, list[Fit]]:
+    """Call this within `storage.estimating()`. What has not been prepared is taken to be all usable."""
+    inputs = survey_inputs(opened)
+    if inputs.catalogue.corrupt:
+        raise InputError(*inputs.catalogue.corrupt)
+    recipe = inputs.job.bold
+    found = {source: bold for source in inputs.headers if (bold := find_prepared(source, recipe))}
+    inputs.subjects = gather_subjects(
+        inputs.study, expected_bold(inputs.study, recipe, inputs.headers, found), inputs.notes
+    )
+    if inputs.transcriptions:
+        inputs.notes.append(f"{len(inputs.transcriptions)} stimuli will be transcribed")
+    return inputs, make_plan(inputs)
+
+
+def missing_runs(study: Study) -> dict[str, list[str]]:
+    """For each subject, the stimuli that it lacks and at least half of the subjects have."""
+    seen: dict[str, set[str]] = {}
+    for run in study.runs:
+        if run.bold:
+            known = [at.stimulus for at in run.placements if at.stimulus in study.stimuli]
+            seen.setdefault(run.subject, set()).update(name for name in known if not study.stimuli[name].is_recording)
+    counts = Counter(name for names in seen.values() for name in names)
+    shared = max(counts.values(), default=0) > 1
+    usual = {name for name, count in counts.items() if shared and 2 * count >= len(seen)}
+    return {subject: sorted(usual - names) for subject, names in seen.items()}
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """Rough bytes."""
+
+    disk: float  # still to be written
+    memory: float  # of the largest fit, with Ray
+
+    @staticmethod
+    def of(inputs: Inputs, fits: Sequence[Fit]) -> "Footprint":
+        widths = {
+            id(entries): _width(next(iter(entries.values())))
+            for entries in inputs.catalogue.features.values()
+            if entries
+        }
+        features = sum(
+            len(entry.steps) * widths[id(entries)]
+            for entries in inputs.catalogue.features.values()
+            for entry in entries.values()
+            if not entry.path.exists()
+        )
+        bold = sum(
+            len(bold.usable_rows) * len(bold.targets)
+            for subject in inputs.subjects.values()
+            for bold in subject.bold.values()
+            if not bold.path.exists()
+        )
+        sizes = [
+            _sizes(fit, {name: widths.get(id(found), 0) for name, found in fit.entries.items()})
+            for fit in fits
+            if not fit.members
+        ]
+        weights = sum(
+            size
+            for (_, size), fit in zip(sizes, (fit for fit in fits if not fit.members), strict=True)
+            if fit.keeps_weights
+        )
+        # Features are in the store and the results, and weights in the fit's folder and the registry.
+        return Footprint(
+            4 * (2 * features + bold + 2 * weights), RAY_BYTES + max((4 * held for held, _ in sizes), default=0)
+        )
+
+
+def _width(entry: Entry) -> int:
+    extractor = entry.extractor
+    if entry.path.exists():
+        return entry.width or 0
+    if extractor.reads is None:
+        return outline_of(entry.source).columns
+    if isinstance(extractor, Pretrained):
+        hidden = next(
+            (extractor.config[key] for key in ("hidden_size", "d_model", "n_embd") if key in extractor.config), 2048
+        )
+        return hidden * len(extractor.layer or [0])
+    return UNKNOWN_WIDTH if extractor.has_model else getattr(extractor, "coefficients", getattr(extractor, "values", 3))
+
+
+def _sizes(fit: Fit, widths: dict[str, int]) -> tuple[float, float]:
+    """How many values the fit holds at once, and how many of them are weights."""
+    model, cohort = fit.model, fit.cohort
+    rows, targets = int(fit.partition.train.sum()), len(next(iter(cohort.subjects.values())).targets)
+    reduced = sum(min(width, of_feature(model.pca, name, None) or width) for name, width in widths.items())
+    features = cohort.amount.hours * 3600 / cohort.spacing * (sum(widths.values()) + reduced)
+    if not model.is_closed_form:
+        width = getattr(model, "width", None) or 256
+        weights = width * (reduced + targets * len(cohort.subjects) + 12 * width)
+        return features + rows * targets + 6 * weights + BLOCK_BYTES / 4, weights
+    columns, outputs = (targets, reduced) if fit.decodes else (reduced * len(getattr(model, "all_lags", [0])), targets)
+    whole = rows * columns if fit.decodes or columns > rows else 0
+    weights = columns * outputs * (1 if len(cohort.subjects) == 1 else 1 + len(cohort.subjects))
+    return features + 2 * whole + MATRIX_COPIES * min(rows, columns) ** 2 + weights + BLOCK_BYTES / 4, weights

@@ -1,0 +1,120 @@
+"""Each subject's BOLD: checked by its headers first, and then as it is once prepared."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from boldcast.errors import InputError, Problems, some
+from boldcast.study.bold import PreparedBold, cache_path, check_confounds, prepare_bold
+from boldcast.study.bold_files import Header, count_targets, read_header
+from boldcast.study.clock import LONGEST, BoldSource, Run, Study
+from boldcast.study.recipe import FEWEST_ROWS, BoldRecipe
+
+
+@dataclass
+class Subject:
+    """One subject's runs that have usable BOLD."""
+
+    bold: dict[Run, PreparedBold]
+    targets: list[str]
+    usable: np.ndarray  # the targets that vary, and are not NaN, in every one of those runs
+
+
+@dataclass(frozen=True)
+class Preparation:
+    source: BoldSource
+    recipe: BoldRecipe
+
+    def __str__(self) -> str:
+        return str(self.source)
+
+
+def prepare_all(preparations: Sequence[Preparation]) -> list[str]:
+    """Returns the mistakes that were found."""
+    problems = Problems()
+    for each in preparations:
+        with problems.collect():
+            prepare_bold(each.source, each.recipe)
+    return problems
+
+
+def read_headers(study: Study, recipe: BoldRecipe, problems: Problems) -> dict[BoldSource, Header]:
+    """Of the files that are there; the reader has reported the others."""
+    headers = {}
+    for run in study.runs:
+        if run.bold and all(path.is_file() for path in run.bold.paths):
+            with problems.collect(str(run)):
+                header = read_header(run.bold)
+                _check_header(run, header, recipe)
+                check_confounds(run.bold, recipe)
+                headers[run.bold] = header
+    return headers
+
+
+def _check_header(run: Run, header: Header, recipe: BoldRecipe) -> None:
+    if header.tr and not header.agrees_with(run.tr):
+        unit = " (milliseconds, it seems)" if header.tr > 100 else ""
+        raise InputError(
+            f"the TR is given as {run.tr:g} s, but the header of {run.bold} says {header.tr:g}{unit}; correct the one "
+            "that is wrong"
+        )
+    if header.rows < FEWEST_ROWS * recipe.average:
+        raise InputError(f"{run.bold} has only {header.rows} rows; it needs one row per volume and a column per target")
+    if header.rows * run.tr > LONGEST:
+        raise InputError(f"{run.bold} has {header.rows:,} rows, over 48 hours of them; is it transposed?")
+
+
+def expected_bold(
+    study: Study, recipe: BoldRecipe, headers: Mapping[BoldSource, Header], found: Mapping[BoldSource, PreparedBold]
+) -> dict[BoldSource, PreparedBold]:
+    """What the prepared BOLD will be if all of it is usable. A study that is wholly `found` needs no guess."""
+    if found.keys() >= headers.keys():
+        return dict(found)
+    expected, ids = {}, dict[tuple, list[str]]()
+    for run in study.runs:
+        if run.bold and (header := headers.get(run.bold)):
+            if (key := (run.subject, header.columns)) not in ids:
+                ids[key] = list(map(str, range(count_targets(run.bold, recipe, header))))
+            path = cache_path(run.bold, recipe)
+            expected[run.bold] = PreparedBold(
+                path, ids[key], np.ones(len(ids[key]), bool), np.ones(header.rows // recipe.average, bool)
+            )
+    return expected
+
+
+def gather_subjects(study: Study, prepared: Mapping[BoldSource, PreparedBold], notes: list[str]) -> dict[str, Subject]:
+    by_subject: dict[str, dict[Run, PreparedBold]] = {}
+    for run in study.runs:
+        if run.bold:
+            by_subject.setdefault(run.subject, {})[run] = prepared[run.bold]
+    subjects, problems = {}, Problems()
+    for name, runs in by_subject.items():
+        with problems.collect():
+            if subject := _subject(name, runs, notes):
+                subjects[name] = subject
+    if not subjects and not problems:
+        problems.append(f"{study.root}: no run has BOLD with a target that varies; check the bold column")
+    problems.raise_any()
+    return subjects
+
+
+def _subject(name: str, runs: dict[Run, PreparedBold], notes: list[str]) -> Subject | None:
+    first = next(iter(runs))
+    targets = runs[first].targets
+    for run, bold in runs.items():
+        if bold.targets != targets:
+            raise InputError(
+                f"{run.bold} has {len(bold.targets)} targets ({some(bold.targets, 3)}), but {first.bold} has "
+                f"{len(targets)} ({some(targets, 3)}); give a subject the same columns, in one order, in every run, "
+                "and check that neither is transposed"
+            )
+    alive = {run: bold for run, bold in runs.items() if bold.usable_targets.any()}
+    usable = np.all([bold.usable_targets for bold in alive.values()], axis=0) & bool(alive)
+    if not usable.any():
+        notes.append(f"subject {name} is left out: every target is constant or NaN")
+        return None
+    notes += [f"{run} is left out: every target is constant or NaN" for run in runs if run not in alive]
+    if not usable.all():
+        notes.append(f"subject {name}: constant or NaN targets are left out: {some(np.array(targets)[~usable])}")
+    return Subject(alive, targets, usable)

@@ -1,0 +1,1 @@
+"""A reader for each layout of dataset. Each only builds the clock model."""

@@ -1,0 +1,177 @@
+"""A BIDS dataset with its fMRIPrep derivatives: which files are a run, and how it is timed."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Self
+
+from pydantic import Field
+
+from boldcast.errors import InputError, Problems, some, suggest
+from boldcast.options import Names
+from boldcast.storage import is_dangling
+from boldcast.study.clock import BoldSource, Placement, Run, Stimulus, Study, tr_mistake
+from boldcast.study.formats.bids_events import EventOptions, Presenter
+from boldcast.study.formats.bids_files import BidsFile, Tree, confounds_beside, number
+from boldcast.study.formats.format import Format, Needs, listing
+from boldcast.study.names import matching, natural_order
+from boldcast.study.signals import channel_track
+
+RAW = "raw"
+BOLD_EXTENSIONS = ("nii", "nii.gz", "func.gii", "dtseries.nii", "ptseries.nii", "tsv", "csv", "npy", "h5", "mat")
+PULSE = "cardiac"
+
+
+class BidsFormat(Format, EventOptions):
+    derivatives: Path | None = None  # relative to the root; by default found under derivatives/
+    space: str | None = None  # needed only where there are several; `raw` takes the images as they were acquired
+    tasks: Names = Field(default_factory=list)
+
+    def located(self, folder: Path) -> Self:
+        found = super().located(folder)
+        return found.model_copy(update={"derivatives": self.derivatives and found.root / self.derivatives.expanduser()})
+
+    def presenter(self, raw: Tree) -> Presenter:
+        return Presenter(self, raw)
+
+    def find(self, problems: Problems, needs: Needs) -> Study:
+        raw = Tree(self.root)
+        prepared = raw if self.space == RAW else Tree(self._derivatives(needs))
+        acquired = {file.run for file in self._chosen_files(raw) if file.suffix in ("bold", "events")}
+        found = self._in_one_space([file for file in self._chosen_files(prepared) if _is_bold(file, prepared is raw)])
+        presenter, runs = self.presenter(raw), []
+        for key in sorted({*acquired, *found}, key=lambda key: [natural_order(value) for _, value in key]):
+            entities, label = dict(key), "_".join(map("-".join, key))
+            if key not in found and needs.bold:
+                if {"sub", "task"} <= entities.keys() and not any({*key} < {*other} for other in found):
+                    presenter.notes.append(f"{label} is left out: it has no preprocessed BOLD")
+                continue
+            with problems.collect():
+                placements = presenter.placements(entities, label)
+                if placements or all(track.startswith("signal") for track in needs.tracks):  # such as a pulse at rest
+                    placements += self._physio(raw, entities, label, needs, presenter)
+                if placements:
+                    runs.append(self._run(entities, found.get(key, []), placements, raw, prepared))
+        self.require(presenter.unfetched, problems)
+        return Study(self.root, presenter.stimuli, _with_one_mask(runs), tuple(dict.fromkeys(presenter.notes)))
+
+    def _chosen_files(self, tree: Tree) -> list[BidsFile]:
+        return [
+            file
+            for file in tree.functional()
+            if self.has_subject(file.entities.get("sub", ""))
+            and (not self.tasks or matching([file.entities.get("task", "")], self.tasks))
+        ]
+
+    def _derivatives(self, needs: Needs) -> Path:
+        if self.derivatives:
+            return self.derivatives
+        parent = self.root / "derivatives"
+        found = [
+            folder
+            for folder in (parent, *listing(parent, "*"), *listing(parent, "*/fmriprep"))
+            if any(_is_bold(file, False) for file in Tree(folder).functional())
+        ]
+        if len(found) > 1:
+            raise InputError(f"study.derivatives: there are several, {some(found)}; name one")
+        if not found and needs.bold:
+            raise InputError(
+                f"study.derivatives: {parent} has no preprocessed BOLD; run fMRIPrep and name its output folder, or "
+                "set `space: raw` to take the images as they are"
+            )
+        return found[0] if found else parent
+
+    def _in_one_space(self, files: list[BidsFile]) -> dict[tuple, list[BidsFile]]:
+        spaces = {file: _space(file) for file in files}
+        known = sorted(set(spaces.values()))
+        chosen = (
+            known
+            if self.space in (None, RAW)
+            else [name for name in known if self.space in (name, name.partition("_")[0])]
+        )
+        if len(chosen) > 1:
+            raise InputError(f"study.space: the BOLD comes in {some(chosen)}; name one")
+        if known and not chosen:
+            raise InputError(f"study.space: there is no BOLD in {self.space}; {suggest(str(self.space), known)}")
+        runs: dict[tuple, list[BidsFile]] = {}
+        for file in files:
+            if spaces[file] in chosen:
+                runs.setdefault(file.run, []).append(file)
+        return runs
+
+    def _run(
+        self, entities: dict[str, str], files: list[BidsFile], placements: list[Placement], raw: Tree, prepared: Tree
+    ) -> Run:
+        name = "_".join(f"{key}-{value}" for key, value in entities.items() if key != "sub")
+        where = files[0].path if files else f"sub-{entities['sub']}_{name}"
+        if len(files) > 1 and sorted(file.entities.get("hemi", "") for file in files) != ["L", "R"]:
+            raise InputError(f"{some(file.path for file in files)} are all the BOLD of one run; keep one")
+        acquired = raw.sidecar({"echo": "1"} | entities, "bold")
+        own = prepared.sidecar(files[0].entities, "bold") if files else {}
+        if "VolumeTiming" in acquired | own:
+            raise InputError(f"{where} has VolumeTiming; only runs with one RepetitionTime can be modelled")
+        tr = round(number(acquired | own, "RepetitionTime", where), 6)
+        if mistake := tr_mistake(tr):
+            raise InputError(f"{where}, RepetitionTime: {mistake}")
+        bold = None
+        if files:
+            path, about = files[0].path, files[0].entities | {"desc": "brain"}
+            masks = [
+                file.path
+                for file in prepared.files(path.parent)
+                if file.suffix == "mask" and file.extension.startswith("nii") and file.entities == about
+            ]
+            bold = BoldSource(
+                tuple(file.path for file in files), None, confounds_beside(path, prepared), next(iter(masks), None)
+            )
+        # Slice-time correction moves the samples, and says where to in StartTime.
+        return Run(
+            entities["sub"],
+            name,
+            tr,
+            tuple(placements),
+            number(own, "StartTime", where, 0),
+            bold,
+            session=entities.get("ses"),
+        )
+
+    def _physio(
+        self, raw: Tree, entities: dict[str, str], label: str, needs: Needs, presenter: Presenter
+    ) -> list[Placement]:
+        """One recording for the run, with a track for each column. The pulse, or else the first, is also `signal`."""
+        if not any(track.startswith("signal") for track in needs.tracks):
+            return []
+        tracks = {}
+        for file in raw.files(raw.levels(entities)[-1]):
+            if (file.suffix, file.extension) != ("physio", "tsv.gz") or not {*file.run} <= entities.items():
+                continue
+            if is_dangling(file.path):
+                presenter.unfetched.append(file.path)
+                continue
+            about = raw.sidecar(file.entities, "physio")
+            rate_hz, start = (number(about, key, file.path) for key in ("SamplingFrequency", "StartTime"))
+            if not (columns := about.get("Columns")) or not rate_hz > 0:
+                raise InputError(f"{file.path}: its sidecar needs Columns and a SamplingFrequency above 0; add them")
+            for column, name in enumerate([columns] if isinstance(columns, str) else columns):
+                tracks[f"signal.{name}"] = channel_track(file.path, column, rate_hz, start)
+        if not tracks:
+            return []
+        tracks["signal"] = tracks.get(f"signal.{PULSE}") or next(iter(tracks.values()))
+        name = f"{label}_physio"
+        presenter.stimuli[name] = Stimulus(name, name, tracks)
+        return [Placement(name)]
+
+
+def _with_one_mask(runs: list[Run]) -> tuple[Run, ...]:
+    """Each run has a brain mask of its own, but a subject's targets must be the same in all: those of the first."""
+    masks = {run.subject: run.bold.mask for run in reversed(runs) if run.bold}
+    return tuple(replace(run, bold=replace(run.bold, mask=masks[run.subject])) if run.bold else run for run in runs)
+
+
+def _is_bold(file: BidsFile, is_raw: bool) -> bool:
+    is_final = file.entities.get("desc", "preproc") == "preproc" and "echo" not in file.entities
+    return file.suffix == "bold" and file.extension in BOLD_EXTENSIONS and (is_final or is_raw)
+
+
+def _space(file: BidsFile) -> str:
+    details = [f"{key}-{file.entities[key]}" for key in ("res", "den", "cohort") if key in file.entities]
+    return "_".join([file.entities.get("space", "native"), *details])

@@ -1,0 +1,145 @@
+"""What a BIDS run presented: the files and words of its events."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from pydantic import Field
+
+from boldcast import storage
+from boldcast.errors import InputError, suggest
+from boldcast.options import Options
+from boldcast.study.clock import Placement, Stimulus
+from boldcast.study.formats.bids_files import Tree
+from boldcast.study.formats.format import listing
+from boldcast.study.tables import Table, read_table
+from boldcast.study.transcripts.transcript import Interval, as_table, is_word
+from boldcast.study.transcripts.word_tables import WORD, timed_rows
+
+SOUNDS = (".wav", ".mp3", ".flac", ".ogg", ".opus", ".m4a", ".aac", ".aif", ".aiff")
+FILMS = (".mp4", ".mkv", ".avi", ".mov", ".webm", ".m4v", ".mpg", ".mpeg", ".wmv", ".ogv")
+TRANSCRIPTS = (".textgrid", ".tsv", ".csv", ".srt", ".vtt")  # a .json beside a stimulus is its sidecar
+
+
+class EventOptions(Options):
+    word_column: str | None = None  # of the events; by default `word` or `text`
+    word_rows: dict[str, str] = Field(default_factory=dict)  # the values that mark a word's row, by column
+    onset: float | None = None  # for runs whose events name no file: when stimuli/<task>.* starts
+    transcripts: Path = Path("stimuli")  # the folder, relative to the root, with a file named like each stimulus
+
+
+class Presenter:
+    """Gathers the stimuli of a dataset's runs."""
+
+    def __init__(self, options: EventOptions, raw: Tree) -> None:
+        self.options, self.raw = options, raw
+        self.stimuli: dict[str, Stimulus] = {}
+        self.notes: list[str] = []
+        self.unfetched: list[Path] = []
+        self._names: dict[object, str] = {}
+        found = listing(raw.root / options.transcripts, "**/*.*")
+        self._transcripts = {
+            path.stem: path for suffix in reversed(TRANSCRIPTS) for path in found if path.suffix.lower() == suffix
+        }
+
+    def events(self, entities: dict[str, str]) -> Table | None:
+        paths = self.raw.inherited(entities, "events", "tsv")
+        if paths and storage.is_dangling(paths[-1]):
+            self.unfetched.append(paths.pop())
+            return None
+        return read_table(paths[-1], ["onset"]) if paths else None
+
+    def placements(self, entities: dict[str, str], label: str) -> list[Placement]:
+        table, task = self.events(entities), entities.get("task", "")
+        words = self._words(table) if table else []
+        placed = self._files(table) if table else []
+        if not placed and self.options.onset is not None:
+            media = [path for path in listing(self.raw.root / "stimuli", "*.*") if path.stem == task and _track(path)]
+            if media or task in self._transcripts:
+                placed = [Placement(self._add_file(media[0] if media else self._transcripts[task]), self.options.onset)]
+        if not placed and words:
+            return [self._add_words(task, words)]
+        if not placed:
+            self.notes.append(
+                f"{label} presents nothing: its events have no stim_file or words, and study.onset names none"
+            )
+        for at, following in zip(placed, [*(at.onset for at in placed[1:]), np.inf], strict=False):
+            own = [
+                (start - at.onset, end - at.onset, word) for start, end, word in words if at.onset <= start < following
+            ]
+            if own and "words" not in (tracks := self.stimuli[at.stimulus].tracks):
+                tracks["words"] = storage.derived(as_table(own), ".tsv")
+        return placed
+
+    def _files(self, table: Table) -> list[Placement]:
+        placed: list[Placement] = []
+        columns = table.names("stim_file"), table.numbers("onset"), table.numbers("duration"), table.names("trial_type")
+        for line, word, name, onset, duration, kind in zip(table.lines, self._spoken(table), *columns, strict=True):
+            path = self.raw.root / "stimuli" / name.replace("\\", "/")
+            if name.lower() in ("", "n/a") or (word and any(at.stimulus == self._names.get(path) for at in placed)):
+                continue
+            if not _track(path):
+                self.notes.append(f"stimuli that are {path.suffix} files are left out: only films and sounds are read")
+            elif np.isnan(onset):
+                raise InputError(f"{table.path}, line {line}: {name} has no onset; give it in seconds")
+            elif word:
+                raise InputError(
+                    f"{table.path}, line {line}: {name} is on a word's row, so its own onset is unknown; give it a row"
+                )
+            else:
+                condition = None if kind.lower() in ("", "n/a") else kind
+                placed.append(
+                    Placement(self._add_file(path), float(onset), condition, float(duration) if duration > 0 else None)
+                )
+        return sorted(placed, key=lambda at: at.onset)
+
+    def _spoken(self, table: Table) -> list[str]:
+        """Each row's word; blank for any other row."""
+        named = [name.lower() for name in (self.options.word_column, *self.options.word_rows) if name]
+        for name in named:
+            if name not in table:
+                raise InputError(f"{table.path} has no column {name}; {suggest(name, table.header)}")
+        column = named[0] if self.options.word_column else next((name for name in WORD if name in table), "word")
+        marks = [
+            [cell == value for cell in table.names(name.lower())] for name, value in self.options.word_rows.items()
+        ]
+        return [
+            word if all(marked) and is_word(word) else ""
+            for word, *marked in zip(table.text(column), *marks, strict=True)
+        ]
+
+    def _words(self, table: Table) -> list[Interval]:
+        if not any(spoken := self._spoken(table)):
+            return []
+        rows = [[word, *row] for word, row in zip(spoken, table.rows, strict=True)]
+        timed = timed_rows(replace(table, header=["spoken", *table.header], rows=rows), "spoken")
+        return sorted(interval for interval in timed if interval[2])
+
+    def _name(self, identity: object, wanted: str) -> str:
+        """`wanted`, numbered if something else has it."""
+        if identity not in self._names:
+            taken = set(self._names.values())
+            names = [wanted, *(f"{wanted}-{number}" for number in range(2, len(taken) + 2))]
+            self._names[identity] = next(name for name in names if name not in taken)
+        return self._names[identity]
+
+    def _add_file(self, path: Path) -> str:
+        tracks = {_track(path): path, "words": self._transcripts.get(path.stem)}
+        name = self._name(path, path.stem)
+        self.stimuli.setdefault(
+            name, Stimulus(name, name, {track: file for track, file in tracks.items() if track and file})
+        )
+        return name
+
+    def _add_words(self, task: str, words: list[Interval]) -> Placement:
+        """A stimulus of words alone starts with the first. Runs with one text are one group, however they are timed."""
+        onset = words[0][0]
+        text = as_table([(round(start - onset, 3), round(end - onset, 3), word) for start, end, word in words])
+        group = self._name(tuple(word for _, _, word in words), task)
+        name = self._names.setdefault(text, group) if group not in self.stimuli else self._name(text, group)
+        self.stimuli.setdefault(name, Stimulus(name, group, {"words": storage.derived(text, ".tsv")}))
+        return Placement(name, onset)
+
+
+def _track(path: Path) -> str:
+    return "audio" if path.suffix.lower() in SOUNDS else "video" if path.suffix.lower() in FILMS else ""

@@ -1,0 +1,102 @@
+"""BIDS file names, and the sidecars that a file inherits."""
+
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from boldcast.errors import InputError, some
+from boldcast.study.formats.format import listing
+from boldcast.study.tables import read_text
+
+RUN_ENTITIES = ("sub", "ses", "task", "acq", "ce", "rec", "dir", "run")
+
+
+@dataclass(frozen=True)
+class BidsFile:
+    path: Path
+
+    @cached_property
+    def entities(self) -> dict[str, str]:
+        """A run's number loses its leading zeros, as it does in some of fMRIPrep's names."""
+        pairs = [part.partition("-") for part in self.path.name.partition(".")[0].split("_")]
+        return {key: value.lstrip("0") or "0" if key == "run" else value for key, dash, value in pairs if dash}
+
+    @property
+    def suffix(self) -> str:
+        return self.path.name.partition(".")[0].rpartition("_")[2]
+
+    @property
+    def extension(self) -> str:
+        return self.path.name.partition(".")[2]
+
+    @property
+    def run(self) -> tuple[tuple[str, str], ...]:
+        return tuple((key, self.entities[key]) for key in RUN_ENTITIES if key in self.entities)
+
+    def applies_to(self, entities: dict[str, str]) -> bool:
+        return self.entities.items() <= entities.items()
+
+
+class Tree:
+    """A BIDS folder, each of whose subfolders is listed once."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._listed: dict[Path, list[BidsFile]] = {}
+
+    def files(self, folder: Path) -> list[BidsFile]:
+        if folder not in self._listed:
+            self._listed[folder] = [BidsFile(path) for path in listing(folder, "*.*")]
+        return self._listed[folder]
+
+    def functional(self) -> list[BidsFile]:
+        folders = [*listing(self.root, "sub-*/func"), *listing(self.root, "sub-*/ses-*/func")]
+        return [file for folder in folders for file in self.files(folder)]
+
+    def levels(self, entities: dict[str, str]) -> list[Path]:
+        """The folders from the root down to a run's own."""
+        folders = [self.root]
+        for name in (*(f"{key}-{entities[key]}" for key in ("sub", "ses") if key in entities), "func"):
+            folders.append(folders[-1] / name)
+        return folders
+
+    def inherited(self, entities: dict[str, str], suffix: str, extension: str) -> list[Path]:
+        """The files that apply, from the top down."""
+        found = []
+        for folder in self.levels(entities):
+            here = [file for file in self.files(folder) if (file.suffix, file.extension) == (suffix, extension)]
+            paths = [file.path for file in here if file.applies_to(entities)]
+            if len(paths) > 1:
+                raise InputError(f"{some(paths)} both apply to one run, which BIDS forbids; merge them")
+            found += paths
+        return found
+
+    def sidecar(self, entities: dict[str, str], suffix: str) -> dict[str, Any]:
+        return {
+            key: value for path in self.inherited(entities, suffix, "json") for key, value in read_sidecar(path).items()
+        }
+
+
+def read_sidecar(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(read_text(path)))
+    except (ValueError, TypeError, RecursionError) as error:
+        raise InputError(f"{path} is not a JSON object ({error}); correct it") from None
+
+
+def number(sidecar: dict[str, Any], key: str, where: object, default: Any = None) -> float:
+    try:
+        return float(sidecar.get(key, default))
+    except (TypeError, ValueError):
+        raise InputError(f"{where}: no sidecar gives {key} as a number; add it") from None
+
+
+def confounds_beside(bold: Path, tree: Tree | None = None) -> Path | None:
+    """fMRIPrep's table for this run, if it is in the same folder."""
+    own = BidsFile(bold)
+    for file in (tree or Tree(bold.parent)).files(bold.parent) if own.run else ():
+        if file.run == own.run and file.entities.get("desc") == "confounds" and file.extension == "tsv":
+            return file.path
+    return None

@@ -1,0 +1,104 @@
+"""The `bold` section of a job: which targets to take from a run, and how to clean them."""
+
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+import numpy as np
+from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
+
+from boldcast.options import Options, as_list
+
+FEWEST_ROWS = 3
+TARGETS_AT_ONCE = 4096
+FLAT = 1e-6  # variation below this share of a target's level is rounding
+
+
+def _by_stem(given: Any) -> Any:
+    paths = as_list(given)
+    return {Path(str(path)).name.partition(".")[0]: path for path in paths} if isinstance(paths, list) else given
+
+
+def _unnamed(given: Any) -> Any:
+    return dict.fromkeys(map(str, labels), "") if isinstance(labels := as_list(given), list) else given
+
+
+class BoldRecipe(Options):
+    atlas: Annotated[list[Path], BeforeValidator(as_list), Field(max_length=2)] = Field(default_factory=list)
+    labels: Annotated[dict[int, str], BeforeValidator(_unnamed)] = Field(default_factory=dict)  # the parcels to keep
+    masks: Annotated[dict[str, Path], BeforeValidator(_by_stem)] = Field(default_factory=dict)  # a further target each
+    within: Path | None = None  # a mask; nothing outside it is read
+    confounds: Annotated[list[str], BeforeValidator(as_list)] | None = None  # by default `simple`, if a run has a table
+    censor: PositiveFloat | None = None  # framewise displacement in mm, above which a volume is left out
+    detrend: bool = True  # remove each run's linear trend
+    standardize: bool = True  # z-score each run
+    average: PositiveInt = 1  # replace each group of this many rows by its mean
+
+    @model_validator(mode="after")
+    def _labels_have_an_atlas(self) -> Self:
+        if self.labels and not self.atlas:
+            raise ValueError("`labels` chooses among an atlas's parcels; add `atlas`")
+        return self
+
+    @property
+    def files(self) -> list[Path]:
+        return [*self.atlas, *self.masks.values(), *filter(None, [self.within])]
+
+    def located(self, folder: Path) -> Self:
+        def full(path: Path) -> Path:
+            return folder / path.expanduser()
+
+        masks = {name: full(path) for name, path in self.masks.items()}
+        return self.model_copy(
+            update={"atlas": list(map(full, self.atlas)), "masks": masks, "within": self.within and full(self.within)}
+        )
+
+    def apply(
+        self, raw: np.ndarray, nuisance: np.ndarray | None = None, censored: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Prepared (rows, targets) float32, with the `nuisance` columns regressed out.
+
+        A row that is `censored`, or NaN throughout, keeps its place and stays NaN. A target that is constant, or NaN in
+        any other row, becomes NaN throughout.
+        """
+        rows = len(raw) // self.average
+        known = np.isfinite(raw).any(axis=1) & (True if censored is None else ~censored)
+        kept = known[: rows * self.average].reshape(rows, self.average).all(axis=1)
+        prepared = np.full((rows, raw.shape[1]), np.nan, np.float32)
+        if kept.sum() < FEWEST_ROWS:
+            return prepared
+        volumes = np.flatnonzero(np.repeat(kept, self.average))
+        basis = None if nuisance is None else self._basis(nuisance[volumes], volumes)
+        for first in range(0, raw.shape[1], TARGETS_AT_ONCE):
+            targets = slice(first, first + TARGETS_AT_ONCE)
+            with np.errstate(invalid="ignore", divide="ignore"):
+                block = raw[volumes, targets].astype(np.float64)
+                if basis is not None:
+                    block -= basis @ (basis.T @ block)
+                if self.average > 1:
+                    block = block.reshape(-1, self.average, block.shape[1]).mean(axis=1)
+                prepared[kept, targets] = self._clean(block, np.flatnonzero(kept))
+        return prepared
+
+    def _basis(self, nuisance: np.ndarray, volumes: np.ndarray) -> np.ndarray:
+        """Orthonormal columns. The trend is among them, since removing it later would bring confounds back."""
+        from scipy.linalg import orth
+
+        columns = np.column_stack([nuisance, volumes]) if self.detrend else nuisance
+        columns = columns[:, np.ptp(columns, axis=0) > 0]
+        return orth((columns - columns.mean(axis=0)) / columns.std(axis=0)) if columns.size else columns
+
+    def _clean(self, values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        mean = values.mean(axis=0)
+        values -= mean
+        level = np.abs(mean) + _spread(values)
+        if self.detrend:
+            ramp = rows - rows.mean()
+            values -= np.outer(ramp, ramp @ values / (ramp @ ramp))
+        spread = _spread(values)
+        values = values / spread if self.standardize else values + mean
+        values[:, ~(spread > FLAT * level)] = np.nan
+        return values
+
+
+def _spread(centred: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.einsum("rt,rt->t", centred, centred) / len(centred))

@@ -1,0 +1,57 @@
+"""Predicting the runs that have `rows` and no BOLD, and submitting them to a challenge."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from boldcast import storage
+from boldcast.errors import InputError, WorkFailed
+from boldcast.job.fit import Fit
+from boldcast.job.inputs import Inputs
+from boldcast.pipeline.bundle import Bundle
+from boldcast.pipeline.outcome import bundle_folder
+from boldcast.pipeline.prediction import Predictor
+from boldcast.pipeline.samples import FeatureReader
+from boldcast.report.submission import challenge_runs, check_submittable, write_submissions
+from boldcast.study.clock import Run
+
+
+def check_export(inputs: Inputs, fits: Sequence[Fit]) -> None:
+    if inputs.job.export and fits:
+        if all(fit.decodes for fit in fits):
+            raise InputError(f"{inputs.job.label}: export: this is for encoders, and the job has none; add one")
+        widths = {len(subject.targets) for subject in inputs.subjects.values()}
+        check_submittable(inputs.study, widths, inputs.job.bold.average)
+
+
+def predict_unrecorded(inputs: Inputs, fits: Sequence[Fit], folder: Path, notes: list[str]) -> list[str]:
+    """With each registered encoder. Returns what failed."""
+    encoders = [fit for fit in fits if fit.is_registered and not fit.decodes]
+    failures: list[str] = []
+    for model in dict.fromkeys(fit.name for fit in encoders):
+        predictions = {}
+        for run, bold in (pair for fit in encoders if fit.name == model for pair in _predictions(inputs, fit)):
+            path = folder.joinpath("predictions", *map(storage.file_name, (model, run.subject, f"{run.name}.npy")))
+            with storage.atomic(path) as scratch, scratch.open("wb") as file:
+                np.save(file, bold)
+            if inputs.job.export:
+                predictions[run] = bold
+        try:
+            found = write_submissions(predictions, inputs.study, folder / "export" / storage.file_name(model))
+            notes += [note for note in dict.fromkeys(found) if note not in notes]
+        except WorkFailed as error:
+            failures += error.problems
+    return failures
+
+
+def _predictions(inputs: Inputs, fit: Fit) -> Iterator[tuple[Run, np.ndarray]]:
+    is_shared = len(fit.cohort.subjects) > 1
+    if not (runs := [run for run in challenge_runs(inputs.study) if is_shared or run.subject in fit.cohort.subjects]):
+        return
+    bundle = Bundle.load(bundle_folder(fit))
+    reader = FeatureReader(fit.entries, bundle.shape.features)
+    for run in runs:
+        borders = run.start + np.arange((run.rows or 0) // bundle.recipe.average + 1) * bundle.spacing
+        features = reader.between(run.placements, borders[:-1], borders[1:])
+        yield run, Predictor(bundle.for_subject(run.subject)).encode(*features)
