@@ -1,10 +1,11 @@
 """A bundle is the whole of a fitted model, as data: no code and no pickle."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
+import numpy as np
 import polars as pl
 import safetensors.torch
 import torch
@@ -19,10 +20,11 @@ from boldcast.models.kinds import parse_model
 from boldcast.models.model import Model
 from boldcast.study.bold import BoldRecipe
 
-FORMAT = 1
+FORMAT = 2  # raise it when an older boldcast could not read what this one saves
 DESCRIPTION = "bundle.json"  # written last
 WEIGHTS = "weights.safetensors"
 CANDIDATES = "candidates.parquet"
+CORTEX = "cortex.npy"
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +39,7 @@ class Bundle:
     subjects: list[str]  # in the order of their heads
     candidates: pl.DataFrame | None = None  # a decoder's: stimulus, start, end, words, vector
     subject: str | None = None  # whose head predicts; None for the shared one
+    cortex: np.ndarray | None = None  # the target at each vertex of fsaverage5, left then right, or −1
 
     @property
     def spacing(self) -> float:
@@ -57,13 +60,15 @@ class Bundle:
         if self.candidates is not None:
             with storage.atomic(folder / CANDIDATES) as scratch:
                 self.candidates.write_parquet(scratch)
+        if self.cortex is not None:
+            save_cortex(self.cortex, folder)
         description = {
             "format": FORMAT,
             "boldcast": __version__,
             "model": self.model.model_dump(mode="json"),
             "shape": asdict(self.shape),
             "features": {name: feature.model_dump(mode="json") for name, feature in self.features.items()},
-            "bold": self.recipe.model_dump(),
+            "bold": self.recipe.model_dump(mode="json"),
             "tr": self.tr,
             "targets": self.targets,
             "subjects": self.subjects,
@@ -74,6 +79,7 @@ class Bundle:
     @staticmethod
     def load(folder: Path, device: torch.device | None = None) -> "Bundle":
         saved = read_description(folder)
+        check_whole(folder)
         model, shape = parse_model(saved["model"], f"{folder}: model"), Shape(**saved["shape"])
         module = model.build(shape)
         module.load_state_dict(safetensors.torch.load_file(folder / WEIGHTS))
@@ -88,12 +94,46 @@ class Bundle:
             saved["subjects"],
             pl.read_parquet(folder / CANDIDATES, glob=False) if (folder / CANDIDATES).exists() else None,
             saved["subject"],
+            np.load(folder / CORTEX) if (folder / CORTEX).exists() else None,
         )
 
 
+class DamagedBundle(InputError):
+    @classmethod
+    def at(cls, path: Path) -> Self:
+        return cls(f"{path} is missing, cut short or damaged; copy the model again, or run its job again")
+
+
+def save_cortex(cortex: np.ndarray, folder: Path) -> None:
+    with storage.atomic(folder / CORTEX) as scratch, scratch.open("wb") as file:
+        np.save(file, cortex.astype(np.int32))
+
+
 def read_description(folder: Path) -> dict[str, Any]:
-    storage.require_file(folder / DESCRIPTION)
-    saved = storage.read_json(folder / DESCRIPTION)
-    if saved["format"] > FORMAT:
-        raise InputError(f"{folder} was saved by boldcast {saved['boldcast']}, in a newer format; upgrade boldcast")
+    try:
+        saved = storage.read_json(folder / DESCRIPTION)
+        is_newer = saved["format"] > FORMAT
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        raise DamagedBundle.at(folder / DESCRIPTION) from None
+    if is_newer:
+        raise InputError(
+            f"{folder} was saved by boldcast {saved.get('boldcast')} in the newer format {saved['format']}, and "
+            f"boldcast {__version__} reads formats up to {FORMAT}; upgrade boldcast"
+        )
     return saved
+
+
+def check_whole(folder: Path) -> None:
+    """Refuse a bundle with a file that was cut short. Only headers are read."""
+    read_description(folder)
+    readers: dict[str, Callable[[Path], object]] = {
+        WEIGHTS: lambda path: safetensors.safe_open(path, "pt"),
+        CANDIDATES: lambda path: pl.scan_parquet(path, glob=False).collect_schema(),
+        CORTEX: np.load,
+    }
+    for name, read in readers.items():
+        try:
+            if name == WEIGHTS or (folder / name).exists():
+                read(folder / name)
+        except (FileNotFoundError, EOFError, ValueError, safetensors.SafetensorError, pl.exceptions.PolarsError):
+            raise DamagedBundle.at(folder / name) from None

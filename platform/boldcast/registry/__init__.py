@@ -7,6 +7,10 @@ network.set_defaults(
     {
         "MLFLOW_LOGGING_LEVEL": "ERROR",
         "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
-        "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",  # the default waits four minutes for a server that is down
+        # By default, a server that is down is tried for four minutes, and one that hangs for twenty.
+        "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
+        "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
+        # NFS shows another host's writes only to a file that is opened anew.
+        "MLFLOW_SQLALCHEMYSTORE_POOLCLASS": "NullPool",
     }
 )

@@ -1,30 +1,135 @@
-"""Opening the MLflow store: embedded SQLite, unless `MLFLOW_TRACKING_URI` names another."""
+"""Opening the MLflow store, taking turns at it, and saying what went wrong with it."""
 
-import os
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any, TypeVar
 
+import sqlalchemy
 from filelock import FileLock
 from mlflow import MlflowClient
+from mlflow.exceptions import MlflowException
+from mlflow.store.entities import PagedList
+from mlflow.utils.credentials import get_default_host_creds
+from mlflow.utils.rest_utils import http_request
+from sqlalchemy.exc import SQLAlchemyError
 
 from boldcast import storage
+from boldcast.errors import WorkFailed
+from boldcast.registry.address import Address, embedded_folder
+from boldcast.registry.hosts import claimed
+
+FIRST_ANSWER_SECONDS = 8
+REMEDIES = {
+    "UNAUTHENTICATED": "it did not accept the login; set MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD",
+    "PERMISSION_DENIED": "permission was denied; ask its administrator for access to this experiment and its models",
+}
+
+Item = TypeVar("Item")
 
 
 def open_client() -> MlflowClient:
-    folder = storage.home() / "mlflow"
-    folder.mkdir(parents=True, exist_ok=True)
-    uri = os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{folder / 'mlflow.db'}"
-    with writing_lock():  # processes that create the tables together crash
-        return MlflowClient(uri, uri)
+    address = Address.configured()
+    with explained(address):
+        if address.file and not address.file.exists():
+            with writing_lock():
+                if not address.file.exists():
+                    # The tables take seconds to make, and MLflow cannot open a file that has only some of them.
+                    with storage.atomic(address.file) as scratch:
+                        MlflowClient(f"sqlite:///{scratch}", f"sqlite:///{scratch}")
+        # Processes that create the tables together crash.
+        with writing_lock() if address.is_database_server else turn_at(address):
+            return MlflowClient(address.uri, address.uri)
 
 
-def writing_lock() -> FileLock:
-    return FileLock(storage.home() / "mlflow" / ".lock", is_singleton=True)
+@contextmanager
+def connection() -> Iterator[MlflowClient]:
+    """A client for one command. A store that is down or hangs is a `WorkFailed` within seconds."""
+    address = Address.configured()
+    with explained(address):
+        check_answers(address)
+        yield open_client()
+
+
+@contextmanager
+def writing_lock() -> Iterator[None]:
+    """Keeps out the other writers that share this home, and every other host if the store is SQLite."""
+    embedded_folder().mkdir(parents=True, exist_ok=True)
+    with FileLock(embedded_folder() / ".lock", is_singleton=True), turn_at(Address.configured()):
+        yield
+
+
+@contextmanager
+def reading(client: MlflowClient) -> Iterator[None]:
+    """A reader takes its turn too: SQLite would take another host's open transaction for a crash, and undo it."""
+    address = Address(client.tracking_uri)
+    with explained(address), turn_at(address):
+        yield
+
+
+def turn_at(address: Address) -> AbstractContextManager[None]:
+    return claimed(address.file) if address.file else nullcontext()
+
+
+@contextmanager
+def explained(address: Address) -> Iterator[None]:
+    """Turns a failure of the store into a `WorkFailed`. The cause is dropped, as it may quote the password."""
+    try:
+        yield
+    except (MlflowException, SQLAlchemyError, OSError) as error:
+        cause = REMEDIES.get(getattr(error, "error_code", "")) or address.without_password(str(error))
+        raise WorkFailed(f"MLflow at {address}: {' '.join(cause.split())[:400]}") from None
+
+
+def check_answers(address: Address) -> None:
+    status = 200
+    try:
+        if address.is_http:
+            status = http_request(
+                get_default_host_creds(address.uri),
+                "/api/2.0/mlflow/registered-models/search?max_results=1",  # /health passes with the database down
+                "GET",
+                max_retries=0,
+                timeout=FIRST_ANSWER_SECONDS,
+                raise_on_status=False,
+            ).status_code
+        elif address.is_database_server:
+            limit = {"connect_timeout": FIRST_ANSWER_SECONDS}
+            sqlalchemy.create_engine(address.uri, connect_args=limit, poolclass=sqlalchemy.NullPool).connect().close()
+    except MlflowException as error:
+        what = "has a certificate that is not trusted" if "SSLError" in error.message else "does not answer"
+        raise WorkFailed(f"MLflow at {address} {what}; check the server and MLFLOW_TRACKING_URI") from None
+    if status == 401:
+        raise WorkFailed(f"MLflow at {address}: {REMEDIES['UNAUTHENTICATED']}")
+    if status != 200:
+        raise WorkFailed(f"MLflow at {address} answers with HTTP {status}; check the server and MLFLOW_TRACKING_URI")
+
+
+def every(search: Callable[..., PagedList[Item]], *arguments: Any, **options: Any) -> Iterator[Item]:
+    """The results of one of the client's searches, over all its pages."""
+    page = search(*arguments, **options)
+    yield from page
+    while page.token:
+        page = search(*arguments, **options, page_token=page.token)
+        yield from page
+
+
+@contextmanager
+def ignoring(*codes: str) -> Iterator[None]:
+    try:
+        yield
+    except MlflowException as error:
+        if error.error_code not in codes:
+            raise
 
 
 def experiment_id(client: MlflowClient, name: str) -> str:
-    if experiment := client.get_experiment_by_name(name):
-        if experiment.lifecycle_stage == "deleted":
-            client.restore_experiment(experiment.experiment_id)
-        return experiment.experiment_id
-    # Without a server, MLflow would put artifacts in the current folder.
-    is_served = client.tracking_uri.startswith(("http", "databricks"))
-    return client.create_experiment(name, None if is_served else (storage.home() / "mlflow" / "artifacts").as_uri())
+    if not (experiment := client.get_experiment_by_name(name)):
+        # Without a server, MLflow would put artifacts in the current folder.
+        place = None if Address(client.tracking_uri).is_served else (embedded_folder() / "artifacts").as_uri()
+        with ignoring("RESOURCE_ALREADY_EXISTS"):  # another job was quicker
+            return client.create_experiment(name, place)
+        if not (experiment := client.get_experiment_by_name(name)):
+            raise WorkFailed(f"MLflow: the experiment '{name}' is someone else's; give the job another name")
+    if experiment.lifecycle_stage == "deleted":
+        client.restore_experiment(experiment.experiment_id)
+    return experiment.experiment_id

@@ -3,28 +3,47 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from mlflow.exceptions import MlflowException
+from mlflow import MlflowClient
 
-from boldcast.errors import WorkFailed
+from boldcast.errors import BoldcastError, WorkFailed
 from boldcast.job.fit import Fit
 from boldcast.job.inputs import Inputs
+from boldcast.pipeline.bundle import DESCRIPTION, DamagedBundle
 from boldcast.pipeline.outcome import Outcome, bundle_folder
-from boldcast.registry.client import open_client, writing_lock
+from boldcast.registry.client import connection, writing_lock
+from boldcast.registry.registering import Offer, Registrar
 from boldcast.registry.tracking import Tracker
-from boldcast.registry.versions import model_name, register
 
 
 def record_job(inputs: Inputs, outcomes: Mapping[Fit, Outcome], files: list[Path]) -> dict[str, int]:
     """Track every fit and register the bundles. Returns each registered model's version."""
-    job, versions = inputs.job, {}
     try:
-        client = open_client()
-        with writing_lock():
-            runs = Tracker(client, job.name).record(outcomes, files)
-            for fit in filter(lambda fit: fit.is_registered, outcomes):
-                for subject in [None] if job.split.by == "subject" else fit.cohort.subjects:
-                    name = model_name(job.name, fit.name, subject)
-                    versions[name] = register(client, name, bundle_folder(fit), subject, fit.key, runs[fit])
-    except MlflowException as error:
-        raise WorkFailed(f"MLflow: {error.message}. The fits are kept, and the next run registers them") from error
-    return versions
+        with connection() as client, writing_lock():
+            return _record(client, inputs, outcomes, files)
+    except BoldcastError as error:
+        kept = "The fits are kept, and the next run registers them"
+        raise WorkFailed(*(f"{problem.rstrip('.')}. {kept}" for problem in error.problems)) from None
+
+
+def _record(client: MlflowClient, inputs: Inputs, outcomes: Mapping[Fit, Outcome], files: list[Path]) -> dict[str, int]:
+    job = inputs.job
+    offers = [
+        Offer(inputs, fit, subject)
+        for fit in outcomes
+        if fit.is_registered
+        for subject in ([None] if job.split.by == "subject" else fit.cohort.subjects)
+    ]
+    tracker, registrar = Tracker(client, job.name, outcomes), Registrar(client, job.name)
+    waiting = [offer for offer in offers if not offer.is_held_by(registrar.latest(offer))]
+    if waiting or not tracker.is_recorded():
+        runs, damaged = tracker.record(files), []
+        for offer in waiting:
+            try:
+                registrar.add(offer, outcomes[offer.fit], runs[offer.fit])
+            except DamagedBundle:
+                (bundle_folder(offer.fit) / DESCRIPTION).unlink(missing_ok=True)  # marks the fit as unfinished
+                damaged.append(f"{offer.fit}: its saved model is damaged, and will be fitted again")
+        registrar.refresh()
+        if damaged:
+            raise WorkFailed(*damaged)
+    return {offer.name: registrar.number(offer) for offer in offers}

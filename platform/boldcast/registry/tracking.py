@@ -1,71 +1,75 @@
 """Recording a job and its fits as MLflow runs. Recording the same work again adds nothing."""
 
-import time
 from collections.abc import Mapping
 from pathlib import Path
 from statistics import fmean
 
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param
+from mlflow.entities import Metric, Param, RunInfo
 
 from boldcast import __version__, storage
 from boldcast.job.fit import Fit
 from boldcast.pipeline.outcome import Outcome
-from boldcast.registry.client import experiment_id
+from boldcast.registry.client import every, experiment_id
 
 KEY_TAG = "boldcast.key"
+PARENT_TAG = "mlflow.parentRunId"
+FINISHED = "FINISHED"
 LONGEST_PARAMETER = 6000
 
 
 class Tracker:
-    def __init__(self, client: MlflowClient, job_name: str) -> None:
-        self.client, self.job_name = client, job_name
+    """A run that a killed job left unfinished is taken up again, rather than left beside a new one."""
+
+    def __init__(self, client: MlflowClient, job_name: str, outcomes: Mapping[Fit, Outcome]) -> None:
+        self.client, self.job_name, self.outcomes = client, job_name, outcomes
         self.experiment = experiment_id(client, job_name)
-        self.recorded: dict[str | None, str] = {}
-        page = None
-        while page is None or page.token:
-            page = client.search_runs(
-                [self.experiment], "status = 'FINISHED'", page_token=None if page is None else page.token
-            )
-            self.recorded |= {run.data.tags.get(KEY_TAG): run.info.run_id for run in page}
+        self.keys = {fit: storage.key_of(fit.key, fit.name, fit.variation, fit.fold, fit.seed) for fit in outcomes}
+        self.job_key = storage.key_of(sorted(self.keys.values()))
 
-    def record(self, outcomes: Mapping[Fit, Outcome], files: list[Path]) -> dict[Fit, str]:
-        """Returns each fit's run id. The job's own run gets `files`."""
-        keys = {fit: storage.key_of(fit.key, fit.name, fit.variation, fit.fold, fit.seed) for fit in outcomes}
-        job_key = storage.key_of(sorted(keys.values()))
-        parent = self.recorded.get(job_key) or self._start(self.job_name, job_key, {"boldcast.version": __version__})
-        runs = {
-            fit: self.recorded.get(key) or self._record_fit(fit, outcomes[fit], key, parent)
-            for fit, key in keys.items()
-        }
-        if job_key not in self.recorded:
+    def is_recorded(self) -> bool:
+        """The job's own run is finished last."""
+        wanted = f"tags.`{KEY_TAG}` = '{self.job_key}' and status = '{FINISHED}'"
+        return bool(self.client.search_runs([self.experiment], wanted, max_results=1))
+
+    def record(self, files: list[Path]) -> dict[Fit, RunInfo]:
+        """Returns each fit's run. The job's own run gets `files`."""
+        runs = sorted(every(self.client.search_runs, [self.experiment]), key=lambda run: run.info.status == FINISHED)
+        known = {run.data.tags.get(KEY_TAG): run.info for run in runs}
+
+        def run_of(name: str, key: str, tags: dict[str, str]) -> RunInfo:
+            tags = tags | {KEY_TAG: key}
+            return known.get(key) or self.client.create_run(self.experiment, run_name=name, tags=tags).info
+
+        parent, children = run_of(self.job_name, self.job_key, {"boldcast.version": __version__}), {}
+        for fit, key in self.keys.items():
+            children[fit] = run_of(str(fit), key, {PARENT_TAG: parent.run_id, "boldcast.fit": fit.key})
+            if children[fit].status != FINISHED:
+                self._fill(children[fit], fit, self.outcomes[fit])
+        if parent.status != FINISHED:
             for path in files:
-                self.client.log_artifact(parent, str(path))
-            self.client.set_terminated(parent)
-        return runs
+                self.client.log_artifact(parent.run_id, str(path))
+            self.client.set_terminated(parent.run_id)
+        return children
 
-    def _start(self, name: str, key: str, tags: dict[str, str]) -> str:
-        return self.client.create_run(self.experiment, run_name=name, tags=tags | {KEY_TAG: key}).info.run_id
-
-    def _record_fit(self, fit: Fit, outcome: Outcome, key: str, parent: str) -> str:
-        run = self._start(str(fit), key, {"mlflow.parentRunId": parent, "boldcast.fit": fit.key})
+    def _fill(self, run: RunInfo, fit: Fit, outcome: Outcome) -> None:
         labels = {"model": fit.name, "variation": fit.variation, "subject": ",".join(fit.cohort.subjects)}
         parameters = fit.model.model_dump(exclude_none=True) | labels | {"fold": fit.fold, "seed": fit.seed}
-        now = round(time.time() * 1000)
+        now = run.start_time  # MLflow drops a point that it has already, if the time is the same too
         metrics = [Metric(name, value, now, 0) for name, value in mean_scores(outcome).items()]
         metrics += [
             Metric(name, value, now, epoch) for epoch, row in enumerate(outcome.curve, 1) for name, value in row.items()
         ]
         self.client.log_batch(
-            run, metrics, [Param(name, str(value)[:LONGEST_PARAMETER]) for name, value in parameters.items()]
+            run.run_id, metrics, [Param(name, str(value)[:LONGEST_PARAMETER]) for name, value in parameters.items()]
         )
-        self.client.set_terminated(run)
-        return run
+        self.client.set_terminated(run.run_id)
 
 
-def mean_scores(outcome: Outcome) -> dict[str, float]:
-    """As `test_r`: the overall scores, averaged over the fit's subjects."""
+def mean_scores(outcome: Outcome, subject: str | None = None) -> dict[str, float]:
+    """As `test_r`: the overall scores, of one subject or averaged over the fit's."""
     values: dict[str, list[float]] = {}
     for row in outcome.overall():
-        values.setdefault(f"{row['split']}_{row['metric']}", []).append(row["value"])
+        if subject in (None, row["subject"]):
+            values.setdefault(f"{row['split']}_{row['metric']}", []).append(row["value"])
     return {name: fmean(found) for name, found in values.items()}

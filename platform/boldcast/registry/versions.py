@@ -1,81 +1,110 @@
-"""Registering bundles, and finding them again by name, alias or version."""
+"""Finding a registered version by name, alias or number, and getting its files."""
 
+import json
 import re
-import shutil
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 from mlflow import MlflowClient
 from mlflow.artifacts import download_artifacts
 from mlflow.entities.model_registry import ModelVersion
-from mlflow.exceptions import MlflowException
+from mlflow.utils.file_utils import local_file_uri_to_path
 
 from boldcast import storage
-from boldcast.errors import InputError, suggest
-from boldcast.pipeline.bundle import DESCRIPTION, read_description
+from boldcast.errors import InputError, WorkFailed, suggest
+from boldcast.registry.address import Address
+from boldcast.registry.client import every, explained, ignoring, reading, writing_lock
 
 FIT_TAG = "boldcast.fit"
+FILES_TAG = "boldcast.files"  # each file's hash; versions from 0.1.0 have none
+ABSENT = ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE")
 
 
 def model_name(job: str, model: str, subject: str | None) -> str:
     return f"{job}-{model}-{'all' if subject is None else storage.file_name(subject)}"
 
 
-def register(client: MlflowClient, name: str, bundle: Path, subject: str | None, fit_key: str, run_id: str) -> int:
-    """The version that holds this fit. One is added only if the latest holds another."""
-    latest = _latest(client, name)
-    if latest and latest.tags.get(FIT_TAG) == fit_key:
-        return int(latest.version)
-    place = f"models/{storage.file_name(name)}"
-    with tempfile.TemporaryDirectory() as scratch:
-        storage.write_json(Path(scratch, DESCRIPTION), read_description(bundle) | {"subject": subject})
-        for path in bundle.glob("[!.]*"):
-            client.log_artifact(run_id, str(Path(scratch, DESCRIPTION) if path.name == DESCRIPTION else path), place)
-    try:
-        client.create_registered_model(name)
-    except MlflowException as error:
-        if error.error_code != "RESOURCE_ALREADY_EXISTS":
-            raise
-    source = f"{client.get_run(run_id).info.artifact_uri}/{place}"
-    return int(client.create_model_version(name, source, run_id, tags={FIT_TAG: fit_key}).version)
-
-
 def find(client: MlflowClient, reference: str) -> ModelVersion:
     """`reference` is `name` for the latest version, `name@alias` or `name/version`."""
     name, mark, choice = [*re.split(r"([@/])", reference, maxsplit=1), "", ""][:3]
-    latest = _latest(client, name)
-    if not latest:
-        known = [model.name for model in client.search_registered_models(max_results=1000)]
-        raise InputError(f"no model '{name}' is registered; {suggest(name, known) if known else 'run a job first'}")
-    if not mark or choice == "latest":
-        return latest
-    try:
-        return (
-            client.get_model_version_by_alias(name, choice) if mark == "@" else client.get_model_version(name, choice)
+    with reading(client):
+        latest = _latest(client, name)
+        if not latest:
+            known = [model.name for model in every(client.search_registered_models, max_results=1000)]
+            raise InputError(f"no model '{name}' is registered; {suggest(name, known) if known else 'run a job first'}")
+        if not mark or choice == "latest":
+            return latest
+        with ignoring(*ABSENT):
+            if mark == "@":
+                return client.get_model_version_by_alias(name, choice)
+            if re.fullmatch(r"[0-9]{1,9}", choice):
+                return client.get_model_version(name, choice)
+    what = "alias" if mark == "@" else "version"
+    raise InputError(f"model '{name}' has no {what} '{choice}'; its latest version is {latest.version}")
+
+
+def promote(client: MlflowClient, name: str, version: str, alias: str) -> tuple[int | None, int]:
+    """Point `name@alias` at a version. Returns the versions that it named before, and names now."""
+    if not re.fullmatch(r"[\w-]{1,255}", alias, re.ASCII) or re.fullmatch(r"latest|v\d+", alias, re.IGNORECASE):
+        raise InputError(
+            f"'{alias}' cannot be an alias; use letters, digits, - and _, as in champion, but not latest or v1, v2, ..."
         )
-    except MlflowException:
-        what = "alias" if mark == "@" else "version"
-        raise InputError(f"model '{name}' has no {what} '{choice}'; its latest version is {latest.version}") from None
+    if re.search(r"[@/]", name):
+        raise InputError(f"'{name}' is not a model's name; give the name and the version apart, as in NAME 2 {alias}")
+    with explained(Address(client.tracking_uri)), writing_lock():
+        chosen = find(client, f"{name}/{version}")
+        before = client.get_registered_model(name).aliases.get(alias)
+        client.set_registered_model_alias(name, alias, str(chosen.version))
+    return int(before) if before else None, int(chosen.version)
 
 
 def download(client: MlflowClient, version: ModelVersion) -> Path:
-    """The version's bundle, as a local folder."""
-    assert version.source
-    if version.source.startswith("file:"):
-        return Path(download_artifacts(version.source, tracking_uri=client.tracking_uri))
-    folder = storage.home() / "models" / storage.key_of(client.tracking_uri, version.source)
-    if not folder.exists():
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-            shutil.move(download_artifacts(version.source, dst_path=scratch, tracking_uri=client.tracking_uri), folder)
+    """The version's bundle, as a local folder. A copy that has been damaged is fetched again."""
+    address, label = Address(client.tracking_uri), f"{version.name}/{version.version}"
+    if folder := local_folder(version):
+        if not is_intact(folder, version):
+            raise WorkFailed(f"the files of {label} in {folder} are missing or damaged; run its job again")
+        return folder
+    folder = storage.home() / "models" / storage.key_of(str(address), version.source)
+    if is_intact(folder, version):
+        return folder
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with explained(address), tempfile.TemporaryDirectory(prefix=".partial", dir=folder.parent) as scratch:
+        fetched = Path(
+            download_artifacts(version.source, dst_path=scratch, tracking_uri=address.uri, registry_uri=address.uri)
+        )
+        if not is_intact(fetched, version):
+            raise WorkFailed(
+                f"the files of {label} came from {address} incomplete or damaged; try again, and if it "
+                "persists, delete that version and run its job again"
+            )
+        folder.mkdir(exist_ok=True)
+        for path in fetched.iterdir():  # file by file, so that a process reading this folder never finds it gone
+            if path.is_file():
+                path.replace(folder / path.name)
     return folder
 
 
+def local_folder(version: ModelVersion) -> Path | None:
+    """Where the store itself keeps the files, if that is on a disk and not behind a server."""
+    assert version.source
+    return Path(local_file_uri_to_path(version.source)) if version.source.startswith(("file:", "/")) else None
+
+
+def is_intact(folder: Path, version: ModelVersion) -> bool:
+    if hashes := json.loads(version.tags.get(FILES_TAG, "{}")):
+        return all((folder / name).is_file() and storage.content_key(folder / name) == hashes[name] for name in hashes)
+    from boldcast.pipeline.bundle import DamagedBundle, check_whole  # imports torch, which listing models does not need
+
+    with suppress(DamagedBundle):
+        check_whole(folder)
+        return True
+    return False
+
+
 def _latest(client: MlflowClient, name: str) -> ModelVersion | None:
-    try:
+    with ignoring(*ABSENT):
         versions = client.get_registered_model(name).latest_versions
-    except MlflowException as error:
-        if error.error_code in ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE"):
-            return None
-        raise
-    return max(versions or [], key=lambda version: int(version.version), default=None)
+        return max(versions or [], key=lambda version: int(version.version), default=None)
+    return None

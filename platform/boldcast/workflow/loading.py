@@ -11,9 +11,9 @@ def load(model: str | Path) -> Predictor:
     """`model` is `name`, `name@alias`, `name/version`, or a bundle's folder."""
     if Path(model, DESCRIPTION).is_file():
         return Predictor(Bundle.load(Path(model), best_device()), Path(model).name)
-    from boldcast.registry.client import open_client
+    from boldcast.registry.client import connection
     from boldcast.registry.versions import download, find
 
-    client = open_client()
-    version = find(client, str(model))
+    with connection() as client:
+        version = find(client, str(model))
     return Predictor(Bundle.load(download(client, version), best_device()), version.name, int(version.version))

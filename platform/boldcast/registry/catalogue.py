@@ -1,0 +1,125 @@
+"""What is registered, as plain data that `json.dumps` takes. No weights are read."""
+
+import json
+import math
+import tempfile
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from mlflow import MlflowClient
+from mlflow.artifacts import download_artifacts, list_artifacts
+from mlflow.entities.model_registry import ModelVersion
+
+from boldcast import storage
+from boldcast.errors import InputError
+from boldcast.registry.client import every, reading
+from boldcast.registry.versions import FIT_TAG, find
+
+SUMMARY_TAG = "boldcast.summary"
+HEADLINES = ("kind", "decodes", "scores")
+
+
+def list_models(client: MlflowClient) -> list[dict[str, Any]]:
+    """Every boldcast model, by name.
+
+    Each has `name`, `latest` (a number), `aliases` (alias → number), `versions` (oldest first, each as `describe` gives
+    it), and the latest version's `kind`, `decodes` and `scores`.
+    """
+    with reading(client):
+        aliases = {model.name: model.aliases for model in every(client.search_registered_models, max_results=1000)}
+        found = [version for version in every(client.search_model_versions) if FIT_TAG in version.tags]
+        by_name: dict[str, list[dict[str, Any]]] = {}
+        for version in sorted(found, key=lambda version: (version.name, int(version.version))):
+            by_name.setdefault(version.name, []).append(_describe(client, version, aliases.get(version.name, {})))
+    return [
+        {
+            "name": name,
+            "latest": versions[-1]["version"],
+            "aliases": {alias: version["version"] for version in versions for alias in version["aliases"]},
+            **{key: versions[-1][key] for key in HEADLINES},
+            "versions": versions,
+        }
+        for name, versions in by_name.items()
+    ]
+
+
+def describe(client: MlflowClient, reference: str) -> dict[str, Any]:
+    """One version.
+
+    It has `name`, `version`, `aliases`, `created`, `run`, `kind`, `decodes`, `subject`, `scores` (as `test_r`), `tr`
+    (of the raw BOLD), `targets` (a count), `has_cortex`, `features` (name → options and `width`), `model` and `bold`
+    (options), `data`, `job`, `code` and `format`.
+    """
+    with reading(client):
+        version = _own(client, reference)
+        return _describe(client, version, client.get_registered_model(version.name).aliases)
+
+
+def job_file(client: MlflowClient, reference: str) -> str:
+    """The resolved job that first fitted a version."""
+    with reading(client):
+        run = _own(client, reference).run_id
+        if not (parent := run and client.get_parent_run(run)):
+            raise InputError(f"{reference} has no job on record; `boldcast models show` gives its options")
+        return _text(client, f"{parent.info.artifact_uri}/job.yaml")
+
+
+def bundle_summary(description: dict[str, Any]) -> dict[str, Any]:
+    """The part of a summary that a bundle's description gives."""
+    widths = description["shape"]["features"]
+    return {
+        "kind": description["model"]["kind"],
+        "subject": description["subject"],
+        "tr": description["tr"],
+        "targets": len(description["targets"]),
+        "has_cortex": False,
+        "features": {name: _given(given) | {"width": widths[name]} for name, given in description["features"].items()},
+        "model": _given(description["model"] | {"fitted": None}),  # an ensemble's lists every member's options
+        "bold": _given(description["bold"]),
+        "code": {"boldcast": description["boldcast"]},
+        "format": description["format"],
+    }
+
+
+def _given(options: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in options.items() if value is not None}
+
+
+def _own(client: MlflowClient, reference: str) -> ModelVersion:
+    if FIT_TAG not in (version := find(client, reference)).tags:
+        raise InputError(f"{reference} was not registered by boldcast; `boldcast models list` shows those that were")
+    return version
+
+
+def _describe(client: MlflowClient, version: ModelVersion, aliases: dict[str, Any]) -> dict[str, Any]:
+    if SUMMARY_TAG in version.tags:
+        summary = json.loads(version.tags[SUMMARY_TAG])
+    else:
+        summary = storage.remembered(storage.key_of(SUMMARY_TAG, version.source), lambda: _recovered(client, version))
+    return {
+        "name": version.name,
+        "version": int(version.version),
+        "aliases": sorted(alias for alias, number in aliases.items() if int(number) == int(version.version)),
+        "created": datetime.fromtimestamp(version.creation_timestamp // 1000, UTC).isoformat(),
+        "run": version.run_id,
+    } | summary
+
+
+def _recovered(client: MlflowClient, version: ModelVersion) -> dict[str, Any]:
+    """The summary of a version from 0.1.0, which stored none."""
+    assert version.run_id
+    run = client.get_run(version.run_id)
+    files = [Path(file.path).name for file in list_artifacts(version.source, tracking_uri=client.tracking_uri)]
+    scores = {name: value for name, value in run.data.metrics.items() if name.startswith("test_")}
+    return bundle_summary(json.loads(_text(client, f"{version.source}/bundle.json"))) | {
+        "decodes": "candidates.parquet" in files,
+        "scores": {name: value for name, value in scores.items() if math.isfinite(value)},
+        "data": {},
+        "job": client.get_experiment(run.info.experiment_id).name,
+    }
+
+
+def _text(client: MlflowClient, uri: str) -> str:
+    with tempfile.TemporaryDirectory() as scratch:
+        return Path(download_artifacts(uri, dst_path=scratch, tracking_uri=client.tracking_uri)).read_text("utf-8")

@@ -1,0 +1,147 @@
+"""Adding versions. A version is created in one step, after all its files are in place, so none is ever half made."""
+
+import hashlib
+import json
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from mlflow import MlflowClient
+from mlflow.entities import RunInfo
+from mlflow.entities.model_registry import ModelVersion
+
+from boldcast import storage
+from boldcast.job.fit import Fit
+from boldcast.job.inputs import Inputs
+from boldcast.pipeline.bundle import DESCRIPTION, check_whole, read_description, save_cortex
+from boldcast.pipeline.outcome import Outcome, bundle_folder
+from boldcast.registry.catalogue import SUMMARY_TAG
+from boldcast.registry.client import every, ignoring
+from boldcast.registry.flavour import write_mlmodel
+from boldcast.registry.provenance import summarise
+from boldcast.registry.versions import FILES_TAG, FIT_TAG, is_intact, local_folder, model_name
+
+if TYPE_CHECKING:
+    from boldcast.study.brain.geometry import Geometry
+
+GEOMETRY_TAG = "boldcast.geometry"
+FOLLOWS_TAG = "boldcast.follows"  # the version that was the latest when this one was found to be needed
+
+
+@dataclass(frozen=True, eq=False)
+class Offer:
+    """A fit, for one of its subjects, that should be its model's latest version."""
+
+    inputs: Inputs
+    fit: Fit
+    subject: str | None
+
+    @property
+    def name(self) -> str:
+        return model_name(self.inputs.job.name, self.fit.name, self.subject)
+
+    @cached_property
+    def geometry(self) -> "Geometry | None":
+        return self.inputs.geometry(self.subject or next(iter(self.fit.cohort.subjects)))
+
+    @cached_property
+    def identity(self) -> dict[str, str]:
+        """The tags of a version that holds this."""
+        place = {GEOMETRY_TAG: hashlib.sha256(self.geometry.index.tobytes()).hexdigest()[:24]} if self.geometry else {}
+        return {FIT_TAG: self.fit.key} | place
+
+    def matches(self, version: ModelVersion) -> bool:
+        return self.identity.items() <= version.tags.items()
+
+    def is_held_by(self, version: ModelVersion | None) -> bool:
+        if not (version and self.matches(version)):
+            return False
+        return not (folder := local_folder(version)) or is_intact(folder, version)
+
+
+class Registrar:
+    """The models of one job."""
+
+    def __init__(self, client: MlflowClient, job_name: str) -> None:
+        self.client, self.job_name = client, job_name
+        self.versions: dict[str, list[ModelVersion]] = {}  # oldest first
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Read the models' versions.
+
+        MLflow has no lock, so jobs on two hosts, or a request that was sent twice, can add the same version twice.
+        Whoever sees that removes the later one.
+        """
+        found = every(self.client.search_model_versions, f"name LIKE '{self.job_name}-%'")
+        seen = set()
+        self.versions = {}
+        for version in sorted(found, key=lambda version: int(version.version)):
+            origin = (version.name, *map(version.tags.get, (FIT_TAG, GEOMETRY_TAG, FOLLOWS_TAG)))
+            if not (FOLLOWS_TAG in version.tags and origin in seen and self._withdraw(version)):
+                self.versions.setdefault(version.name, []).append(version)
+            seen.add(origin)
+
+    def latest(self, offer: Offer) -> ModelVersion | None:
+        return self.versions[offer.name][-1] if offer.name in self.versions else None
+
+    def number(self, offer: Offer) -> int:
+        """Of the version that holds the offer. Another job of the same name may have added a later one."""
+        return max(int(version.version) for version in self.versions[offer.name] if offer.matches(version))
+
+    def add(self, offer: Offer, outcome: Outcome, run: RunInfo) -> None:
+        bundle, latest = bundle_folder(offer.fit), self.latest(offer)
+        check_whole(bundle)
+        description = read_description(bundle) | {"subject": offer.subject}
+        cortex = offer.geometry.on_cortex() if offer.geometry else None
+        with tempfile.TemporaryDirectory() as scratch:
+            files = _gather_files(bundle, Path(scratch), description, cortex, offer.fit.decodes)
+            hashes = {name: storage.content_key(path) for name, path in sorted(files.items())}
+            place = f"versions/{storage.key_of(hashes)}"  # by content, so that no other version's files change
+            for path in files.values():
+                self.client.log_artifact(run.run_id, str(path), place)
+        if offer.is_held_by(latest):  # its files were damaged, and are now restored
+            return
+        if not latest:
+            with ignoring("RESOURCE_ALREADY_EXISTS"):
+                self.client.create_registered_model(offer.name)
+        summary = summarise(offer.inputs, offer.fit, outcome, description) | {"has_cortex": cortex is not None}
+        tags = {
+            FOLLOWS_TAG: str(latest.version if latest else 0),
+            FILES_TAG: json.dumps(hashes),
+            SUMMARY_TAG: json.dumps(summary),
+        }
+        self.client.create_model_version(
+            offer.name, f"{run.artifact_uri}/{place}", run.run_id, tags | offer.identity, description=_caption(summary)
+        )
+
+    def _withdraw(self, version: ModelVersion) -> bool:
+        """A twin stays if it has been given an alias, or if this user may not delete it."""
+        with ignoring("PERMISSION_DENIED"):
+            with ignoring("RESOURCE_DOES_NOT_EXIST"):
+                if self.client.get_model_version(version.name, version.version).aliases:
+                    return False
+                self.client.delete_model_version(version.name, version.version)
+            return True
+        return False
+
+
+def _gather_files(
+    bundle: Path, scratch: Path, description: Mapping[str, Any], cortex: np.ndarray | None, decodes: bool
+) -> dict[str, Path]:
+    """The fit's own files, and in `scratch` those that a version adds or replaces."""
+    storage.write_json(scratch / DESCRIPTION, description)
+    write_mlmodel(scratch, decodes)
+    if cortex is not None:
+        save_cortex(cortex, scratch)
+    return {path.name: path for folder in (bundle, scratch) for path in folder.glob("[!.]*")}
+
+
+def _caption(summary: Mapping[str, Any]) -> str:
+    """For MLflow's pages."""
+    scores = ", ".join(f"`{name}` {value:.4g}" for name, value in summary["scores"].items())
+    return f"`{summary['kind']}` on {summary['targets']:,} targets: {scores or 'not scored'}"
