@@ -20,8 +20,12 @@ class Attempts:
     def crashes(self, work: str) -> int:
         return len(list(self.folder.glob(f"{storage.key_of(work)}.*")))
 
-    def is_hopeless(self, work: str) -> bool:
-        return self.crashes(work) >= MOST_CRASHES
+    def is_hopeless(self, work: str, whole: object) -> bool:
+        """`whole` is what the work is a part of, such as a film. It is given up with its first hopeless part."""
+        verdict = self.folder / storage.key_of(str(whole))
+        if self.crashes(work) >= MOST_CRASHES:
+            verdict.touch()
+        return verdict.exists()
 
     @contextmanager
     def running(self, work: str) -> Iterator[None]:

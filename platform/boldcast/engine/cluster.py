@@ -4,37 +4,28 @@ import logging
 import os
 import secrets
 import tempfile
-import uuid
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
+import psutil
 import ray
 from ray._private import ray_constants
 from ray.util.annotations import RayDeprecationWarning
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from boldcast import storage
-from boldcast.errors import InputError, WorkFailed, some
+from boldcast.engine.capacity import Capacity, survey
+from boldcast.engine.disk import stop_if_disk_is_full
+from boldcast.engine.interrupts import handlers_restored
+from boldcast.engine.joining import cannot_join, cluster_address, require_reachable
+from boldcast.errors import WorkFailed
 from boldcast.job.schema import Resources
 
 # Ray keeps the first token that a process sees, so one serves all of this process's clusters.
 TOKEN = secrets.token_hex(32)
-
-
-@dataclass(frozen=True)
-class Capacity:
-    cpus: int
-    gpus: int
-    node_cpus: int  # of the smallest node
-    memory_bytes: int
-
-    def threads_each(self, workers: int) -> int:
-        return max(1, min(self.cpus // workers, self.node_cpus))
 
 
 @contextmanager
@@ -43,17 +34,29 @@ def connected(resources: Resources, verbose: bool = False) -> Iterator[Capacity]
     with ExitStack() as stack:
         if not verbose:
             stack.enter_context(_quiet())
+        address = cluster_address()
         if not ray.is_initialized():
-            if os.environ.get("RAY_ADDRESS", "local") != "local":
-                _join(verbose)
-                stack.callback(ray.shutdown)
-                _check_shared_home()
-            else:
-                stack.enter_context(_private_cluster(resources, verbose))
+            stack.enter_context(_joined(address, verbose) if address else _private_cluster(resources, verbose))
         try:
-            yield _capacity(resources)
+            yield survey(resources, is_shared=bool(address))
         except ray.exceptions.RayError as error:
-            raise WorkFailed(f"Ray could not finish the work; what is done is kept. {error}") from error
+            stop_if_disk_is_full([str(error)])
+            cause = str(error).strip() if verbose else str(error).strip().splitlines()[-1]
+            raise WorkFailed(f"Ray could not finish the work; what is done is kept. {cause}") from error
+
+
+@contextmanager
+def _joined(address: str, verbose: bool) -> Iterator[None]:
+    require_reachable(address)
+    try:
+        try:
+            _init(verbose)
+        except Exception as error:
+            reason = str(error).strip().splitlines()[0].rstrip(".")
+            raise cannot_join(f"{reason}; run the job on one of its nodes, with its RAY_AUTH_TOKEN") from None
+        yield
+    finally:
+        ray.shutdown()
 
 
 @contextmanager
@@ -86,23 +89,39 @@ def _private_cluster(resources: Resources, verbose: bool) -> Iterator[None]:
                     _init(
                         verbose,
                         address="local",
-                        num_cpus=resources.cpus or _usable_cpus(),
-                        num_gpus=resources.gpus,
+                        num_cpus=min(resources.cpus or _usable_cpus(), _usable_cpus()),
+                        num_gpus=0 if resources.gpus == 0 else None,
                         include_dashboard=False,
                         _temp_dir=scratch,
                     )
                 yield
             finally:
-                ray.shutdown()
+                _shut_down(scratch)
+
+
+def _shut_down(scratch: str) -> None:
+    """Ray's workers and agents would outlive `ray.shutdown` by a few seconds."""
+    processes = []
+    for child in psutil.Process().children():
+        with suppress(psutil.Error):
+            if any(scratch in word for word in child.cmdline()):
+                processes += [child, *child.children(recursive=True)]
+    try:
+        ray.shutdown()
+    finally:
+        for process in processes:
+            with suppress(psutil.Error):
+                process.kill()
 
 
 def _init(verbose: bool, **options: Any) -> None:
-    if verbose:
-        ray.init(**options)
-        return
-    # Ray's C++ core writes straight to the terminal, even to say that it has been told not to.
-    with patch.dict(os.environ, RAY_BACKEND_LOG_LEVEL="fatal"), _muted(1), _muted(2):
-        ray.init(log_to_driver=False, logging_level=logging.CRITICAL, **options)
+    with handlers_restored():
+        if verbose:
+            ray.init(**options)
+            return
+        # Ray's C++ core writes straight to the terminal, even to say that it has been told not to.
+        with patch.dict(os.environ, RAY_BACKEND_LOG_LEVEL="fatal"), _muted(1), _muted(2):
+            ray.init(log_to_driver=False, logging_level=logging.CRITICAL, **options)
 
 
 @contextmanager
@@ -123,46 +142,6 @@ def _usable_cpus() -> int:
 
     bound = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return max(1, min(bound, int(get_num_cpus(override_docker_cpu_warning=True))))
-
-
-def _join(verbose: bool) -> None:
-    try:
-        _init(verbose)
-    except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
-        raise InputError(
-            f"cannot join Ray at RAY_ADDRESS={os.environ['RAY_ADDRESS']} ({error}); correct or unset it"
-        ) from None
-
-
-def _check_shared_home() -> None:
-    marker = storage.home() / f".seen-{uuid.uuid4().hex}"
-    storage.write_text(marker, "")
-    sees = ray.remote(num_cpus=0)(lambda: marker.exists())
-    nodes = _working_nodes()
-    try:
-        checks = [
-            sees.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], False)) for node in nodes
-        ]
-        answers = ray.get([check.remote() for check in checks])
-    finally:
-        marker.unlink()
-    if blind := [node["NodeName"] for node, seen in zip(nodes, answers, strict=True) if not seen]:
-        raise InputError(
-            f"{some(blind)} cannot see {storage.home()}; set BOLDCAST_HOME to a folder that all nodes share"
-        )
-
-
-def _working_nodes() -> list[dict]:
-    return [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU", 0) >= 1]
-
-
-def _capacity(limits: Resources) -> Capacity:
-    nodes = [node["Resources"] for node in _working_nodes()]
-    if not nodes:
-        raise InputError("the Ray cluster has no node with a CPU; start a worker")
-    cpus, gpus, memory = (int(sum(node.get(name, 0) for node in nodes)) for name in ("CPU", "GPU", "memory"))
-    cpus, gpus = min(cpus, limits.cpus or cpus), gpus if limits.gpus is None else min(gpus, limits.gpus)
-    return Capacity(cpus, min(gpus, cpus), int(min(node["CPU"] for node in nodes)), memory)
 
 
 @contextmanager

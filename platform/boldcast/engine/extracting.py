@@ -2,126 +2,143 @@
 
 import gc
 import pickle
-from collections.abc import Callable, Iterator, Sequence
+import queue
+import threading
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
 from typing import Any
 
 import ray.data
 
 from boldcast import monitoring
-from boldcast.engine.attempts import Attempts, fresh_attempts, gave_up
-from boldcast.engine.cluster import Capacity
-from boldcast.features.extraction import Load, Models, Reading, decode
+from boldcast.engine.attempts import Attempts, fresh_attempts
+from boldcast.engine.capacity import Capacity
+from boldcast.engine.disk import stop_if_disk_is_full
+from boldcast.engine.extraction_workers import ModelWorker, decode_task
+from boldcast.engine.grant import Grant
+from boldcast.engine.tasks import POLL_SECONDS
+from boldcast.errors import InputError, WorkFailed
+from boldcast.features.extraction import Reading, seconds_of, shards_of, still_missing
 
-RETRIES = 50  # a backstop; `Attempts` gives up on a bad input long before
+RETRIES = 1000  # a backstop; `Attempts` gives up on a bad input long before
+MOST_ROUNDS = 5  # in a row that lose a node and finish nothing
 MEMORY_PER_WEIGHT_BYTE = 3  # float32 weights, their converted copy, and the activations
 WORKER_BYTES = 2**30
 QUEUE_BYTES_PER_CPU = 2**27  # decoded frames waiting for a model, so that memory does not grow with a film's length
-DECODING_SHARE = 0.25  # of each core; a pool that reserved them all would leave no room to decode, and hang
 
 
 def extract(
     tasks: Sequence[list[Reading]], weight_bytes: int, capacity: Capacity, advance: Callable[[float], None]
 ) -> list[str]:
     """Write the tasks' shards. `advance` gets the seconds of stimulus done. Returns what failed."""
+    failures: list[str] = []
+    vain_rounds = 0
+    while tasks:
+        capacity = capacity.remaining()
+        with fresh_attempts() as attempts, closing(_rows(tasks, weight_bytes, capacity, attempts)) as rows:
+            for row in rows:
+                advance(row["seconds"])
+                monitoring.STIMULUS_SECONDS.inc(0 if row["failures"] else row["seconds"])
+                failures += filter(None, row["failures"].split("\0"))
+                stop_if_disk_is_full([row["failures"]])
+        if not capacity.lost_nodes():
+            break
+        # A pool would wait for room for the actors of a lost node, so a smaller one takes over what is left.
+        before, tasks, failures = seconds_of(tasks), still_missing(tasks), []
+        if (vain_rounds := 0 if seconds_of(tasks) < before else vain_rounds + 1) == MOST_ROUNDS:
+            raise WorkFailed(f"nodes keep dying, with {tasks[0][0][0].source} next in line; give them more memory")
+    return failures
+
+
+def _rows(
+    tasks: Sequence[list[Reading]], weight_bytes: int, capacity: Capacity, attempts: Attempts
+) -> Generator[dict[str, Any], None, None]:
+    """The workers' reports, until all the work is done or a node is lost."""
+    dataset = _dataset(tasks, weight_bytes, capacity, attempts)
+    batches: queue.SimpleQueue = queue.SimpleQueue()
+
+    def read() -> None:
+        try:
+            for batch in dataset.iter_batches(batch_size=None, prefetch_batches=0, batch_format="pyarrow"):
+                batches.put(batch.to_pylist())
+            batches.put(None)
+        except BaseException as error:
+            batches.put(error)
+
+    reader = threading.Thread(target=read, daemon=True)
+    reader.start()
+    try:
+        while True:
+            try:
+                batch = batches.get(timeout=POLL_SECONDS)
+            except queue.Empty:
+                batch = None if capacity.lost_nodes() else []
+            if batch is None or (isinstance(batch, BaseException) and capacity.lost_nodes()):
+                return
+            if isinstance(batch, BaseException):
+                raise batch
+            yield from batch
+    finally:
+        if executor := dataset._current_executor:
+            executor.shutdown(force=True)
+        reader.join(POLL_SECONDS)
+        gc.collect()  # until then a failed pool keeps its CPUs
+
+
+def _dataset(tasks: Sequence[list[Reading]], weight_bytes: int, capacity: Capacity, attempts: Attempts) -> Any:
+    """Only one of the two stages reserves cores, so neither can leave the other without room, and hang."""
     context = ray.data.DataContext.get_current().copy()
     context.enable_progress_bars = context.print_on_execution_start = False
     context.target_max_block_size = 1  # each load goes on alone, as soon as it is decoded
     context.execution_options.resource_limits = ray.data.ExecutionResources.for_limits(
         capacity.cpus, capacity.gpus or None, QUEUE_BYTES_PER_CPU * capacity.cpus
     )
-    loads = len(
-        {(shard.source, shard.extractor.reads, shard.number) for shard in _shards(tasks) if shard.extractor.has_model}
-    )
-    with ray.data.DataContext.current(context), fresh_attempts() as attempts:
+    with_models = (shard for shard in shards_of(tasks) if shard.extractor.has_model)
+    loads = len({(shard.source, shard.extractor.reads, shard.number) for shard in with_models})
+    actors = _pool_size(loads, weight_bytes, capacity) if loads else 0
+    grant = Grant.each_of(max(1, actors), capacity)
+    models_reserve = bool(actors) and not grant.has_gpu
+    with ray.data.DataContext.current(context):
         dataset: Any = ray.data.from_items(
             [{"task": pickle.dumps(task)} for task in tasks], override_num_blocks=len(tasks)
         )
         dataset = dataset.flat_map(
-            _decode, fn_args=(attempts,), num_cpus=DECODING_SHARE if loads else 1, max_retries=RETRIES
+            decode_task,
+            fn_args=(grant, attempts),
+            compute=ray.data.TaskPoolStrategy(size=capacity.cpus),
+            num_cpus=0 if models_reserve else 1,
+            label_selector=_decoding_nodes(capacity, bool(actors) and grant.has_gpu),
+            max_retries=RETRIES,
         )
-        if loads:
-            actors = _pool_size(loads, weight_bytes, capacity)
-            threads = 1 if capacity.gpus else capacity.threads_each(actors)
-            dataset = dataset.map(
-                _ModelWorker,
-                fn_constructor_args=(threads, bool(capacity.gpus), attempts),
-                compute=ray.data.ActorPoolStrategy(size=actors, max_tasks_in_flight_per_actor=2),
-                num_cpus=threads * (1 - DECODING_SHARE),
-                num_gpus=int(bool(capacity.gpus)),
-                max_task_retries=RETRIES,
-            )
-        failures: list[str] = []
-        try:
-            for batch in dataset.iter_batches(batch_size=None, prefetch_batches=0, batch_format="pyarrow"):
-                for row in batch.to_pylist():
-                    advance(row["seconds"])
-                    monitoring.STIMULUS_SECONDS.inc(0 if row["failures"] else row["seconds"])
-                    failures += filter(None, row["failures"].split("\0"))
-        finally:
-            del dataset
-            gc.collect()  # until then a failed pool keeps its CPUs
-    return failures
+        if not actors:
+            return dataset
+        return dataset.map(
+            ModelWorker,
+            fn_constructor_args=(grant, attempts),
+            compute=ray.data.ActorPoolStrategy(size=actors, max_tasks_in_flight_per_actor=2),
+            num_cpus=grant.threads if models_reserve else 0,
+            num_gpus=int(grant.has_gpu),
+            max_task_retries=RETRIES,
+        )
 
 
-def seconds_of(tasks: Sequence[list[Reading]]) -> float:
-    return sum(shard.seconds for shard in _shards(tasks))
-
-
-def _shards(tasks: Sequence[list[Reading]]) -> Reading:
-    return [shard for task in tasks for reading in task for shard in reading]
+def _decoding_nodes(capacity: Capacity, uses_gpus: bool) -> dict[str, str]:
+    """Never a head without CPUs. Nor the GPU nodes, if the others have as many cores as those could spare."""
+    barred = [node["NodeID"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU", 0) < 1]
+    others = sum(node.cpus for node in capacity.nodes if not node.gpus)
+    if uses_gpus and others >= max(1, sum(node.cpus - node.gpus for node in capacity.model_nodes)):
+        barred += [node.id for node in capacity.model_nodes if node.id]
+    return {"ray.io/node-id": f"!in({','.join(barred)})"} if barred else {}
 
 
 def _pool_size(loads: int, weight_bytes: int, capacity: Capacity) -> int:
     """One actor for each GPU. On CPUs, single-threaded actors are the fastest, as far as memory allows."""
-    fitting = capacity.memory_bytes // (MEMORY_PER_WEIGHT_BYTE * weight_bytes + WORKER_BYTES)
-    return max(1, min(loads, capacity.gpus or min(capacity.cpus, fitting)))
-
-
-def _row(load: Load | None, seconds: float, failures: list[str]) -> dict[str, Any]:
-    return {"load": pickle.dumps(load, protocol=5), "seconds": seconds, "failures": "\0".join(failures)}
-
-
-def _decode(row: dict[str, Any], attempts: Attempts) -> Iterator[dict[str, Any]]:
-    task: list[Reading] = pickle.loads(row["task"])
-    failures: list[str] = []
-
-    def readings() -> Iterator[Reading]:
-        for reading in task:
-            if attempts.is_hopeless(work := f"decode {reading[0].path}"):
-                failures.append(gave_up(reading[0].source))
-                continue
-            with attempts.running(work):
-                yield reading
-
-    left = seconds_of([task])
-    for load in decode(readings(), failures.append):
-        seconds = sum(shard.seconds for shard, _ in load)
-        left -= seconds
-        yield _row(load, seconds, [])
-    if failures or left > 1e-6:
-        yield _row(None, left, failures)
-
-
-class _ModelWorker:
-    def __init__(self, threads: int, has_gpu: bool, attempts: Attempts) -> None:
-        from boldcast.devices import worker_device
-
-        self.models = Models(worker_device(threads, has_gpu))
-        self.attempts = attempts
-
-    def __call__(self, row: dict[str, Any]) -> dict[str, Any]:
-        failures = [row["failures"]]
-        if load := pickle.loads(row["load"]):
-            self._run(load, failures)
-        return _row(None, row["seconds"], failures)
-
-    def _run(self, load: Load, failures: list[str]) -> None:
-        work = " ".join(str(shard.path) for shard, _ in load)
-        if len(load) > 1 and self.attempts.crashes(work):
-            for item in load:  # one by one, to find the culprit
-                self._run([item], failures)
-        elif self.attempts.is_hopeless(work):
-            failures.append(gave_up(load[0][0].source))
-        else:
-            with self.attempts.running(work):
-                self.models.run(load, failures.append)
+    if capacity.gpus:
+        return min(loads, capacity.gpus)
+    if weight_bytes > (largest := max(node.memory_bytes for node in capacity.nodes)):
+        raise InputError(
+            f"features: the models' weights take {weight_bytes / 1e9:.1f} GB, but no node has over "
+            f"{largest / 1e9:.1f} GB for a worker; choose smaller models, or extract them in separate jobs"
+        )
+    each = MEMORY_PER_WEIGHT_BYTE * weight_bytes + WORKER_BYTES
+    return max(1, min(loads, capacity.cpus, sum(min(node.cpus, node.memory_bytes // each) for node in capacity.nodes)))

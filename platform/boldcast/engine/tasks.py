@@ -1,44 +1,20 @@
 """Independent pieces of work as Ray tasks."""
 
-import os
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import ray
 
-from boldcast import storage
 from boldcast.engine.attempts import MOST_CRASHES, gave_up
-from boldcast.engine.cluster import Capacity
+from boldcast.engine.capacity import Capacity
+from boldcast.engine.disk import stop_if_disk_is_full
+from boldcast.engine.grant import Grant, Runner
 
 TASKS_PER_WORKER = 4  # enough to even out their lengths; within a task, features are read once
+POLL_SECONDS = 1.0  # between looks for lost nodes
 DEATHS = (ray.exceptions.WorkerCrashedError, ray.exceptions.NodeDiedError, ray.exceptions.OutOfMemoryError)
-
-Runner = Callable[..., list[str]]  # takes the items and, if it uses one, a device; returns what failed
-
-
-@dataclass(frozen=True)
-class Grant:
-    """What a worker may use. A cluster's workers have their own environment, so the driver's home goes with it."""
-
-    threads: int
-    has_gpu: bool
-    uses_device: bool
-    home: str
-
-    @staticmethod
-    def each_of(workers: int, capacity: Capacity, uses_device: bool = True) -> "Grant":
-        has_gpu = uses_device and bool(capacity.gpus)
-        return Grant(capacity.threads_each(workers) if uses_device else 1, has_gpu, uses_device, str(storage.home()))
-
-    def run(self, run: Runner, items: Sequence[Any]) -> list[str]:
-        os.environ["BOLDCAST_HOME"] = self.home
-        if not self.uses_device:
-            return run(items)
-        from boldcast.devices import worker_device
-
-        return run(items, worker_device(self.threads, self.has_gpu))
 
 
 @dataclass(frozen=True)
@@ -66,6 +42,7 @@ def as_tasks(run: Runner, groups: Sequence[Sequence[Any]], capacity: Capacity, u
     """
     if not (groups := [group for group in groups if group]):
         return []
+    capacity = capacity.remaining()
     workers = min(len(groups), (uses_device and capacity.gpus) or capacity.cpus)
     grant = Grant.each_of(workers, capacity, uses_device)
     task = ray.remote(num_cpus=grant.threads, num_gpus=int(grant.has_gpu), max_retries=0)(_run_share)
@@ -78,10 +55,14 @@ def as_tasks(run: Runner, groups: Sequence[Sequence[Any]], capacity: Capacity, u
             while queue and len(running) < workers:  # `resources` may grant less than the cluster has
                 share = queue.popleft()
                 running[task.remote(grant, run, share.items)] = share
-            (ended,), _ = ray.wait(list(running))
-            share = running.pop(ended)
+            ended, _ = ray.wait(list(running), timeout=POLL_SECONDS)
+            if not ended:
+                capacity = capacity.remaining()  # raises, rather than wait for ever, if no node is left for them
+                continue
+            share = running.pop(ended[0])
             try:
-                failures += ray.get(ended)
+                failures += (found := ray.get(ended[0]))
+                stop_if_disk_is_full(found)
             except DEATHS:
                 queue += (again := share.after_crash())
                 failures += [] if again else [gave_up(share.items[0])]

@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from boldcast.errors import BoldcastError, describe
+from boldcast.features.extractor import Extractor
 from boldcast.features.store import SHARD_SECONDS, Entry, Shard
 from boldcast.media.decord_reader import read_frames_forward
 from boldcast.media.frames import FrameRequest
@@ -22,15 +23,19 @@ Fail = Callable[[str], None]
 
 def plan_tasks(entries: Iterable[Entry]) -> list[list[Reading]]:
     """The shards still to do, grouped so that each file is decoded once and short files share a task."""
-    shards = {shard.path: shard for entry in entries for shard in entry.missing_shards()}.values()
-    tasks: list[list[Reading]] = []
-    for of_one_track in _group(shards, lambda shard: shard.extractor.reads):
-        tasks.append([])
-        for reading in _group(of_one_track, _pass_of):
-            if sum(map(_fullness, tasks[-1])) >= 0.75:
-                tasks.append([])
-            tasks[-1].append(reading)
-    return tasks
+    return _as_tasks({shard.path: shard for entry in entries for shard in entry.missing_shards()}.values())
+
+
+def still_missing(tasks: Iterable[list[Reading]]) -> list[list[Reading]]:
+    return _as_tasks(shard for shard in shards_of(tasks) if not shard.is_written)
+
+
+def shards_of(tasks: Iterable[list[Reading]]) -> Iterator[Shard]:
+    return (shard for task in tasks for reading in task for shard in reading)
+
+
+def seconds_of(tasks: Iterable[list[Reading]]) -> float:
+    return sum(shard.seconds for shard in shards_of(tasks))
 
 
 def decode(task: Iterable[Reading], fail: Fail) -> Iterator[Load]:
@@ -60,6 +65,14 @@ class Models:
         self.device = device
         self.loaded: dict[str, Any] = {}
 
+    def holds(self, extractor: Extractor) -> bool:
+        return extractor.model_dump_json() in self.loaded
+
+    def load(self, extractor: Extractor) -> Any:
+        if not self.holds(extractor):
+            self.loaded[extractor.model_dump_json()] = extractor.load(self.device)
+        return self.loaded[extractor.model_dump_json()]
+
     def run(self, load: Load, fail: Fail) -> None:
         for work in _group(load, lambda item: item[0].path.parents[1]):
             self._compute(work, fail)
@@ -67,14 +80,11 @@ class Models:
     def _compute(self, work: Load, fail: Fail) -> None:
         extractor = work[0][0].extractor
         try:
-            name = extractor.model_dump_json()
-            if name not in self.loaded:
-                self.loaded[name] = extractor.load(self.device)
-            results = extractor.compute_many(self.loaded[name], [(clip, shard.steps) for shard, clip in work])
+            results = extractor.compute_many(self.load(extractor), [(clip, shard.steps) for shard, clip in work])
             for (shard, _), rows in zip(work, results, strict=True):
                 shard.write(rows)
         except Exception as error:
-            if len(work) == 1 or name not in self.loaded:
+            if len(work) == 1 or not self.holds(extractor):
                 fail(_failure([shard for shard, _ in work], error))
             else:
                 for item in work:  # one bad file must not take its batch with it
@@ -90,6 +100,19 @@ def extract_here(entries: Sequence[Entry], models: Models) -> list[str]:
     for entry in entries:
         entry.merge()
     return failures
+
+
+def _as_tasks(shards: Iterable[Shard]) -> list[list[Reading]]:
+    tasks: list[list[Reading]] = []
+    for of_one_track in _group(shards, lambda shard: shard.extractor.reads):
+        filled = 1.0
+        for reading in _group(of_one_track, _pass_of):
+            if filled >= 0.75:
+                tasks.append([])
+                filled = 0.0
+            tasks[-1].append(reading)
+            filled += _fullness(reading)
+    return tasks
 
 
 def _clips(reading: Reading) -> Iterator[Load]:

@@ -1,7 +1,8 @@
 """The Parquet feature store.
 
 An entry is one feature of one file, keyed by the file's content and the extractor's identity. Workers write its
-shards one by one, and `merge` joins them; every write is whole or absent.
+shards one by one, and `merge` joins them; every write is whole or absent, and a file that was cut short later counts
+as absent.
 """
 
 import shutil
@@ -36,6 +37,10 @@ class Shard:
     def seconds(self) -> float:
         return len(self.steps) * self.steps.length
 
+    @property
+    def is_written(self) -> bool:
+        return _is_whole(self.path)
+
     def write(self, rows: Rows) -> None:
         if not np.isfinite(rows.vectors).all():
             raise ValueError("the feature holds NaN or infinite values")
@@ -59,6 +64,10 @@ class Entry:
     def key(self) -> str:
         return f"{self.path.parent.name}/{self.path.stem}"
 
+    @property
+    def is_complete(self) -> bool:
+        return _is_whole(self.path)
+
     def shards(self) -> list[Shard]:
         """Shard n holds the steps that start in the nth stretch of time, so features of any step share a decode."""
         together = self.extractor.steps_together
@@ -74,18 +83,21 @@ class Entry:
         ]
 
     def missing_shards(self) -> list[Shard]:
-        return [] if self.path.exists() else [shard for shard in self.shards() if not shard.path.exists()]
+        return [] if self.is_complete else [shard for shard in self.shards() if not shard.is_written]
 
     def merge(self) -> bool:
         """Join the shards if all are there. Returns whether the entry is complete."""
-        if self.path.exists() and not self._folder.exists():
+        if self.is_complete and not self._folder.exists():
             return True
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(self.path.with_name(".lock")):  # another job may be merging the same entry
             if self.missing_shards():
                 return False
-            if not self.path.exists():
-                _write(self.path, (pq.ParquetFile(shard.path).read() for shard in self.shards()))
+            if not self.is_complete:
+                if len(shards := self.shards()) == 1:
+                    shards[0].path.replace(self.path)
+                else:
+                    _write(self.path, (pq.ParquetFile(shard.path).read() for shard in shards))
             shutil.rmtree(self._folder, ignore_errors=True)
         return True
 
@@ -111,16 +123,27 @@ def export(entries: Mapping[str, Entry], folder: Path) -> None:
     wanted = {
         folder / f"{storage.file_name(name)}.{EXPORT_MARK}-{storage.key_of(entry.key)[:8]}.parquet": (name, entry)
         for name, entry in entries.items()
-        if entry.path.exists() and entry.width
+        if entry.is_complete and entry.width
     }
     for stale in set(folder.glob(f"*.{EXPORT_MARK}-*.parquet")) - set(wanted):  # and no file of the user's
         stale.unlink(missing_ok=True)
     for path, (name, entry) in wanted.items():
-        if not path.exists():
+        if not _is_whole(path):
             file = pq.ParquetFile(entry.path)
             _write(path, (_named(file.read_row_group(group), name) for group in range(file.num_row_groups)))
     if not wanted:
         _write(folder / f"none.{EXPORT_MARK}-0.parquet", [_named(_as_table(Rows.join([])), "")])
+
+
+def _is_whole(path: Path) -> bool:
+    """Parquet ends with its own description, which a file that was cut short has lost."""
+    try:
+        pq.read_metadata(path)
+    except PermissionError:
+        raise
+    except (OSError, pa.ArrowInvalid):
+        return False
+    return True
 
 
 def _named(table: pa.Table, stimulus: str) -> pa.Table:

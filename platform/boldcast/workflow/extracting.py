@@ -1,23 +1,17 @@
 """The feature stage of a job."""
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
-from functools import cache
+from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from boldcast import monitoring
 from boldcast.errors import InputError, Problems, WorkFailed
-from boldcast.features.extraction import plan_tasks
+from boldcast.features.extraction import Reading, plan_tasks, seconds_of, shards_of
 from boldcast.job.inputs import Inputs, gather_inputs
-from boldcast.job.schema import Job, JobSource
+from boldcast.job.schema import JobSource
 from boldcast.report.feature_folders import write_features
+from boldcast.workflow.connecting import Connect, ray_on_demand
 from boldcast.workflow.display import progress, say
-
-if TYPE_CHECKING:
-    from boldcast.engine.cluster import Capacity
-
-Connect = Callable[[], "Capacity"]
+from boldcast.workflow.locks import taking_turns
 
 
 def extract(
@@ -41,39 +35,33 @@ def output_folder(name: str, out: str | Path | None) -> Path:
     return folder
 
 
-@contextmanager
-def ray_on_demand(job: Job, verbose: bool) -> Iterator[Connect]:
-    """Yields a function that connects on its first call, so that a finished job never starts Ray."""
-    with monitoring.serving_metrics(), ExitStack() as stack:
-
-        @cache
-        def connect() -> "Capacity":
-            from boldcast.engine.cluster import connected
-
-            return stack.enter_context(connected(job.resources, verbose))
-
-        yield connect
-
-
 def complete_features(inputs: Inputs, out: Path, connect: Connect) -> dict[str, Path]:
     entries, failures = inputs.catalogue.entries(), list(inputs.catalogue.corrupt)
-    monitoring.count_cache("features", len(entries), sum(not entry.path.exists() for entry in entries))
-    if tasks := plan_tasks(entries):
-        needed = {shard.path.parents[1]: shard.extractor for task in tasks for reading in task for shard in reading}
-        problems, weight_bytes = Problems(), 0
-        for extractor in needed.values():
-            with problems.collect(inputs.job.label):
-                weight_bytes += extractor.fetch()
-        problems.raise_any()
-        capacity = connect()
-        from boldcast.engine import extracting
-
-        with progress("Extracting", extracting.seconds_of(tasks)) as advance:
-            failures += extracting.extract(tasks, weight_bytes, capacity, advance)
-    elif not failures:
-        say("The features are already computed.")
-    incomplete = [entry for entry in entries if not entry.merge()]
-    folders = write_features(inputs, out)
+    connect.will_write(out)
+    with taking_turns("extracting", (entry.key for entry in entries)):
+        missing = [entry for entry in entries if not entry.is_complete]
+        monitoring.count_cache("features", len(entries), len(missing))
+        if tasks := plan_tasks(missing):
+            failures += _extract(tasks, inputs, connect)
+        elif not failures:
+            say("The features are already computed.")
+        incomplete = [entry for entry in missing if not entry.merge()]
+        folders = write_features(inputs, out)
     if failures or incomplete:
         raise WorkFailed(*(failures or [f"{entry.source}: some shards are missing; run again" for entry in incomplete]))
     return folders
+
+
+def _extract(tasks: list[list[Reading]], inputs: Inputs, connect: Connect) -> list[str]:
+    problems, weight_bytes = Problems(), 0
+    for extractor in {shard.path.parents[1]: shard.extractor for shard in shards_of(tasks)}.values():
+        with problems.collect(inputs.job.label):
+            weight_bytes += extractor.fetch()
+    problems.raise_any()
+    capacity = connect()
+    if inputs.subjects:  # fits will follow, and this mistake should not wait for hours of extraction
+        capacity.require_team(inputs.job.resources.workers_per_fit)
+    from boldcast.engine import extracting
+
+    with progress("Extracting", seconds_of(tasks)) as advance:
+        return extracting.extract(tasks, weight_bytes, capacity, advance)

@@ -1,0 +1,90 @@
+"""Checks on a cluster that someone else has started."""
+
+import os
+import socket
+import uuid
+from collections.abc import Sequence
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import ray
+
+import boldcast
+from boldcast.engine.capacity import Capacity
+from boldcast.errors import InputError, Problems, some
+
+ANSWER_SECONDS = 5
+CHECK_SECONDS = 180  # a worker's first start can read all its packages over a network
+
+
+def cluster_address() -> str | None:
+    address = os.environ.get("RAY_ADDRESS", "").strip()
+    return None if address in ("", "local") else address
+
+
+def cannot_join(reason: str) -> InputError:
+    return InputError(f"cannot join Ray at RAY_ADDRESS={cluster_address()}: {reason}")
+
+
+def require_reachable(address: str) -> None:
+    """Ray itself would try a wrong address for many minutes."""
+    if address == "auto":
+        return
+    if "://" in address:
+        raise cannot_join(
+            "a job must run on a node of the cluster; send it there with `ray job submit`, "
+            "or on a node give the head's HOST:PORT"
+        )
+    try:
+        parts = urlsplit(f"//{address}")
+        if not (parts.hostname and parts.port):
+            raise ValueError("it is not HOST:PORT")
+        socket.create_connection((parts.hostname, parts.port), ANSWER_SECONDS).close()
+    except (OSError, ValueError) as error:
+        raise cannot_join(f"{error}; correct it, or unset it to run on this machine") from None
+
+
+def check_nodes(capacity: Capacity, written: Sequence[Path], read: Sequence[Path] = ()) -> None:
+    """Every other node must have this version of boldcast, and see the same folders at the same paths."""
+    own = ray.get_runtime_context().get_node_id()
+    if not (nodes := [node for node in capacity.nodes if node.id not in ("", own)]):
+        return
+    # A folder of the same name on a node's own disk is not the same folder, so each is known by a file in it.
+    markers = {folder: folder / f".seen-{uuid.uuid4().hex}" for folder in written}
+    signs = {folder: _a_file_in(folder) for folder in read} | markers
+
+    def inspect() -> tuple[str, list[Path]]:  # sent whole, since the node may not have boldcast
+        try:
+            from boldcast import __version__ as version
+        except ImportError:
+            version = "none"
+        usable = {folder: os.access(sign, os.R_OK) for folder, sign in signs.items()}
+        return version, [at for at in signs if not usable[at] or (at in markers and not os.access(at, os.W_OK))]
+
+    try:
+        for folder, marker in markers.items():
+            folder.mkdir(parents=True, exist_ok=True)
+            marker.touch()
+        task = ray.remote(num_cpus=0)(inspect)
+        checks = [task.options(label_selector={"ray.io/node-id": node.id}).remote() for node in nodes]
+        answered, _ = ray.wait(checks, num_returns=len(checks), timeout=CHECK_SECONDS)
+    finally:
+        for marker in markers.values():
+            marker.unlink(missing_ok=True)
+    faults: dict[str, list[str]] = {}
+    for node, check in zip(nodes, checks, strict=True):
+        for fault in _faults(*ray.get(check)) if check in answered else ["cannot start a worker; see Ray's logs there"]:
+            faults.setdefault(fault, []).append(node.name)
+    Problems(f"{some(names)}: {fault}" for fault, names in faults.items()).raise_any()
+
+
+def _a_file_in(folder: Path) -> Path:
+    entries = (path for path in folder.glob("[!.]*") if os.access(path, os.R_OK))
+    return min(entries, key=lambda path: (path.is_dir(), path), default=folder)
+
+
+def _faults(version: str, unusable: list[Path]) -> list[str]:
+    faults = [f"cannot use {folder}; put it on a file system that all nodes mount at this path" for folder in unusable]
+    if version != boldcast.__version__:
+        faults.append(f"its boldcast version is {version}, but the job's is {boldcast.__version__}; install the same")
+    return faults
