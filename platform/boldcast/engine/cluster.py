@@ -19,7 +19,7 @@ from ray.util.annotations import RayDeprecationWarning
 from boldcast import storage
 from boldcast.engine.capacity import Capacity, survey
 from boldcast.engine.disk import stop_if_disk_is_full
-from boldcast.engine.interrupts import handlers_restored
+from boldcast.engine.interrupts import handlers_restored, sigterm_as_interrupt
 from boldcast.engine.joining import cannot_join, cluster_address, require_reachable
 from boldcast.errors import WorkFailed
 from boldcast.job.schema import Resources
@@ -31,7 +31,7 @@ TOKEN = secrets.token_hex(32)
 @contextmanager
 def connected(resources: Resources, verbose: bool = False) -> Iterator[Capacity]:
     """A Ray that the caller has already started is used as it is, and left running."""
-    with ExitStack() as stack:
+    with sigterm_as_interrupt(), ExitStack() as stack:
         if not verbose:
             stack.enter_context(_quiet())
         address = cluster_address()
