@@ -10,7 +10,7 @@ VALUES_AT_ONCE = 2**19
 FEWEST_DRAWS, MOST_DRAWS = 999, 9999
 DRAWN_VALUES = 5 * 10**7  # draws × runs × targets, as far as the two limits allow
 NEAR = 10.0  # seconds; a smaller shift leaves a true response in place
-MOST_LEFT_OUT = 0.01  # of a run's shifts on each side, since leaving out more makes p too small
+MOST_LEFT_OUT = 0.005  # of a run's shifts on each side, since leaving out more makes p too small
 LONGEST_LAG = 10
 TIE = 1e-5  # of the largest possible sum; the transform is in float32
 

@@ -1,19 +1,23 @@
 """A job's expansion into fits: model × variation × subjects × fold × seed, and the ensembles of those."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
 
 from boldcast import storage
 from boldcast.errors import InputError, Problems, suggest
+from boldcast.evaluation.variance import needed_subsets
+from boldcast.features.extractor import Extractor
 from boldcast.job.cohorts import Cohort, Cohorts
 from boldcast.job.fit import Fit
 from boldcast.job.inputs import Inputs
 from boldcast.job.schema import BASE, Experiment, Variation
+from boldcast.models.decoders.decoder import DecoderModel
 from boldcast.models.ensemble import Ensemble
 
 VERSION = 2  # of the fitting and scoring code that all models share
 MOST_FITS = 100_000
+SUBSET = "features="  # how `vary` labels a change of features
 
 
 def make_plan(inputs: Inputs) -> list[Fit]:
@@ -28,6 +32,9 @@ def make_plan(inputs: Inputs) -> list[Fit]:
         with problems.collect(job.label):
             if name not in ensembles:
                 fits += _experiment(name, entry, name in members, inputs, cohorts, problems)
+                for label, variation in _subsets(entry, inputs).items():
+                    firsts = _first_seeds(name, label, variation, inputs, cohorts, problems)
+                    fits += [fit for fit in firsts if fit.partition.test.any()]
             if len(fits) > MOST_FITS:
                 raise InputError(f"models.{name}: over {MOST_FITS:,} fits; use fewer seeds, folds or variations")
     problems.raise_any()
@@ -37,13 +44,56 @@ def make_plan(inputs: Inputs) -> list[Fit]:
             with problems.collect(f"{job.label}: models.{name}.members"):
                 fits += _combine(name, label, model, _chosen(model, singles), label == BASE)
     problems.raise_any()
-    for key in ("analyses", "distractors"):
-        if getattr(job, key) and not any(fit.decodes for fit in fits):
-            raise InputError(
-                f"{job.label}: {key}: this is for decoders, and the job has none; add one, or remove the key"
-            )
+    for key, is_asked in (("analyses: attribution", "attribution" in job.analyses), ("distractors", job.distractors)):
+        if is_asked and not any(fit.decodes for fit in fits):
+            raise InputError(f"{job.label}: {key}: this is for decoders, and the job has none; add one, or remove it")
+    inputs.notes += _idle_analyses(job.analyses, fits)
     inputs.notes[:] = dict.fromkeys(inputs.notes)
     return fits
+
+
+def is_subset(variation: str) -> bool:
+    return variation.startswith(SUBSET)
+
+
+def recorded_features(extractors: Mapping[str, Extractor]) -> list[str]:
+    """Those measured during the runs, such as a pulse, if there are also some that describe the stimulus."""
+    names = [name for name, extractor in extractors.items() if extractor.reads == "signal"]
+    return names if len(names) < len(extractors) else []
+
+
+def _subsets(entry: Experiment, inputs: Inputs) -> dict[str, Variation]:
+    """The variations that `partition` needs, and that `vary` does not already give."""
+    base = entry.variations[BASE]
+    if "partition" not in inputs.job.analyses or isinstance(base.model, DecoderModel):
+        return {}
+    nuisance = recorded_features({name: inputs.job.features[name] for name in base.sources})
+    given = [set(variation.sources) for label, variation in entry.variations.items() if is_subset(label)]
+    return {
+        SUBSET + "+".join(names): Variation(
+            base.model.model_copy(update={"features": list(names)}), {name: name for name in names}
+        )
+        for names in [*needed_subsets(list(base.sources)), nuisance]
+        if names and set(names) not in given
+    }
+
+
+def _idle_analyses(analyses: Sequence[str], fits: Sequence[Fit]) -> list[str]:
+    encoders = [fit for fit in fits if not fit.decodes]
+    trained = {(fit.name, fit.variation) for fit in fits if fit.seed and not fit.model.is_closed_form}
+    fixed = {(fit.name, fit.variation) for fit in fits if fit.model.is_closed_form and not fit.members}
+    needs = {
+        "significance": (bool(encoders), "an encoder"),
+        "ceiling": (bool(encoders), "an encoder"),
+        "partition": (any(len(fit.extractors) > 1 for fit in encoders), "an encoder with two features or more"),
+        "aso": (
+            bool(trained) and len(trained | fixed) > 1,
+            "two models, with `seeds` above 1 for those that are trained",
+        ),
+    }
+    return [
+        f"{name} is left out: it needs {what}" for name, (met, what) in needs.items() if name in analyses and not met
+    ]
 
 
 def _ensembles(entry: Experiment) -> dict[str, Ensemble]:

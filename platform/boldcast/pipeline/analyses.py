@@ -1,4 +1,4 @@
-"""Work on finished decoders that needs no further training. Each result is kept in its fit's folder."""
+"""Work on finished fits that needs no further training, and is slow enough to keep its result."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,7 +20,8 @@ from boldcast.models.decoders.attribution import integrated_gradients
 from boldcast.models.decoders.decoder import Decoder, embed_segments
 from boldcast.models.scaling import Inputs
 from boldcast.pipeline.bundle import Bundle
-from boldcast.pipeline.outcome import ALL, Outcome, bundle_folder, queries_file
+from boldcast.pipeline.ceilings import plan_ceilings
+from boldcast.pipeline.outcome import ALL, Outcome, bundle_folder, is_whole, queries_file
 from boldcast.pipeline.retrieving import Retrieval
 from boldcast.pipeline.samples import FeatureReader
 from boldcast.study.clock import Placement
@@ -46,6 +47,11 @@ def plan_analyses(inputs: JobInputs, fits: Sequence[Fit]) -> list[Analysis]:
         analyses += [Distractors(fit, tuple(inputs.distractors)) for fit in decoders]
     if "attribution" in inputs.job.analyses:
         analyses += [Attribution(fit) for fit in decoders if fit.is_registered]
+    if "ceiling" in inputs.job.analyses:
+        analyses += plan_ceilings(inputs.subjects, [fit for fit in fits if not fit.decodes])
+    for analysis in analyses:
+        if analysis.path.exists() and not is_whole(analysis.path):
+            analysis.path.unlink(missing_ok=True)
     return analyses
 
 

@@ -14,10 +14,12 @@ from boldcast.job.fit import Fit
 from boldcast.job.inputs import Inputs
 from boldcast.job.schema import Job
 from boldcast.pipeline.analyses import Analysis, Attribution, Distractors
+from boldcast.pipeline.ceilings import Ceiling
 from boldcast.pipeline.outcome import Outcome
 from boldcast.report import tables
-from boldcast.report.comparisons import comparisons_table
-from boldcast.report.tables import labelled, metrics_table, rank_curves, scores_table, write_tsv
+from boldcast.report.comparisons import aso_table, comparisons_table, nuisance_notes
+from boldcast.report.tables import labelled, metrics_table, write_tsv
+from boldcast.report.target_statistics import TargetStatistics, partition_table
 
 RECORDED_PACKAGES = ("boldcast", "torch", "transformers", "av", "numpy", "ray", "mlflow")
 
@@ -44,36 +46,40 @@ def job_text(job: Job) -> str:
 
 
 def write_results(inputs: Inputs, outcomes: Mapping[Fit, Outcome], analyses: Sequence[Analysis], out: Path) -> Results:
-    notes = [*inputs.notes, *(f"{fit.name}: {note}" for fit, outcome in outcomes.items() for note in outcome.notes)]
-
     def gathered(kind: type) -> list[pl.DataFrame]:
         return [
             labelled(each.fit, pl.read_parquet(each.path, glob=False)) for each in analyses if isinstance(each, kind)
         ]
 
-    metrics = pl.concat([metrics_table(outcomes), *gathered(Distractors)], how="diagonal_relaxed")
-    attribution = pl.concat(gathered(Attribution) or [pl.DataFrame()])
-    results = Results(
-        out, metrics, scores_table(outcomes), rank_curves(outcomes), attribution, {}, list(dict.fromkeys(notes))
-    )
-    write_tsv(results.metrics, out / "metrics.tsv")
-    for name, table in {
-        "scores": results.scores,
-        "rank_curves": results.rank_curves,
-        "attribution": attribution,
+    asked, statistics = inputs.job.analyses, TargetStatistics()
+    if "significance" in asked:
+        statistics.add_significance(outcomes)
+    if "ceiling" in asked:
+        statistics.add_ceilings(outcomes, [each for each in analyses if isinstance(each, Ceiling)])
+    metrics = pl.concat([metrics_table(outcomes), statistics.metrics, *gathered(Distractors)], how="diagonal_relaxed")
+    files = {
+        "scores": tables.scores_table(outcomes, statistics.columns),
+        "rank_curves": tables.rank_curves(outcomes),
+        "attribution": pl.concat(gathered(Attribution) or [pl.DataFrame()]),
         "groups": tables.group_scores(outcomes),
         "time_courses": tables.time_courses(outcomes),
         "lag_scores": tables.kept_table(outcomes, "lag_scores"),
         "training_curves": tables.training_curves(outcomes),
         "retrieved": tables.kept_table(outcomes, "retrieved"),
         "comparisons": comparisons_table(outcomes),
-    }.items():
+        "partition": partition_table(outcomes if "partition" in asked else {}),
+        "aso": aso_table(outcomes, metrics) if "aso" in asked else pl.DataFrame(),
+    }
+    notes = [*inputs.notes, *(f"{fit.name}: {note}" for fit, outcome in outcomes.items() for note in outcome.notes)]
+    notes = list(dict.fromkeys([*notes, *statistics.notes, *nuisance_notes(outcomes, files["comparisons"])]))
+    write_tsv(metrics, out / "metrics.tsv")
+    for name, table in files.items():
         path = out / f"{name}.parquet"
         if table.is_empty() and name != "scores":
             path.unlink(missing_ok=True)  # an earlier job's
             continue
         with storage.atomic(path) as scratch:
             table.write_parquet(scratch)
-    storage.write_json(out / "results.json", {"notes": results.notes})
+    storage.write_json(out / "results.json", {"notes": notes})
     storage.write_text(out / "job.yaml", job_text(inputs.job))
-    return results
+    return Results(out, metrics, files["scores"], files["rank_curves"], files["attribution"], {}, notes)

@@ -25,14 +25,18 @@ def metrics_table(outcomes: Mapping[Fit, Outcome]) -> pl.DataFrame:
     return pl.DataFrame(rows, schema=METRIC_COLUMNS)
 
 
-def scores_table(outcomes: Mapping[Fit, Outcome]) -> pl.DataFrame:
+def scores_table(
+    outcomes: Mapping[Fit, Outcome], further: Mapping[tuple[Fit, str], Mapping[str, np.ndarray]] = {}
+) -> pl.DataFrame:
     """A target that has no score is null, so that means leave it out."""
     parts = [
-        labelled(fit, pl.DataFrame({"subject": subject, "target": fit.cohort.subjects[subject].targets, "r": r}))
+        labelled(
+            fit, pl.DataFrame({"subject": subject, "target": fit.cohort.subjects[subject].targets, "r": r})
+        ).with_columns(**further.get((fit, subject), {}))
         for fit, outcome in outcomes.items()
         for subject, r in sorted(outcome.scores.items())
     ]
-    return pl.concat([pl.DataFrame(schema=SCORE_COLUMNS), *parts]).fill_nan(None)
+    return pl.concat([pl.DataFrame(schema=SCORE_COLUMNS), *parts], how="diagonal").fill_nan(None)
 
 
 def rank_curves(outcomes: Mapping[Fit, Outcome]) -> pl.DataFrame:
