@@ -1,11 +1,13 @@
 from pathlib import Path
 
+import h5py
 import numpy as np
 import polars as pl
 import pytest
 
 import boldcast
 from analysed import results_of, table
+from downloads import lebel_tree
 from studies import TR, delayed, overall, plan_here, planted_study, read_metrics, write_table
 
 SIGNAL = np.repeat([0.0, 0.5, 1.0, 2.0], 12)  # against noise of 1
@@ -52,6 +54,28 @@ def test_the_ceiling_from_repeats_follows_each_runs_onset(tmp_path):
     runs = pl.read_csv(tmp_path / "runs.tsv", separator="\t", infer_schema=False).to_dicts()
     write_table(tmp_path / "runs.tsv", [*runs, runs[2] | {"run": "again", "bold": "again.npy", "onset": 7 * TR}])
     assert_recovers(results_of(job), CEILINGS, "repeats")
+
+
+def test_the_ceiling_of_a_stored_mean_is_that_of_the_mean_unless_single_runs_are_tested_too(tmp_path):
+    stories, random = ["first", "second", "third", "wheretheressmoke"], np.random.default_rng(0)
+    study = lebel_tree(tmp_path / "lebel", dict.fromkeys(stories, 420))
+    for story in stories:
+        np.save(tmp_path / f"lebel/{story}.npy", cause := random.normal(size=(410, 1)))
+        repeats = delayed(cause, 2)[5:-5] * SIGNAL / 2 + random.normal(size=(4, 400, 48)) + np.arange(400)[:, None] / 50
+        with h5py.File(tmp_path / f"lebel/derivative/preprocessed_data/UTS01/{story}.hf5", "w") as file:
+            file["data"] = repeats.mean(0) if story == stories[-1] else repeats[0]
+            file["individual_repeats"] = repeats
+    job = {
+        "study": study,
+        "features": {"cause": {"kind": "precomputed", "path": "{stimulus}.npy"}},
+        "models": {"linear": {"kind": "ridge"}},
+        "analyses": ["ceiling"],
+    }
+    assert_recovers(results_of(job | {"split": {"test": stories[-1:]}}), CEILINGS, "repeats")
+    single = SIGNAL[::12] / np.hypot(SIGNAL[::12], 2)
+    mixed = results_of(job | {"split": {"test": stories[-2:]}})
+    assert_recovers(mixed, np.hypot(CEILINGS, single) / 2**0.5, "repeats")
+    assert "only some test rows" in mixed.notes[-1]
 
 
 def test_analyses_that_cannot_be_done_say_what_they_need(tmp_path):

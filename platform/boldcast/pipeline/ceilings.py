@@ -11,14 +11,15 @@ import polars as pl
 import torch
 
 from boldcast import storage
-from boldcast.evaluation.ceilings import Echo, Showings, ceiling_of
+from boldcast.evaluation.ceilings import Echo, Showings, ceiling_of, signal_shares
 from boldcast.evaluation.layout import RunRows
 from boldcast.evaluation.scores import Agreement
 from boldcast.job.fit import Fit
-from boldcast.job.inputs import Subject
+from boldcast.job.subjects import Subject
 from boldcast.pipeline.scoring import masks_of
 from boldcast.study.bold import PreparedBold
 from boldcast.study.clock import Run
+from boldcast.study.repeats import has_repeats, read_repeats
 
 VERSION = 1
 FEWEST_ROWS = 20
@@ -30,10 +31,13 @@ class TestedRun:
     rows: RunRows
     mask: np.ndarray
     echoes: list[Echo]
+    is_mean: bool  # of repeats that are stored with it
 
     @cached_property
     def covered(self) -> np.ndarray:
         """The test rows that there is another measurement of."""
+        if self.is_mean:
+            return np.flatnonzero(self.mask)
         return np.unique(np.concatenate([np.empty(0, int), *(echo.rows for echo in self.echoes)]))
 
 
@@ -59,6 +63,7 @@ class Ceiling:
             (
                 self.bold[run.rows.run].path.name,
                 np.flatnonzero(run.mask).tolist(),
+                run.is_mean,
                 [(self.bold[at.other.run].path.name, at.rows.tolist(), int(at.other_rows[0])) for at in run.echoes],
             )
             for run in self.runs
@@ -66,10 +71,20 @@ class Ceiling:
         return self.fit.home / "ceilings" / f"{storage.key_of(VERSION, parts)}.parquet"
 
     def compute(self, device: torch.device) -> pl.DataFrame:
-        """Another measurement shares the signal and not the noise, so its covariance with ours is the signal's."""
-        joined = reduce(add, (self._agreement(run) for run in self.runs if run.echoes))
-        with np.errstate(invalid="ignore", divide="ignore"):
-            return pl.DataFrame({"ceiling": ceiling_of([joined.products / joined.squares[1]], [joined.rows])})
+        """Rows that were measured once are taken to be as noisy as a single measurement of the others."""
+        shares, rows = [], []  # the signal's share of what was scored, and of a single measurement
+        for run in self.runs:
+            if run.is_mean and (source := run.rows.run.bold):
+                shares.append(signal_shares(each[run.mask] for each in read_repeats(source, self.fit.cohort.recipe)))
+                rows.append(len(run.covered))
+        if echoed := [run for run in self.runs if run.echoes and not run.is_mean]:
+            # Another measurement has the same signal and other noise, so its covariance with this one is the signal's.
+            joined = reduce(add, map(self._agreement, echoed))
+            with np.errstate(invalid="ignore", divide="ignore"):
+                shares.append((share := joined.products / joined.squares[1], share))
+            rows.append(joined.rows)
+        scored, single = np.average(shares, axis=0, weights=rows)
+        return pl.DataFrame({"ceiling": ceiling_of([scored, single], [self.covered, self.tested - self.covered])})
 
     def _agreement(self, run: TestedRun) -> Agreement:
         """Between the mean of the other measurements and the run's own."""
@@ -109,7 +124,9 @@ def plan_ceilings(subjects: Mapping[str, Subject], fits: Sequence[Fit]) -> Itera
         alike = {name for name, other in subjects.items() if other.targets == subjects[subject].targets}
         for source, names in ((REPEATS, {subject}), (OTHERS, alike - {subject})):
             runs = [
-                TestedRun(rows, mask, [echo for echo in echoes if echo.other.run.subject in names])
+                TestedRun(
+                    rows, mask, [echo for echo in echoes if echo.other.run.subject in names], has_repeats(rows.run.bold)
+                )
                 for rows, mask, echoes in found
             ]
             if (ceiling := Ceiling(fit, subject, source, runs, bold)).covered >= FEWEST_ROWS:
