@@ -120,16 +120,18 @@ def ranking(_: Path) -> None:
 
 
 def memory(folder: Path) -> None:
-    job = haemodynamic_study(folder, stimuli=120, rows=450, targets=VERTICES) | {"split": {"test": ["s0"]}}
-    _, gigabytes = command(
-        "run", job | {"models": {"m": {"kind": "noema", "width": 128, "epochs": 1}}}, folder, peak_memory=True
-    )
+    """What grows from 15 to 30 hours is the copies of the BOLD; Ray, the libraries and a batch stay the same."""
+    job = haemodynamic_study(folder, stimuli=120, rows=450, targets=VERTICES)
+    job |= {"split": {"test": ["s0"]}, "models": {"m": {"kind": "noema", "width": 128, "batch": 1024, "epochs": 1}}}
+    half = job | {"study": job["study"] | {"stimuli": [f"s{number}" for number in range(60)]}}
+    less, more = (command("run", each, folder, peak_memory=True)[1] for each in (half, job))
+    bold = 54_000 * VERTICES * 4e-9
     print_row(
         [
-            "Memory, 30 h of 20,484 vertices (baseline: the BOLD)",
-            f"{54_000 * VERTICES * 4e-9:.1f} GB",
-            f"{gigabytes:.1f} GB",
-            "all processes, width 128",
+            "Memory of all processes, 30 h of 20,484 vertices (baseline: the BOLD)",
+            f"{bold:.1f} GB",
+            f"{more:.1f} GB",
+            f"{less:.1f} GB at 15 h: {(more - less) / (bold / 2):.2f} copies",
         ]
     )
 

@@ -6,7 +6,6 @@ import os
 import re
 import shlex
 import tempfile
-import threading
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -17,7 +16,8 @@ from boldcast.errors import InputError
 
 # Smaller files are hashed every time: it is quick, and two fast edits can share a timestamp.
 SMALL_FILE_BYTES = 2**20
-_ESTIMATING = threading.Event()
+ALLOWANCE_BYTES = 2**21  # of files that are read in full while estimating, so that a small study is checked in full
+_allowance: int | None = None
 
 
 def home() -> Path:
@@ -72,7 +72,7 @@ def remembered(key: str, compute: Callable[[], Any], estimate: Callable[[], Any]
     path = home() / "facts" / key[:2] / f"{key}.json"
     with suppress(FileNotFoundError, ValueError):
         return read_json(path)
-    if estimate and _ESTIMATING.is_set():
+    if estimate and _allowance is not None:
         return estimate()
     write_json(path, compute())
     return read_json(path)
@@ -81,11 +81,27 @@ def remembered(key: str, compute: Callable[[], Any], estimate: Callable[[], Any]
 @contextmanager
 def estimating() -> Iterator[None]:
     """Within this, a fact that is slow to find and not yet remembered is estimated, and large files stay unread."""
-    _ESTIMATING.set()
+    global _allowance
+    _allowance = ALLOWANCE_BYTES
     try:
         yield
     finally:
-        _ESTIMATING.clear()
+        _allowance = None
+
+
+def remembered_of(path: Path, key: object, compute: Callable[[], Any], estimate: Callable[[], Any]) -> Any:
+    """A fact about a file's content. An `estimate` of None means that there is no quicker way."""
+
+    def within_allowance() -> Any:
+        global _allowance
+        assert _allowance is not None
+        if (size := path.stat().st_size) > _allowance and (estimated := estimate()) is not None:
+            return estimated
+        _allowance = max(0, _allowance - size)
+        return remembered(full_key, compute)
+
+    full_key = key_of(key, fingerprint(path))
+    return remembered(full_key, compute, within_allowance)
 
 
 def derived(text: str, ending: str) -> Path:

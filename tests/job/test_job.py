@@ -63,14 +63,14 @@ def test_every_mistake_is_listed_at_once_before_ray_starts(tmp_path, cli):
 def test_the_plan_multiplies_out_and_registers_the_first_of_each(tmp_path):
     job = planted_study(tmp_path, subjects=["01", "02"]) | {"split": {"folds": 2}}
     job["models"] = {
-        "m": {"kind": "attention", "seeds": 3, "vary": {"heads": [2, 4], "a.step": [1], "features": [["b"]]}}
+        "m": {"kind": "attention", "seeds": 3, "vary": {"heads": [2, 4], "a.step": [2.01], "features": [["b"]]}}
     }
     fits = plan_here(job)
     assert list(dict.fromkeys(fit.variation for fit in fits)) == [
         "base",
         "heads=2",
         "heads=4",
-        "a.step=1",
+        "a.step=2.01",
         "features=b",
     ]
     assert len(fits) == 5 * 2 * 2 * 3
@@ -82,7 +82,7 @@ def test_only_what_a_change_touches_is_fitted_again(tmp_path):
     job = planted_study(tmp_path, subjects=["01", "02"])
     fit_here(job)
     assert unfinished(plan_here(job, "name=renamed", "models.linear.features=[a, b]")) == []
-    for change in ("models.linear.pca=2", "bold.detrend=false", "split.test=[s0]", "features.a.step=1.9"):
+    for change in ("models.linear.pca=2", "bold.detrend=false", "split.test=[s0]", "features.a.step=1.97"):
         assert len(unfinished(plan_here(job, change))) == 2
     np.save(tmp_path / "data/02_s0.npy", np.random.default_rng(0).normal(size=(80, 8)))
     assert [list(fit.cohort.subjects) for fit in unfinished(plan_here(job))] == [["02"]]

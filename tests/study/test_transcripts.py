@@ -48,7 +48,8 @@ def timed(words):
 
 def textgrid(words):
     items = "".join(f'{start}\n{end}\n"{word.replace(chr(34), 2 * chr(34))}"\n' for start, end, word in words)
-    return f'File type = "ooTextFile"\nObject class = "TextGrid"\n0\n99\n<exists>\n1\n"IntervalTier"\n"words"\n0\n99\n{len(words)}\n{items}'
+    top = 'File type = "ooTextFile"\nObject class = "TextGrid"\n0\n99\n<exists>\n1\n'
+    return f'{top}"IntervalTier"\n"words"\n0\n99\n{len(words)}\n{items}'
 
 
 WRITERS = {

@@ -10,6 +10,8 @@ import typer
 from boldcast.cli import commands
 from boldcast.errors import BoldcastError, InputError
 
+MOST_PROBLEMS_SHOWN = 50
+
 app = typer.Typer(
     help="Brain encoding and decoding with naturalistic stimuli.",
     no_args_is_help=True,
@@ -27,8 +29,10 @@ def main() -> None:
     try:
         app()
     except BoldcastError as error:
-        for problem in error.problems:
+        for problem in error.problems[:MOST_PROBLEMS_SHOWN]:
             typer.secho(f"Error: {problem}", err=True, fg="red")
+        if hidden := len(error.problems[MOST_PROBLEMS_SHOWN:]):
+            typer.secho(f"There are {hidden} more errors.", err=True, fg="red")
         sys.exit(2 if isinstance(error, InputError) else 1)
     except OSError as error:  # a full disk, or a folder that cannot be written
         typer.secho(f"Error: {error}. What was finished is kept.", err=True, fg="red")

@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.console import Console
@@ -15,15 +15,17 @@ from boldcast.job.checking import Footprint, missing_runs
 from boldcast.job.fit import Fit
 from boldcast.job.inputs import Inputs
 from boldcast.pipeline.outcome import unfinished
-from boldcast.report.results import Results
 from boldcast.report.wording import model_label, score_tables
 from boldcast.study.clock import Study
+
+if TYPE_CHECKING:
+    from boldcast.report.results import Results
 
 MOST_SUBJECTS = 12  # past this, only those that lack something are listed
 MOST_FOLDS = 10
 
 
-def print_results(results: Results) -> None:
+def print_results(results: "Results") -> None:
     for table in score_tables(results.metrics):
         _print_table(f"{table.title}, on test data", table.header, table.rows)
     _print_notes(results.notes)

@@ -9,7 +9,7 @@ import av
 from boldcast import storage
 from boldcast.media.probe import MediaKind, Span, main_stream, open_media, probe
 from boldcast.study.clock import Stimulus
-from boldcast.study.words import read_words
+from boldcast.study.words import read_words, stated_end
 
 VERSION = 2
 
@@ -22,18 +22,16 @@ class WordFacts(NamedTuple):
 
 
 def media_spans(path: Path) -> dict[str, Span]:
-    key = storage.key_of("media", VERSION, storage.fingerprint(path))
-    is_large = path.stat().st_size > storage.SMALL_FILE_BYTES
-    spans = storage.remembered(key, lambda: probe(path), (lambda: _stated_spans(path)) if is_large else None)
+    spans = storage.remembered_of(path, ("media", VERSION), lambda: probe(path), lambda: _stated_spans(path))
     return {kind: Span(*span) for kind, span in spans.items()}
 
 
 @cache
-def _stated_spans(path: Path) -> dict[Any, Span]:
+def _stated_spans(path: Path) -> dict[Any, Span] | None:
     """By the header, without reading the end of the file."""
     with open_media(path) as media:
         kinds = [kind for kind in get_args(MediaKind) if main_stream(media, kind)]
-        return dict.fromkeys(kinds, Span(0.0, media.duration / av.time_base)) if media.duration else probe(path)
+        return dict.fromkeys(kinds, Span(0.0, media.duration / av.time_base)) if media.duration else None
 
 
 def word_facts(path: Path) -> WordFacts:
@@ -41,7 +39,10 @@ def word_facts(path: Path) -> WordFacts:
         words = read_words(path)
         return WordFacts(float(words.offsets.max(initial=0)), words.end, words.estimated, words.dropped)
 
-    return WordFacts(*storage.remembered(storage.key_of("words", VERSION, storage.fingerprint(path)), measure))
+    def estimate() -> WordFacts | None:
+        return WordFacts(0.0, end) if (end := stated_end(path)) else None
+
+    return WordFacts(*storage.remembered_of(path, ("words", VERSION), measure, estimate))
 
 
 def track_end(track: str, path: Path) -> float:

@@ -103,25 +103,19 @@ def read_table(path: Path, required: Collection[str], likely: Collection[str] = 
     text = read_text(path)
     top = "\n".join(text.split("\n", HEADER_WITHIN_LINES)[:HEADER_WITHIN_LINES])
     headers = [
-        (separator, line, [_column_name(cell) for cell in cells])
+        (separator, line, [column_name(cell) for cell in cells])
         for separator in SEPARATORS
-        for line, cells in _split(top, separator)
+        for line, cells in split_rows(top, separator)
     ]
     if not headers:
-        raise InputError(f"{path} is empty; it needs a header, with columns such as {some(required or likely, 3)}")
+        raise InputError(f"{path} is empty; it needs a header, with columns such as {some([*required, *likely][:3])}")
     separator, line, header = max(
         headers, key=lambda found: (len({*required, *likely} & {*found[2]}), -found[1], len(found[2]))
     )
     if missing := [column for column in required if column not in header]:
         raise InputError(f"{path} has no column {some(missing)}; add it to the header, which has {some(header)}")
-    body = [row for row in _split(text, separator) if row[0] > line and list(map(_column_name, row[1])) != header]
-    return _assemble(path, separator, header, body)
-
-
-def headerless_table(path: Path, header: list[str]) -> Table:
-    text = read_text(path)
-    separator = max(SEPARATORS, key=lambda mark: text.lstrip().partition("\n")[0].count(mark) == len(header) - 1)
-    return _assemble(path, separator, header, _split(text, separator))
+    body = [row for row in split_rows(text, separator) if row[0] > line and list(map(column_name, row[1])) != header]
+    return assemble(path, separator, header, body)
 
 
 def read_number_table(path: Path) -> Table:
@@ -130,7 +124,7 @@ def read_number_table(path: Path) -> Table:
     last_line = text.rstrip().rsplit("\n", 1)[-1]
     candidates = "\t;" if path.suffix.lower() == ".tsv" and last_line.count(",") == 1 else SEPARATORS + " "
     separator = next((separator for separator in candidates if separator in last_line), "\t")
-    rows = _split(text, separator)
+    rows = split_rows(text, separator)
     width = max((len(cells) for _, cells in rows[-2:]), default=0)
     first = next((index for index, (_, cells) in enumerate(rows[:HEADER_WITHIN_LINES]) if _is_data(cells, width)), None)
     if first is None:
@@ -148,7 +142,7 @@ def read_number_table(path: Path) -> Table:
             raise InputError(
                 f"{path}, line {line}: this row is empty; delete it, or write n/a if its values are missing"
             )
-    return _assemble(path, separator, header, body)
+    return assemble(path, separator, header, body)
 
 
 def _is_data(cells: list[str], width: int) -> bool:
@@ -167,12 +161,12 @@ def _is_numbered_header(rows: Sequence[Row]) -> bool:
     return labels == sorted(set(labels)) and len(labels) > 1
 
 
-def _column_name(cell: str) -> str:
+def column_name(cell: str) -> str:
     kind, dot, track = cell.partition(".")
     return "_".join(SECONDS.sub("", kind.lower()).split()) + dot + track
 
 
-def _split(text: str, separator: str) -> list[Row]:
+def split_rows(text: str, separator: str) -> list[Row]:
     """The rows that hold anything, without padding or trailing blank cells."""
     lines = io.StringIO(text, newline=None)
     if separator == "\t":  # a tab-separated word may begin with a lone quotation mark, so no cell spans lines
@@ -199,7 +193,7 @@ def _split_tabs(line: str) -> list[str]:
     ]
 
 
-def _assemble(path: Path, separator: str, header: list[str], body: list[Row]) -> Table:
+def assemble(path: Path, separator: str, header: list[str], body: list[Row]) -> Table:
     named = [column for column in header if column]
     if len(set(named)) < len(named):
         twice = {column for column in named if named.count(column) > 1}

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +12,9 @@ from boldcast.study.clock import LONGEST, ticks
 from boldcast.study.tables import plain, read_text
 from boldcast.study.transcripts.json_words import is_json, read_json_words
 from boldcast.study.transcripts.subtitles import is_subtitles, read_subtitles
-from boldcast.study.transcripts.textgrid import is_textgrid, read_textgrid
+from boldcast.study.transcripts.textgrid import is_textgrid, read_textgrid, textgrid_end
 from boldcast.study.transcripts.transcript import is_word
-from boldcast.study.transcripts.word_tables import LONGEST_WORD, read_word_table
+from boldcast.study.transcripts.word_tables import LONGEST_WORD, algonauts_end, read_word_table
 
 READERS = ((is_textgrid, read_textgrid), (is_json, read_json_words), (is_subtitles, read_subtitles))
 # Some transcripts time the second half of a contraction as a word of its own.
@@ -46,8 +47,15 @@ class Words:
         return ["".join(pieces[first:stop]).strip() for first, stop in spans]
 
 
-def read_words(path: Path) -> Words:
+@cache
+def stated_end(path: Path) -> float | None:
+    """When a transcript ends, for the formats that show it without being parsed."""
     text = read_text(path)
+    return textgrid_end(text) if is_textgrid(text) else algonauts_end(text)
+
+
+def read_words(path: Path) -> Words:
+    text = "\n".join(line.rstrip(" ") for line in plain(read_text(path)).splitlines())
     transcript = next((read for recognises, read in READERS if recognises(text)), read_word_table)(path, text)
     intervals = transcript.intervals
     spoken = [(offset, onset, plain(word.strip())) for onset, offset, word in intervals if is_word(word)]

@@ -43,11 +43,11 @@ class Precomputed(Extractor):
         return Rows(starts[kept], ends[kept], np.asarray(values[kept], np.float32)), float(ends.max())
 
     def cover(self, path: Path, duration: float) -> Steps:
-        def estimate() -> float:
-            return outline.rows * self.spacing if (outline := self.stepped(path)) else self.read(path)[1]
+        def estimate() -> float | None:
+            return outline.rows * self.spacing if (outline := self.stepped(path)) else None
 
-        key = storage.key_of(self.identity(), storage.fingerprint(path))
-        return Steps.covering(Span(0.0, storage.remembered(key, lambda: self.read(path)[1], estimate)), self.spacing)
+        end = storage.remembered_of(path, self.identity(), lambda: self.read(path)[1], estimate)
+        return Steps.covering(Span(0.0, end), self.spacing)
 
     def stepped(self, path: Path) -> Outline | None:
         """The outline of an array with a row for each step; None for a table with times of its own."""

@@ -20,7 +20,7 @@ def is_subtitles(text: str) -> bool:
 def read_subtitles(path: Path, text: str) -> Transcript:
     import webvtt
 
-    text = io.StringIO(text.strip(), newline=None).getvalue()
+    text = text.strip()
     try:
         captions = webvtt.from_buffer(io.StringIO(text), format="vtt" if text.startswith("WEBVTT") else "srt").captions
     except (webvtt.errors.MalformedFileError, webvtt.errors.MalformedCaptionError) as error:

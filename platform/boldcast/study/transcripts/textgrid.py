@@ -28,6 +28,11 @@ def read_textgrid(path: Path, text: str) -> Transcript:
     return Transcript([interval for _, intervals in chosen for interval in intervals], end)
 
 
+def textgrid_end(text: str) -> float | None:
+    numbers = [match[2] for match in TOKEN.finditer(text[:500]) if match[2]]
+    return float(numbers[1]) if len(numbers) > 1 else None
+
+
 def _tokens(text: str) -> Iterator[str]:
     for match in TOKEN.finditer(text):
         if match.lastindex:

@@ -1,27 +1,29 @@
 """Tables of words: plain ones, BIDS events, Gentle's and Whisper's, and the Algonauts challenge's."""
 
 import ast
-import csv
+import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from boldcast.errors import InputError, some
-from boldcast.study.tables import HEADER_WITHIN_LINES, NUMBER, Table, headerless_table, read_table
+from boldcast.study.tables import NUMBER, SEPARATORS, Table, assemble, column_name, read_table, split_rows
 from boldcast.study.transcripts.transcript import Interval, Transcript, from_cues, is_word
 
 WORD = ("word", "words", "token", "text")
 ONSET = ("onset", "start", "start_time", "onset_time", "word_onset", "xmin", "tmin")
 OFFSET = ("offset", "end", "end_time", "offset_time", "word_offset", "stop", "xmax", "tmax")
 ALGONAUTS = ("words_per_tr", "onsets_per_tr", "durations_per_tr")
+COLUMNS = ("word", "onset", "offset", "duration", *WORD, *ONSET, *OFFSET, *ALGONAUTS)
 ALGONAUTS_TR = 1.49
 LONGEST_WORD = 30.0
 
 
 def read_word_table(path: Path, text: str) -> Transcript:
-    if _is_gentle(text):
-        return _gentle(headerless_table(path, ["word", "aligned", "onset", "offset"]))
-    table = read_table(path, (), [*WORD, *ONSET, *OFFSET, "duration", *ALGONAUTS])
+    if separator := _gentle_separator(text):
+        return _gentle(assemble(path, separator, ["word", "aligned", "onset", "offset"], split_rows(text, separator)))
+    table = read_table(path, (), COLUMNS)
     if ALGONAUTS[0] in table:
         return _algonauts(table)
     word, onset, offset = (next((name for name in names if name in table), "") for names in (WORD, ONSET, OFFSET))
@@ -57,27 +59,33 @@ def timed_rows(table: Table, word: str, onset: str = "onset", offset: str = "") 
     return intervals
 
 
-def _is_gentle(text: str) -> bool:
-    """It has no header: the word, its aligned form, and two times that are blank if it was not found."""
-    lines = [line for line in text[:5000].splitlines()[:HEADER_WITHIN_LINES] if line.strip(" \t;,")]
-    separator = max("\t;,", key=lambda mark: "".join(lines[:1]).count(mark) == 3)
-    times = [cell.strip() for line in lines for cell in next(csv.reader([line], delimiter=separator))[2:]]
-    return len(times) == 2 * len(lines) > 0 and all(NUMBER.fullmatch(cell) for cell in times if cell)
+def _gentle_separator(text: str) -> str | None:
+    """Gentle's table has no header: a row is the word, its aligned form, and two times."""
+    rows = [(separator, cells) for separator in SEPARATORS for _, cells in split_rows(text[:5000], separator)]
+    timed = [
+        (separator, cells) for separator, cells in rows if len(cells) == 4 and all(map(NUMBER.fullmatch, cells[2:]))
+    ]
+    headers = [cells for _, cells in rows if len({*map(column_name, cells)} & {*COLUMNS}) > 1]
+    return timed[0][0] if timed and all(any(cells is row for _, row in timed) for cells in headers) else None
 
 
 def _gentle(table: Table) -> Transcript:
-    rows = zip(table.numbers("onset").tolist(), table.numbers("offset").tolist(), table.text("word"), strict=True)
-    intervals = [row for row in rows if np.isfinite(row[0] + row[1])]
-    if not intervals:
-        raise InputError(f"{table.path} has no header with the columns word, onset and offset; add one")
-    return Transcript(intervals, dropped=len(table.rows) - len(intervals))
+    """A word that was not found in the sound has neither time."""
+    kept = [(line, row) for line, row in zip(table.lines, table.rows, strict=True) if any(row[2:])]
+    found = replace(table, lines=[line for line, _ in kept], rows=[row for _, row in kept])
+    return Transcript(timed_rows(found, "word", "onset", "offset"), dropped=len(table.rows) - len(kept))
+
+
+def algonauts_end(text: str) -> float | None:
+    return text.strip().count("\n") * ALGONAUTS_TR if ALGONAUTS[0] in text.partition("\n")[0] else None
 
 
 def _algonauts(table: Table) -> Transcript:
     intervals: list[Interval] = []
     for line, *cells in zip(table.lines, *map(table.text, ALGONAUTS), strict=True):
         try:
-            lists: list[list] = [[] if cell in ("", "[]") else ast.literal_eval(cell) for cell in cells]
+            words, *times = (cell or "[]" for cell in cells)
+            lists: list[list] = [ast.literal_eval(words) if words != "[]" else [], *map(json.loads, times)]
             intervals += [
                 (float(onset), round(onset + duration, 9), str(word))
                 for word, onset, duration in zip(*lists, strict=True)
