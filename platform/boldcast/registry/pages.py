@@ -1,0 +1,45 @@
+"""MLflow's web pages for a store that has no server of its own."""
+
+import logging
+import os
+import socket
+from collections.abc import Iterable
+from typing import Any
+
+from werkzeug.serving import BaseWSGIServer, make_server
+
+from boldcast import network
+from boldcast.errors import InputError
+from boldcast.registry.address import Address, embedded_folder
+from boldcast.registry.client import turn_at
+
+LOOPBACK = "127.0.0.1"
+
+
+def page_server(address: Address, port: int) -> BaseWSGIServer:
+    """Listening, and ready for `serve_forever`.
+
+    This is MLflow's Flask application alone. The one that `mlflow ui` starts adds an assistant that runs commands for
+    any local caller, which does not suit a shared login node.
+    """
+    try:
+        listener = socket.create_server((LOOPBACK, port))
+    except OSError as error:
+        raise InputError(f"--port: cannot listen on {port} ({os.strerror(error.errno or 0)}); choose another") from None
+    os.environ.update(
+        network.SILENT,
+        _MLFLOW_SERVER_FILE_STORE=address.uri,
+        _MLFLOW_SERVER_ARTIFACT_ROOT=(embedded_folder() / "artifacts").as_uri(),
+        MLFLOW_ENABLE_AI_GATEWAY="false",
+        MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false",
+    )
+    from mlflow.server import app  # reads those settings as it is imported
+
+    def in_turn(environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
+        """The store is claimed for each request only, so that open pages do not hold up jobs on other hosts."""
+        with turn_at(address):
+            return app(environ, start_response)
+
+    logging.getLogger("werkzeug").setLevel(logging.WARNING)
+    with listener:
+        return make_server(LOOPBACK, port, in_turn, threaded=True, fd=listener.fileno())

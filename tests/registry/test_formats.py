@@ -1,0 +1,61 @@
+"""What 0.1.0 stored still opens, and what a later release stores is refused."""
+
+import json
+import sqlite3
+import tarfile
+from pathlib import Path
+
+import mlflow.pyfunc
+import numpy as np
+import pytest
+
+import boldcast
+from boldcast.pipeline.bundle import FORMAT
+from boldcast.registry.catalogue import list_models
+from boldcast.registry.client import open_client
+from boldcast.registry.versions import download, find
+from registered import register
+from studies import planted_study
+
+
+@pytest.fixture
+def expected(home):
+    with tarfile.open(Path(__file__).with_name("release_0_1_0") / "home.tar.xz") as archive:
+        archive.extractall(home, filter="data")
+    with sqlite3.connect(home / "mlflow/mlflow.db") as database:
+        database.executescript((home / "mlflow/mlflow.sql").read_text().replace("{home}", str(home)))
+    return np.load(home / "expected.npz")
+
+
+@pytest.mark.parametrize("kind", ["ridge", "temporal", "noema"])
+def test_a_version_and_a_bundle_from_the_first_release_predict_the_same(expected, kind):
+    client = open_client()
+    folder = download(client, find(client, f"planted-{kind}-01"))
+    assert json.loads((folder / "bundle.json").read_text())["format"] == 1
+    for model in (boldcast.load(f"planted-{kind}-01/1"), boldcast.load(folder)):
+        if kind == "noema":
+            ranked = model.decode(expected["01"], top=3)
+            np.testing.assert_allclose(ranked["cosine"], expected["cosine"], atol=1e-5)
+            np.testing.assert_array_equal(ranked["end"], expected["end"])
+        else:
+            predicted = model.predict(features={name: expected[name] for name in "ab"})
+            assert expected[kind].std() > 1e-3
+            np.testing.assert_allclose(predicted, expected[kind], atol=1e-5)
+
+
+def test_the_first_releases_store_is_listed_and_added_to(expected, tmp_path):
+    noema, ridge, _ = list_models(open_client())
+    assert (noema["kind"], noema["decodes"], ridge["kind"], ridge["decodes"]) == ("noema", True, "ridge", False)
+    assert ridge["scores"]["test_r"] > 0.5 and "test_top10" in noema["scores"]
+    job = planted_study(tmp_path) | {"models": {"ridge": {"kind": "ridge"}}}
+    assert register(job) == {"planted-ridge-01": 2}
+    assert [version["format"] for version in list_models(open_client())[1]["versions"]] == [1, FORMAT]
+
+
+def test_a_newer_format_is_refused_by_both_loaders(client, tmp_path):
+    register(planted_study(tmp_path))
+    folder = download(client, find(client, "planted-linear-01"))
+    (folder / "bundle.json").write_text(json.dumps({"format": FORMAT + 1, "boldcast": "9.0.0"}))
+    for load in (boldcast.load, mlflow.pyfunc.load_model):
+        with pytest.raises(boldcast.InputError, match=r"boldcast 9\.0\.0 in the newer format.*upgrade"):
+            load(str(folder))
