@@ -117,8 +117,8 @@ def full_artifact_folder(monkeypatch):
 def test_a_full_disk_is_named_and_the_next_run_registers(client, home, tmp_path, monkeypatch, full):
     work = fitted(planted_study(tmp_path, subjects=["01", "02", "03", "04"]))
     sqlite3.connect(home / "mlflow/mlflow.db").execute("VACUUM").connection.close()
-    with full(monkeypatch) as cause:
-        failure = pytest.raises(boldcast.WorkFailed, record_job, *work)
+    with full(monkeypatch) as cause, pytest.raises(boldcast.WorkFailed) as failure:
+        record_job(*work)
     assert failure.match(f"{cause}.*The fits are kept")
     assert_recorded_once(client, record_job(*work))
 
@@ -180,7 +180,8 @@ def test_fits_outlast_a_server_that_cannot_be_reached(client, tmp_path, monkeypa
     with broken_server(state) as port, monkeypatch.context() as patch:
         patch.setattr("boldcast.registry.client.FIRST_ANSWER_SECONDS", 1 if state == "hanging" else 60)
         patch.setenv("MLFLOW_TRACKING_URI", f"{scheme}://ada:s3cret%21@127.0.0.1:{port}")
-        failure = pytest.raises(boldcast.WorkFailed, record_job, *work)
+        with pytest.raises(boldcast.WorkFailed) as failure:
+            record_job(*work)
     assert failure.match(f"(?s)at {scheme.replace('+', '.')}://127.0.0.1:{port}.*{message}.*next run registers")
     assert "s3cret" not in str(failure.getrepr(style="native")) + "".join(capfd.readouterr())
     assert all(map(is_finished, work[1])) and record_job(*work) == {"planted-linear-01": 1}

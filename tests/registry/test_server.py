@@ -106,7 +106,11 @@ def test_a_download_cut_short_is_fetched_again(server, tmp_path):
     expected, version = boldcast.load("cut-linear-01").predict(features=features), find(client, "cut-linear-01")
     weights = download(client, version) / "weights.safetensors"
     whole = weights.read_bytes()
-    for damage in (lambda: os.truncate(weights, 500), weights.unlink, lambda: weights.write_bytes(whole[:-4] + b"oops")):
+    for damage in (
+        lambda: os.truncate(weights, 500),
+        weights.unlink,
+        lambda: weights.write_bytes(whole[:-4] + b"oops"),
+    ):
         damage()
         np.testing.assert_array_equal(boldcast.load("cut-linear-01").predict(features=features), expected)
         assert weights.read_bytes() == whole
