@@ -33,10 +33,17 @@ granted() {
     fi
 }
 
+leave_node() {
+    trap '' TERM
+    if [[ ${ray-} ]] && kill "$ray" 2>/dev/null; then wait "$ray" || true; fi
+    rm -rf "${scratch-}" "${short-}" || true
+    echo ended
+}
+
 # Runs on each node. It reads the head's address from its input, says when it is ready, and stops when its input ends.
 ray_node() {
     set -euo pipefail
-    trap 'set +e; [[ ${ray-} ]] && kill "$ray" 2>/dev/null; wait; rm -rf "${scratch-}" "${short-}"; echo ended' EXIT
+    trap leave_node EXIT
     trap 'exit 143' TERM
     scratch=$(mktemp -d "${SLURM_TMPDIR:-${TMPDIR:-/tmp}}/boldcast-$SLURM_JOB_ID-XXXXXX")
     # Socket paths are limited to about 100 bytes, so Ray reaches the scratch folder by a short link.
@@ -96,6 +103,7 @@ unset RAY_ADDRESS
 RAY_AUTH_TOKEN=$(od -An -N32 -tx1 /dev/urandom | tr -d ' \n')
 export RAY_AUTH_TOKEN RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=disabled
 export RAY_worker_niceness=0 RAY_idle_worker_killing_time_threshold_ms=120000
+export RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S=0 # after scancel, Slurm would not wait for that and the cleaning up
 # Ray's workers get a temporary home, so what lives in the real one is named here.
 export BOLDCAST_HOME=${BOLDCAST_HOME:-$HOME/.boldcast} XDG_CACHE_HOME=${XDG_CACHE_HOME:-$HOME/.cache}
 export PYTHONUSERBASE=${PYTHONUSERBASE:-$HOME/.local}
@@ -106,7 +114,7 @@ fi
 
 # Only the first node has a copy of this file, so the functions travel as text.
 coproc srun --nodes="$nodes" --ntasks="$nodes" --ntasks-per-node=1 --cpu-bind=none --export=ALL --input=all \
-    --kill-on-bad-exit=0 bash -c "$(declare -f granted ray_node); ray_node"
+    --kill-on-bad-exit=0 bash -c "$(declare -f granted leave_node ray_node); ray_node"
 from_nodes=${COPROC[0]} to_nodes=${COPROC[1]}
 trap stop_all EXIT
 trap 'exit 143' TERM
