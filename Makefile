@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-slow lint bench constraints
+.PHONY: install demo test test-slow lint bench docs constraints
 
 install: .venv/installed
 
@@ -32,6 +32,9 @@ lint: install
 # One benchmark, as in `make bench NAME=ridge ARGS="--only tall"`.
 bench: install
 	PYTHONPATH=tests $(BIN)/python benchmarks/$(NAME).py $(ARGS)
+
+docs: install
+	$(BIN)/boldcast schema --page > docs/reference.md
 
 # Records the versions that are installed, after an upgrade has passed the tests.
 constraints:
