@@ -32,10 +32,13 @@ class CorruptMedia(InputError):
 @contextmanager
 def open_media(path: Path) -> Iterator[InputContainer]:
     try:
-        # A playlist could otherwise make FFmpeg fetch addresses.
-        with av.open(str(path.absolute()), options={"protocol_whitelist": "file"}, metadata_errors="ignore") as media:
+        # FFmpeg gets the open file and no protocol, so a playlist cannot make it read other files or fetch addresses.
+        with (
+            path.absolute().open("rb", buffering=0) as file,
+            av.open(file, "r", options={"protocol_whitelist": "none"}, metadata_errors="ignore") as media,
+        ):
             yield media
-    except av.FFmpegError as error:
+    except (av.FFmpegError, OSError) as error:
         raise CorruptMedia(path, error.strerror or "unknown format") from None
 
 
@@ -78,7 +81,7 @@ def _stream_ends(path: Path, since: float) -> dict[int, float]:
         if since > 0:
             try:
                 media.seek(int((zero + since) * av.time_base))
-            except av.FFmpegError:
+            except (av.FFmpegError, OSError):
                 return ends
         for packet in media.demux():
             stamp = packet.dts if packet.pts is None else packet.pts

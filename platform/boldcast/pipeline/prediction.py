@@ -1,4 +1,4 @@
-"""Using a fitted model on new input. Scoring, Python and the command line all end in the bundle's one module."""
+"""Using a fitted model on new input. Scoring, Python, the commands and HTTP all end in the bundle's one module."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,20 +12,17 @@ from numpy.typing import ArrayLike
 from torch.nn.functional import normalize
 
 from boldcast.devices import best_device
-from boldcast.errors import InputError, Problems, some, suggest
-from boldcast.features.catalogue import Catalogue, build_catalogue
-from boldcast.features.extraction import Models, extract_here
-from boldcast.features.series import Steps
-from boldcast.media.probe import Span
+from boldcast.errors import InputError
+from boldcast.features.extraction import Models
 from boldcast.models.data import Features
 from boldcast.models.decoders.decoder import Decoder, readable
+from boldcast.models.encoders.ridge import Ridge
+from boldcast.models.encoders.temporal import Temporal
 from boldcast.pipeline.bundle import Bundle
+from boldcast.pipeline.needs import NEW, Needs, as_matrix
 from boldcast.pipeline.retrieving import describe_segments
-from boldcast.pipeline.samples import FeatureReader, feature_width
-from boldcast.pipeline.uploads import Tracks, as_tracks, group_inputs
-from boldcast.study.clock import TRACK_KINDS, Placement, Stimulus
-
-NEW = "new"  # the name of the stimulus being predicted
+from boldcast.pipeline.uploads import as_tracks, group_inputs
+from boldcast.study.clock import Placement, Stimulus
 
 
 @dataclass(frozen=True)
@@ -49,6 +46,10 @@ class Predictor:
     def is_decoder(self) -> bool:
         return isinstance(self.bundle.module, Decoder)
 
+    @cached_property
+    def needs(self) -> Needs:
+        return Needs(dict(self.bundle.features), dict(self.bundle.shape.features), self.tr)
+
     def predict(
         self,
         *files: str | Path,
@@ -65,12 +66,24 @@ class Predictor:
             raise InputError(f"{self.name or 'this model'} is a decoder; give it BOLD, through `decode`")
         if bool(files or tracks) == bool(features):
             raise InputError("give either a stimulus's files or `features`")
-        if features:
-            return self.encode(*self._given(features, allow_missing))
-        catalogue = self._extract(as_tracks(files, tracks), allow_missing)
-        steps = Steps.covering(Span(0, catalogue.durations[NEW]), self.tr)
-        reader = FeatureReader(catalogue.features, self.bundle.shape.features)
-        return self.encode(*reader.between([Placement(NEW)], steps.starts, steps.ends))
+        if not features:
+            features = self.needs.rows(self.needs.extract(as_tracks(files, tracks), allow_missing, self._models))
+        return self.encode(*self._given(features, allow_missing))
+
+    def predict_many(self, runs: Sequence[Mapping[str, np.ndarray]]) -> list[np.ndarray]:
+        """`predict` for several runs' features, with missing ones allowed. Linear models take them in one pass."""
+        if len(runs) == 1 or not isinstance(model := self.bundle.model, Ridge | Temporal):
+            return [self.predict(features=run, allow_missing=True) for run in runs]
+        # Absent rows read as a run's border does, so a gap of them as long as the lags keeps the runs apart.
+        gap = max(model.context())
+        lengths = [len(next(iter(run.values()))) for run in runs]
+        starts = np.cumsum([0, *(length + gap for length in lengths)])
+        joined = {name: np.full((starts[-1], width), np.nan, np.float32) for name, width in self.needs.widths.items()}
+        for run, start in zip(runs, starts, strict=False):
+            for name, values in run.items():
+                joined[name][start : start + len(values)] = values
+        bold = self.predict(features=joined)
+        return [bold[start : start + length] for start, length in zip(starts, lengths, strict=False)]
 
     @torch.no_grad()
     def encode(self, features: Features, present: Features) -> np.ndarray:
@@ -94,7 +107,7 @@ class Predictor:
             raise InputError(f"{self.name or 'this model'} is an encoder; give it a stimulus, through `predict`")
         if tr is not None and not np.isclose(tr, bundle.tr):
             raise InputError(f"the model was fitted at a TR of {bundle.tr:g} s, not {tr:g} s; resample the run")
-        prepared = bundle.recipe.apply(_matrix(bold, len(self.targets), "the BOLD"))
+        prepared = bundle.recipe.apply(as_matrix(bold, len(self.targets), "the BOLD", float))
         ends = np.arange(1.0, len(prepared) + 1)
         centres = decoder.options.centres(ends, self.tr)
         kept = readable(centres, np.isfinite(prepared).any(axis=1))
@@ -115,7 +128,7 @@ class Predictor:
     def _candidates(self, decoder: Decoder, files: Sequence[str | Path], allow_missing: bool) -> pl.DataFrame:
         heard, tables = max(extractor.look_back for extractor in self.bundle.features.values()), []
         for name, tracks in group_inputs([str(file) for file in files]).items():
-            reader = FeatureReader(self._extract(tracks, allow_missing).features, self.bundle.shape.features)
+            reader = self.needs.reader(self.needs.extract(tracks, allow_missing, self._models))
             starts, ends = reader.grid(NEW)
             vectors = decoder.embed(*reader.between([Placement(NEW)], starts, ends))
             filled = vectors.any(dim=1).cpu().numpy()
@@ -129,76 +142,12 @@ class Predictor:
         return Models(best_device())
 
     def _given(self, arrays: Mapping[str, ArrayLike], allow_missing: bool) -> tuple[Features, Features]:
-        widths = self.bundle.shape.features
-        for name in arrays:
-            if name not in widths:
-                raise InputError(f"the model has no feature '{name}'; {suggest(name, widths)}")
-        self._check_missing([name for name in widths if name not in arrays], allow_missing)
-        given = {
-            name: torch.tensor(_matrix(values, widths[name], f"feature '{name}'")).float()
-            for name, values in arrays.items()
-        }
-        if len(lengths := {len(values) for values in given.values()}) > 1:
-            raise InputError(f"the features have {some(sorted(lengths))} rows; give each one row per TR")
-        rows = lengths.pop()
-        features = {name: given.get(name, torch.full((rows, width), torch.nan)) for name, width in widths.items()}
-        present = {name: ~values.isnan().all(dim=1) for name, values in features.items()}
-        for name, values in features.items():
-            if not values[present[name]].isfinite().all():
-                raise InputError(
-                    f"feature '{name}' has a row that is partly NaN or infinite; fill it, or make it all NaN"
-                )
+        given = self.needs.matrices(arrays, allow_missing)
+        rows = len(next(iter(given.values())))
+        features, present = {}, {}
+        for name, width in self.needs.widths.items():
+            if name in given:
+                features[name], present[name] = torch.tensor(given[name]), torch.tensor(~np.isnan(given[name][:, 0]))
+            else:
+                features[name], present[name] = torch.zeros(1).expand(rows, width), torch.zeros(rows, dtype=torch.bool)
         return features, present
-
-    def _extract(self, tracks: Tracks, allow_missing: bool) -> Catalogue:
-        """The model's features for one stimulus, through the same store as in training."""
-        extractors = dict(self.bundle.features)
-        precomputed = [name for name, extractor in extractors.items() if extractor.reads is None]
-        for track in tracks:
-            if track.partition(".")[0] not in TRACK_KINDS and track not in precomputed:
-                raise InputError(f"'{track}' is not a track; {suggest(track, [*TRACK_KINDS, *precomputed])}")
-        for name in precomputed:
-            extractor = extractors.pop(name)
-            if name in tracks:
-                extractors[name] = extractor.model_copy(update={"path": str(tracks[name].absolute())})
-        stimulus = Stimulus(NEW, NEW, {track: path for track, path in tracks.items() if track not in precomputed})
-        problems = Problems()
-        for name, extractor in extractors.items():
-            if extractor.source(stimulus, Path()) and extractor.pinned(Path()).identity() != extractor.identity():
-                problems.append(
-                    f"the pretrained model of feature '{name}' has changed since the fit; restore its folder"
-                )
-        catalogue = build_catalogue(extractors, {NEW: stimulus}, Path(), problems)
-        Problems(problems + catalogue.corrupt).raise_any()
-        catalogue.features = {name: catalogue.features.get(name, {}) for name in self.bundle.features}
-        self._check_missing([name for name, entries in catalogue.features.items() if not entries], allow_missing)
-        Problems(extract_here(catalogue.entries(), self._models)).raise_any()
-        for name, entries in catalogue.features.items():
-            expected = self.bundle.shape.features[name]
-            if entries and entries[NEW].width and (width := feature_width(name, entries)) != expected:
-                raise InputError(
-                    f"{entries[NEW].source} gives {width} columns, but feature '{name}' was fitted with {expected}"
-                )
-        return catalogue
-
-    def _check_missing(self, missing: Sequence[str], allow_missing: bool) -> None:
-        features = self.bundle.features
-        needs = [f"{name} ({features[name].needs})" for name in missing]
-        if len(missing) == len(features):
-            raise InputError(f"the input has none of the model's features: {some(needs)}; give their tracks")
-        if missing and not allow_missing:
-            raise InputError(
-                f"the input lacks {some(needs)}; add the files, or pass --allow-missing (in Python, "
-                "allow_missing=True) to use the training mean"
-            )
-
-
-def _matrix(values: ArrayLike, width: int, what: str) -> np.ndarray:
-    try:
-        matrix = np.asarray(values, dtype=float)
-    except (TypeError, ValueError):
-        raise InputError(f"{what} is not an array of numbers; give rows of equal length") from None
-    matrix = matrix[:, None] if matrix.ndim == 1 else matrix
-    if matrix.ndim != 2 or matrix.shape[1] != width or not len(matrix):
-        raise InputError(f"{what} has the shape {matrix.shape}; the model needs (rows, {width})")
-    return matrix

@@ -1,15 +1,18 @@
 """Sorting the files given for prediction into stimuli and tracks."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from boldcast import storage
 from boldcast.errors import InputError
 from boldcast.features.survey import media_spans
 from boldcast.study.tables import read_table
+from boldcast.study.words import read_words
 
 Tracks = dict[str, Path]  # keyed as a column of stimuli.tsv, or by the name of a precomputed feature
 
+TRANSCRIPTS = (".textgrid", ".srt", ".vtt", ".json")
 TABLES = (".tsv", ".csv", ".txt")
 ARRAYS = (".npy", ".parquet", ".h5")
 
@@ -17,19 +20,24 @@ ARRAYS = (".npy", ".parquet", ".h5")
 def track_of(path: Path) -> str:
     storage.require_file(path)
     suffix = path.suffix.lower()
-    if suffix == ".textgrid":
+    if suffix in TRANSCRIPTS:
         return "words"
     if suffix in TABLES:
-        try:
-            read_table(path, ["word"])
-        except InputError:
-            return "signal"
-        return "words"
+        return "words" if _holds_words(path) else "signal"
     if suffix in ARRAYS:
         return "signal"
     if not (spans := media_spans(path)):
-        raise InputError(f"{path} has neither picture nor sound; give media, a TextGrid, or a table of words")
+        raise InputError(f"{path} has neither picture nor sound; give media, a transcript, or a table of words")
     return "video" if "video" in spans else "audio"
+
+
+def _holds_words(path: Path) -> bool:
+    """A table with a word column counts even if it has mistakes, so that those are what the user hears of."""
+    for read in (lambda: read_table(path, ["word"]), lambda: read_words(path)):
+        with suppress(InputError):
+            read()
+            return True
+    return False
 
 
 def as_tracks(files: Sequence[str | Path], named: Mapping[str, str | Path]) -> Tracks:

@@ -1,0 +1,126 @@
+"""The features that a fitted model needs, and getting them for a new stimulus.
+
+This holds no weights, so the server can send it to the processes that extract.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from boldcast.errors import InputError, Problems, some, suggest
+from boldcast.features.catalogue import Catalogue, build_catalogue
+from boldcast.features.extraction import Models, extract_here
+from boldcast.features.extractor import Extractor
+from boldcast.features.series import Steps
+from boldcast.media.probe import Span
+from boldcast.pipeline.samples import FeatureReader, feature_width
+from boldcast.pipeline.uploads import Tracks
+from boldcast.study.clock import TRACK_KINDS, Placement, Stimulus
+
+NEW = "new"  # the name of the stimulus being predicted
+
+
+@dataclass(frozen=True)
+class Needs:
+    extractors: dict[str, Extractor]
+    widths: dict[str, int]
+    tr: float
+
+    @property
+    def precomputed(self) -> list[str]:
+        return [name for name, extractor in self.extractors.items() if extractor.reads is None]
+
+    def is_track(self, name: str) -> bool:
+        return name.partition(".")[0] in TRACK_KINDS or name in self.precomputed
+
+    def extract(self, tracks: Tracks, allow_missing: bool, models: Models) -> Catalogue:
+        """The features of one stimulus, through the same store as in training."""
+        catalogue = self.catalogue(tracks, allow_missing)
+        for entry in catalogue.entries():
+            require_unchanged(entry.extractor)
+        self.fill(catalogue, models)
+        return catalogue
+
+    def catalogue(self, tracks: Tracks, allow_missing: bool) -> Catalogue:
+        """What there is to extract, and how long it lasts. No picture or sound is decoded yet."""
+        for track in tracks:
+            if not self.is_track(track):
+                raise InputError(f"'{track}' is not a track; {suggest(track, [*TRACK_KINDS, *self.precomputed])}")
+        extractors, recorded = dict(self.extractors), dict(tracks)
+        for name in self.precomputed:
+            extractor = extractors.pop(name)
+            if name in tracks:
+                extractors[name] = extractor.model_copy(update={"path": str(recorded.pop(name).absolute())})
+        problems = Problems()
+        catalogue = build_catalogue(extractors, {NEW: Stimulus(NEW, NEW, recorded)}, Path(), problems)
+        Problems(problems + catalogue.corrupt).raise_any()
+        catalogue.features = {name: catalogue.features.get(name, {}) for name in self.extractors}
+        self._check_missing([name for name, entries in catalogue.features.items() if not entries], allow_missing)
+        return catalogue
+
+    def fill(self, catalogue: Catalogue, models: Models) -> None:
+        Problems(extract_here(catalogue.entries(), models)).raise_any()
+        for name, entries in catalogue.features.items():
+            if entries and entries[NEW].width and (width := feature_width(name, entries)) != self.widths[name]:
+                raise InputError(
+                    f"{entries[NEW].source} gives {width} columns, but feature '{name}' was fitted with "
+                    f"{self.widths[name]}"
+                )
+
+    def reader(self, catalogue: Catalogue) -> FeatureReader:
+        return FeatureReader(catalogue.features, self.widths)
+
+    def rows(self, catalogue: Catalogue) -> dict[str, np.ndarray]:
+        """Each feature of a filled catalogue with one row per TR. An absent row is NaN."""
+        steps = Steps.covering(Span(0, catalogue.durations[NEW]), self.tr)
+        features, present = self.reader(catalogue).between([Placement(NEW)], steps.starts, steps.ends)
+        return {name: values.where(present[name][:, None], np.nan).numpy() for name, values in features.items()}
+
+    def matrices(self, arrays: Mapping[str, ArrayLike], allow_missing: bool) -> dict[str, np.ndarray]:
+        """Ready features, checked, as float32 (rows, width)."""
+        for name in arrays:
+            if name not in self.widths:
+                raise InputError(f"the model has no feature '{name}'; {suggest(name, self.widths)}")
+        self._check_missing([name for name in self.widths if name not in arrays], allow_missing)
+        given = {
+            name: as_matrix(values, self.widths[name], f"feature '{name}'", np.float32)
+            for name, values in arrays.items()
+        }
+        if len(lengths := {len(values) for values in given.values()}) > 1:
+            raise InputError(f"the features have {some(sorted(lengths))} rows; give each one row per TR")
+        for name, values in given.items():
+            if not (finite := np.isfinite(values)).all() and not np.isnan(values[~finite.all(axis=1)]).all():
+                raise InputError(
+                    f"feature '{name}' has a row that is partly NaN or infinite; fill it, or make it all NaN"
+                )
+        return given
+
+    def _check_missing(self, missing: Sequence[str], allow_missing: bool) -> None:
+        needs = [f"{name} ({self.extractors[name].needs})" for name in missing]
+        if len(missing) == len(self.extractors):
+            raise InputError(f"the input has none of the model's features: {some(needs)}; give their tracks")
+        if missing and not allow_missing:
+            raise InputError(
+                f"the input lacks {some(needs)}; add the files, or pass --allow-missing (in Python and over HTTP, "
+                "set allow_missing) to use the training mean"
+            )
+
+
+def require_unchanged(extractor: Extractor) -> None:
+    if extractor.pinned(Path()).identity() != extractor.identity():
+        raise InputError(f"the pretrained model of {extractor.kind} has changed since the fit; restore its folder")
+
+
+def as_matrix(values: ArrayLike, width: int, what: str, dtype: DTypeLike) -> np.ndarray:
+    try:
+        with np.errstate(over="ignore"):
+            matrix = np.asarray(values, dtype=dtype)
+    except (TypeError, ValueError):
+        raise InputError(f"{what} is not an array of numbers; give rows of equal length") from None
+    matrix = matrix[:, None] if matrix.ndim == 1 else matrix
+    if matrix.ndim != 2 or matrix.shape[1] != width or not len(matrix):
+        raise InputError(f"{what} has the shape {matrix.shape}; the model needs (rows, {width})")
+    return np.ascontiguousarray(matrix)

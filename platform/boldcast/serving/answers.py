@@ -1,0 +1,105 @@
+"""The work behind each endpoint."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+import numpy as np
+from starlette.requests import Request
+from starlette.responses import Response
+
+from boldcast.errors import InputError, some
+from boldcast.pipeline.needs import as_matrix
+from boldcast.registry.catalogue import list_models
+from boldcast.serving import bodies
+from boldcast.serving.arrow import ARROW
+from boldcast.serving.bodies import FILES, JSON, NPY
+from boldcast.serving.extraction import Features, Order
+from boldcast.serving.refusals import NotFound, check_length, check_values
+from boldcast.serving.schemas import DecodeRequest, EncodeRequest, Listed, Listing
+from boldcast.serving.settings import Settings
+from boldcast.serving.shelf import Loaded, Shelf
+
+BYTES_PER_VALUE = {JSON: 16, ARROW: 8, NPY: 8}  # of a prediction and its reply
+BYTES_PER_SEGMENT = 1000
+
+
+class Answers:
+    def __init__(self, settings: Settings, shelf: Shelf, extract: Callable[[Order], Awaitable[Features]]) -> None:
+        self.settings, self.shelf, self.extract = settings, shelf, extract
+
+    async def encode(self, request: Request, model: str, allow_missing: bool) -> Response:
+        kind = bodies.sent_as(request, JSON, ARROW, FILES)
+        given = self._from_files if kind == FILES else self._from_arrays
+        loaded, features = await given(request, model, allow_missing)
+        predictor, rows = loaded.predictor, len(next(iter(features.values())))
+        wanted = bodies.wanted_as(request, JSON, ARROW, NPY)
+        request.scope["ticket"].hold(rows * len(predictor.targets) * BYTES_PER_VALUE[wanted])
+        return bodies.encoded(predictor, await loaded.batcher.submit(features, rows), wanted)
+
+    async def decode(self, request: Request, model: str, tr: float | None, top: int, allow_missing: bool) -> Response:
+        arrays, said = bodies.read_arrays(DecodeRequest, bodies.sent_as(request, JSON, ARROW), await request.body())
+        tr, top, allow_missing = said.get("tr") or tr, said.get("top") or top, said.get("allow_missing") or allow_missing
+        if "bold" not in arrays:
+            raise InputError(f"the table has the columns [{some(arrays)}]; send one named bold, with a list per row")
+        predictor = (await self._model(request, model, "decode")).predictor
+        if tr is None:
+            raise InputError("tr is missing; give the seconds between the rows, in the JSON or as ?tr=")
+        bold = as_matrix(arrays["bold"], len(predictor.targets), "the BOLD", float)
+        check_length(len(bold) * tr, self.settings.max_seconds)
+        bodies.check_numbers(bold, "the BOLD", allow_missing)
+        request.scope["ticket"].hold(bold.nbytes + len(bold) * top * BYTES_PER_SEGMENT)
+        wanted = bodies.wanted_as(request, JSON, ARROW)
+        return await asyncio.to_thread(lambda: bodies.decoded(predictor, predictor.decode(bold, tr, top), wanted))
+
+    async def listing(self) -> Listing:
+        models = await self.shelf.ask(list_models)
+        return Listing(models=[Listed(name=one.name, version=one.version, aliases=one.aliases) for one in models])
+
+    async def description(self, request: Request, model: str) -> Response:
+        predictor = (await self._model(request, model)).predictor
+        needs = predictor.needs
+        features = {
+            name: {"kind": one.kind, "track": one.needs if one.reads else name, "width": needs.widths[name]}
+            for name, one in needs.extractors.items()
+        }
+        description = {
+            "task": "decode" if predictor.is_decoder else "encode",
+            "kind": predictor.bundle.model.kind,
+            "features": features,
+            "targets": predictor.targets,
+            "has_cortex": predictor.bundle.cortex is not None,
+        }
+        return bodies.json_reply(predictor, description)
+
+    async def cortex(self, request: Request, model: str) -> Response:
+        predictor = (await self._model(request, model)).predictor
+        if predictor.bundle.cortex is None:
+            raise NotFound(f"the targets of '{model}' have no place on the cortex; fit it with an atlas or a surface")
+        return bodies.json_reply(predictor, {"targets": np.ascontiguousarray(predictor.bundle.cortex)})
+
+    async def _from_files(self, request: Request, model: str, allow_missing: bool) -> tuple[Loaded, Features]:
+        uploads, allowed_in_form = await bodies.read_files(request)
+        loaded = await self._model(request, model, "encode")
+        order = Order(loaded.predictor.needs, len(loaded.predictor.targets), uploads, allow_missing or allowed_in_form)
+        return loaded, await self.extract(order)
+
+    async def _from_arrays(self, request: Request, model: str, allow_missing: bool) -> tuple[Loaded, Features]:
+        arrays, said = bodies.read_arrays(EncodeRequest, bodies.sent_as(request, JSON, ARROW), await request.body())
+        allow_missing = said.get("allow_missing") or allow_missing
+        loaded = await self._model(request, model, "encode")
+        needs = loaded.predictor.needs
+        for name, values in arrays.items():
+            bodies.check_numbers(values, f"feature '{name}'", allow_missing)
+        features = needs.matrices(arrays, allow_missing)
+        rows = len(next(iter(features.values())))
+        check_length(rows * needs.tr, self.settings.max_seconds)
+        check_values(rows * max(len(loaded.predictor.targets), *needs.widths.values()), "the prediction")
+        return loaded, features
+
+    async def _model(self, request: Request, model: str, task: str | None = None) -> Loaded:
+        loaded = await self.shelf.get(model)
+        request.scope["ticket"].model = loaded.predictor.name
+        what, own = ("a decoder", "decode") if loaded.predictor.is_decoder else ("an encoder", "encode")
+        if task not in (None, own):
+            raise InputError(f"'{model}' is {what}; post to /{own}")
+        return loaded

@@ -1,0 +1,51 @@
+"""The Serve application. A Serve configuration names it as `boldcast.serving.app:build`."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from ray import serve
+
+from boldcast.options import parse
+from boldcast.serving.gate import digest
+from boldcast.serving.replicas import UPLOADS_AT_ONCE, Api, Extractors
+from boldcast.serving.settings import Settings
+
+LOGGING = {"enable_access_log": False, "log_level": "WARNING"}
+WATCHED: dict[str, Any] = {"health_check_period_s": 2, "health_check_timeout_s": 60, "logging_config": LOGGING}
+
+
+def read_token() -> str | None:
+    return os.environ.get("BOLDCAST_TOKEN", "").strip() or None
+
+
+def build(args: Mapping[str, Any]) -> serve.Application:
+    return application(parse(Settings, dict(args), "args"), {})
+
+
+def application(settings: Settings, environment: dict[str, str]) -> serve.Application:
+    """`environment` is set in each replica, on top of its node's."""
+    extractors = serve.deployment(Extractors).options(
+        ray_actor_options={"num_cpus": settings.extractor_cpus, "num_gpus": settings.extractor_gpus},
+        autoscaling_config={
+            "min_replicas": 1,
+            "max_replicas": settings.extractors,
+            "target_ongoing_requests": 2,
+            "upscale_delay_s": 5,
+        },
+        max_ongoing_requests=UPLOADS_AT_ONCE + 1,
+        # Half of the places at most, so that a queue of films leaves room for requests with ready features.
+        max_queued_requests=max(1, settings.max_requests // 2),
+        **WATCHED,
+    )
+    api = serve.deployment(serve.ingress()(Api)).options(
+        num_replicas=settings.replicas,
+        ray_actor_options={"num_cpus": 0},
+        # Serve's proxy keeps the whole body of a request that waits there. So requests go on to the gate, which
+        # refuses them at once if they are too many or too large.
+        max_ongoing_requests=4 * settings.max_requests + 256,
+        max_queued_requests=max(64, settings.max_requests),
+        **WATCHED,
+    )
+    token = read_token()
+    return api.bind(settings, environment, token and digest(token), extractors.bind(settings, environment))

@@ -1,0 +1,50 @@
+"""Working on the requests that have gathered together."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from typing import Generic, TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class Batcher(Generic[Item, Result]):
+    """Runs `work` on a thread, one batch at a time. A batch is what arrived during the last one, so none waits to fill.
+
+    `work` returns an exception in the place of an item that failed.
+    """
+
+    def __init__(self, work: Callable[[list[Item]], Sequence[Result | Exception]], capacity: int) -> None:
+        self.work, self.capacity = work, capacity
+        self.waiting: dict[asyncio.Future[Result], tuple[Item, int]] = {}
+        self.worker: asyncio.Task[None] | None = None
+
+    async def submit(self, item: Item, size: int = 1) -> Result:
+        answer = asyncio.get_running_loop().create_future()
+        self.waiting[answer] = item, size
+        self.worker = self.worker or asyncio.create_task(self._drain())
+        try:
+            return await answer
+        finally:
+            self.waiting.pop(answer, None)  # its client may have left
+
+    async def _drain(self) -> None:
+        while batch := self._take():
+            try:
+                results = await asyncio.to_thread(self.work, list(batch.values()))
+            except Exception as error:
+                results = [error] * len(batch)
+            for answer, result in zip(batch, results, strict=True):
+                if not answer.done():
+                    answer.set_exception(result) if isinstance(result, Exception) else answer.set_result(result)
+        self.worker = None
+
+    def _take(self) -> dict[asyncio.Future[Result], Item]:
+        batch: dict[asyncio.Future[Result], Item] = {}
+        room = self.capacity
+        for answer, (item, size) in list(self.waiting.items()):
+            if batch and size > room:
+                break
+            batch[answer], room = item, room - size
+            del self.waiting[answer]
+        return batch

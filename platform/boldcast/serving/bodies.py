@@ -1,0 +1,128 @@
+"""Reading what a request sends, and writing the reply in the form that it asks for."""
+
+import io
+from typing import Any
+from urllib.parse import quote
+
+import numpy as np
+import orjson
+import polars as pl
+from pydantic import TypeAdapter, ValidationError
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+
+from boldcast.errors import InputError
+from boldcast.pipeline.needs import as_matrix
+from boldcast.pipeline.prediction import Predictor
+from boldcast.serving.arrow import ARROW, matrix_table, read_matrices, write_table
+from boldcast.serving.extraction import Upload
+from boldcast.serving.refusals import Malformed, Unsupported
+from boldcast.serving.schemas import Sent
+
+JSON, FILES, NPY = "application/json", "multipart/form-data", "application/x-npy"
+MOST_FILES = 16
+LARGEST_VALUE = 1e30  # larger ones overflow inside a model
+
+
+def sent_as(request: Request, *allowed: str) -> str:
+    kind = request.headers.get("content-type", JSON).partition(";")[0].strip().lower()
+    kind = ARROW if kind == "application/vnd.apache.arrow.file" else kind
+    if kind not in allowed:
+        raise Unsupported(f"the Content-Type '{kind}' is not taken here; send {' or '.join(allowed)}")
+    return kind
+
+
+def wanted_as(request: Request, *offered: str) -> str:
+    """The first on offer that `Accept` names. Failing that, Arrow is answered with Arrow, and the rest with JSON."""
+    accepted = request.headers.get("accept", "")
+    named = sorted((kind for kind in offered if kind in accepted), key=accepted.index)
+    return named[0] if named else ARROW if "apache.arrow" in request.headers.get("content-type", "") else JSON
+
+
+def read_arrays(schema: type[Sent], kind: str, body: bytes) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    """The matrices by name, and what else the body says."""
+    if kind == ARROW:
+        return read_matrices(body), {}
+    try:
+        said = dict(schema.model_validate_json(body))
+    except ValidationError as invalid:
+        errors = invalid.errors(include_input=False)
+        if errors[0]["type"] == "json_invalid":
+            raise Malformed(f"{errors[0]['msg']}; correct the body") from None
+        raise InputError(*map(describe_invalid, errors[:5])) from None
+    lists = said.pop("features", None) or {"bold": said.pop("bold")}
+    return {name: as_matrix(rows, len(rows[0]), f"'{name}'", float) for name, rows in lists.items()}, said
+
+
+def describe_invalid(error: Any) -> str:
+    advice = "; give a list of rows, each a list of numbers" if error["type"] == "list_type" else ""
+    return f"{'.'.join(map(str, error['loc'])) or 'the body'}: {error['msg']}{advice}"
+
+
+async def read_files(request: Request) -> tuple[list[Upload], bool]:
+    """The uploads, and whether the form says `allow_missing`."""
+    uploads, allow_missing = [], False
+    try:
+        async with request.form(max_files=MOST_FILES, max_fields=MOST_FILES) as form:
+            for field, part in form.multi_items():
+                if not isinstance(part, str):
+                    uploads.append(Upload(field, part.filename or "", await part.read()))
+                elif field == "allow_missing":
+                    allow_missing = TypeAdapter(bool).validate_python(part)
+                elif part:  # a form sends an empty text for a file that was not chosen
+                    raise InputError(f"'{field}' is text; upload the file itself, as the server reads no path or URL")
+    except ValidationError:
+        raise InputError("allow_missing: write true or false") from None
+    except (HTTPException, ValueError, LookupError) as error:
+        raise Malformed(f"the form cannot be read ({error}); send at most {MOST_FILES} files, as {FILES}") from None
+    uploads = [upload for upload in uploads if upload.name or upload.content]
+    if not uploads:
+        raise InputError("the form has no file; upload a clip, audio, words or a signal")
+    for upload in uploads:
+        if not upload.content:
+            raise InputError(f"{upload.name} is empty; upload it again")
+    return uploads, allow_missing
+
+
+def check_numbers(values: np.ndarray, what: str, allow_missing: bool) -> None:
+    """Over HTTP a NaN is more often a mistake than a gap, so it counts as missing only if the request says so."""
+    if values.size and not -LARGEST_VALUE < float(values.min()) <= float(values.max()) < LARGEST_VALUE:
+        if (huge := (np.abs(values, dtype=float) >= LARGEST_VALUE).any(axis=1)).any():
+            raise InputError(f"{what} has an infinite or huge value in row {huge.argmax()}; correct it")
+        if not allow_missing:
+            row = np.isnan(values).any(axis=1).argmax()
+            raise InputError(f"{what} has NaN or null in row {row}; fill it in, or set allow_missing")
+
+
+def encoded(predictor: Predictor, bold: np.ndarray, kind: str) -> Response:
+    if kind == ARROW:
+        return _reply(predictor, write_table(matrix_table("bold", bold), _as_text(versioned(predictor))), kind)
+    if kind == NPY:
+        np.save(file := io.BytesIO(), bold)
+        return _reply(predictor, file.getvalue(), kind)
+    return json_reply(predictor, {"bold": np.ascontiguousarray(bold)})
+
+
+def decoded(predictor: Predictor, ranking: pl.DataFrame, kind: str) -> Response:
+    if kind == ARROW:
+        return _reply(predictor, write_table(ranking.to_arrow(), _as_text(versioned(predictor))), kind)
+    steps = ranking.group_by("time", maintain_order=True).agg(segments=pl.struct(pl.exclude("time")))
+    return json_reply(predictor, {"steps": steps.to_dicts()})
+
+
+def json_reply(predictor: Predictor, content: dict[str, Any]) -> Response:
+    return _reply(predictor, orjson.dumps(versioned(predictor) | content, option=orjson.OPT_SERIALIZE_NUMPY), JSON)
+
+
+def versioned(predictor: Predictor) -> dict[str, Any]:
+    return {"model": predictor.name, "version": predictor.version, "tr": predictor.tr}
+
+
+def _as_text(facts: dict[str, Any]) -> dict[str, str]:
+    return {name: str(value) for name, value in facts.items()}
+
+
+def _reply(predictor: Predictor, body: bytes, kind: str) -> Response:
+    headers = {f"X-Boldcast-{name}": quote(value) for name, value in _as_text(versioned(predictor)).items()}
+    return Response(body, headers=headers, media_type=kind)

@@ -1,0 +1,164 @@
+"""What every request passes first: the token, the limits on size and load, the metrics, and errors as JSON."""
+
+import asyncio
+import hashlib
+import hmac
+import ipaddress
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from starlette.datastructures import Headers
+from starlette.requests import ClientDisconnect
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from boldcast.errors import BoldcastError
+from boldcast.serving.metrics import ApiMetrics
+from boldcast.serving.refusals import Forbidden, TooLarge, TooSlow, Unauthorised, Unavailable, status_of
+from boldcast.serving.settings import MEGABYTE, Settings
+
+GUARDED = ("/v1/", "/metrics")  # the rest is the same on every server
+SILENCE = 60.0  # seconds that a sender may pause
+ADVICE = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
+
+log = logging.getLogger("ray.serve")
+
+
+def digest(token: str) -> str:
+    """Replicas get this in the token's place, as Ray shows their arguments to all who use the cluster."""
+    return hashlib.sha256(token.encode()).hexdigest()
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+class Load:
+    """The requests and bytes that one replica holds."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings, self.requests, self.bytes = settings, 0, 0
+
+    @contextmanager
+    def admit(self, ticket: "Ticket") -> Iterator[None]:
+        if self.requests >= self.settings.max_requests:
+            raise Unavailable(f"the server is overloaded, with {self.requests} requests in hand; try again shortly")
+        self.requests += 1
+        try:
+            yield
+        finally:
+            self.requests -= 1
+            self.bytes -= ticket.bytes
+
+
+@dataclass
+class Ticket:
+    """One request's share of the load, and its labels. Routes find it in the scope."""
+
+    load: Load
+    bytes: int = 0
+    model: str = ""
+    status: int = 0
+
+    def hold(self, count: int) -> None:
+        if self.load.bytes > self.bytes and self.load.bytes + count > self.load.settings.held_bytes:
+            raise Unavailable("the server is overloaded with large requests; try again shortly")
+        self.bytes += count
+        self.load.bytes += count
+
+
+class Gate:
+    def __init__(self, app: ASGIApp, settings: Settings, token_digest: str | None, metrics: ApiMetrics) -> None:
+        self.app, self.settings, self.token_digest, self.metrics = app, settings, token_digest, metrics
+        self.load = Load(settings)
+        metrics.queue_depth.set_function(lambda: self.load.requests)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self.app(scope, receive, send)
+        start, ticket = time.perf_counter(), Ticket(self.load)
+        scope["ticket"] = ticket
+
+        async def reply(message: Message) -> None:
+            ticket.status = message.get("status", ticket.status)
+            await send(message)
+
+        try:
+            await self._pass(scope, receive, reply, ticket)
+        except ClientDisconnect:
+            pass
+        except Exception as error:
+            if not isinstance(error, BoldcastError):
+                log.exception("A request failed")
+                error = BoldcastError("the server failed; its log has the cause")
+            status = status_of(error)
+            detail = str(error)[:2000].encode(errors="replace").decode()
+            await JSONResponse({"detail": detail}, status, ADVICE.get(status))(scope, receive, reply)
+        finally:
+            if scope["path"].startswith("/v1/"):
+                self._count(scope["path"].rpartition("/")[2], ticket, time.perf_counter() - start)
+
+    async def _pass(self, scope: Scope, receive: Receive, send: Send, ticket: Ticket) -> None:
+        headers = Headers(scope=scope)
+        if scope["path"].startswith(GUARDED):
+            self._check_token(headers) if self.token_digest else _check_local(scope, headers)
+        if scope["method"] != "POST":
+            return await self.app(scope, receive, send)
+        with self.load.admit(ticket):
+            await self.app(scope, self._bounded(receive, headers, ticket), send)
+
+    def _check_token(self, headers: Headers) -> None:
+        scheme, _, token = headers.get("authorization", "").partition(" ")
+        if scheme.lower() != "bearer" or not hmac.compare_digest(digest(token.strip()), self.token_digest or ""):
+            raise Unauthorised("the token is missing or wrong; send it as `Authorization: Bearer TOKEN`")
+
+    def _bounded(self, receive: Receive, headers: Headers, ticket: Ticket) -> Receive:
+        """A body is refused by its stated length or, if it states none, as soon as too much has arrived."""
+        is_binary = headers.get("content-type", "").lower().startswith(("multipart/", "application/vnd.apache.arrow"))
+        limit = self.settings.upload_bytes if is_binary else self.settings.text_bytes
+        received = 0
+
+        def allow(size: int) -> None:
+            if size > limit:
+                raise TooLarge(
+                    f"the request is over this server's limit of {limit // MEGABYTE} MB; "
+                    + ("send a shorter or smaller file" if is_binary else "send fewer rows, or send them as Arrow")
+                )
+            if size > ticket.bytes:
+                ticket.hold(size - ticket.bytes)
+
+        async def bounded() -> Message:
+            nonlocal received
+            try:
+                async with asyncio.timeout(SILENCE):
+                    message = await receive()
+            except TimeoutError:
+                raise TooSlow(f"nothing of the request arrived for {SILENCE:g} s; send it again") from None
+            received += len(message.get("body", b""))
+            allow(received)
+            return message
+
+        allow(int(headers.get("content-length", 0)))
+        return bounded
+
+    def _count(self, last_of_path: str, ticket: Ticket, seconds: float) -> None:
+        endpoint = last_of_path if last_of_path in ("encode", "decode") else "models"
+        self.metrics.requests.labels(endpoint, ticket.model, ticket.status or 499).inc()  # 499: the client left
+        self.metrics.latency.labels(endpoint, ticket.model).observe(seconds)
+        if ticket.status >= 400:
+            self.metrics.errors.labels(ticket.status).inc()
+
+
+def _check_local(scope: Scope, headers: Headers) -> None:
+    """Without a token, neither another machine nor another site's page in a local browser is answered."""
+    host, origin = headers.get("host", "localhost"), headers.get("origin")
+    name = host if host.endswith("]") else host.rsplit(":", 1)[0]
+    client = (scope.get("client") or ["localhost"])[0]
+    if not (is_loopback(client) and is_loopback(name)) or (origin and origin.partition("://")[2] != host):
+        raise Forbidden("without a token this server answers only at localhost; start it with BOLDCAST_TOKEN set")

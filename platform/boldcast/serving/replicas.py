@@ -1,0 +1,110 @@
+"""The two kinds of Serve replica: the API with the fitted models, and the extractors with the pretrained ones."""
+
+import asyncio
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import ray
+from fastapi import FastAPI
+from ray import serve
+from ray.exceptions import RayError
+from ray.serve.exceptions import RayServeException
+from ray.serve.handle import DeploymentHandle
+
+from boldcast.devices import worker_device
+from boldcast.errors import BoldcastError
+from boldcast.serving.batching import Batcher
+from boldcast.serving.extraction import Extraction, Features, Order
+from boldcast.serving.metrics import ApiMetrics, ExtractorMetrics, Gathered, Snapshot
+from boldcast.serving.refusals import Unavailable
+from boldcast.serving.settings import Settings
+
+UPLOADS_AT_ONCE = 4
+SCRAPE_PATIENCE = 3.0
+
+
+class Extractors:
+    def __init__(self, settings: Settings, environment: dict[str, str]) -> None:
+        os.environ.update(environment)
+        self.metrics = ExtractorMetrics(_replica_name())
+        device = worker_device(settings.extractor_cpus, settings.extractor_gpus > 0)
+        extraction = Extraction(settings, device, self.metrics, _own_scratch())
+        self.batcher: Batcher[Order, Features] = Batcher(extraction.run, UPLOADS_AT_ONCE)
+
+    async def extract(self, order: Order) -> Features | BoldcastError:
+        with self.metrics.queue_depth.track_inprogress():
+            try:
+                return await self.batcher.submit(order)
+            except BoldcastError as error:  # raised, it would arrive wrapped in Ray's traceback
+                return error
+
+    async def snapshot(self) -> Snapshot:
+        return self.metrics.snapshot()
+
+
+class Api:
+    def __init__(
+        self, settings: Settings, environment: dict[str, str], token_digest: str | None, extractors: DeploymentHandle
+    ) -> None:
+        os.environ.update(environment)
+        worker_device(settings.threads, has_gpu=False)
+        self.settings, self.token_digest, self.extractors = settings, token_digest, extractors
+        self.metrics = ApiMetrics(_replica_name())
+
+    def __serve_build_asgi_app__(self) -> FastAPI:
+        # Imported here, so that the extractors and the command do without the registry's client.
+        from boldcast.serving.answers import Answers
+        from boldcast.serving.gate import Gate
+        from boldcast.serving.routes import create_api
+        from boldcast.serving.shelf import Shelf
+
+        answers = Answers(self.settings, Shelf(self.settings, self.metrics), self._extract)
+        api = create_api(answers, self._gather_metrics, self.token_digest is not None)
+        api.add_middleware(Gate, self.settings, self.token_digest, self.metrics)
+        return api
+
+    async def snapshot(self) -> Snapshot:
+        return self.metrics.snapshot()
+
+    async def _extract(self, order: Order) -> Features:
+        try:
+            result = await self.extractors.extract.remote(order)
+        except (RayError, RayServeException) as error:
+            raise Unavailable(f"extraction is overloaded or restarting ({type(error).__name__}); try again") from None
+        if isinstance(result, BoldcastError):
+            raise result
+        return result
+
+    async def _gather_metrics(self) -> bytes:
+        context = serve.get_replica_context()
+        peers = serve.get_deployment_handle(context.deployment, context.app_name)
+        found = await asyncio.gather(_snapshots(peers), _snapshots(self.extractors))
+        return Gathered(dict([*found[0], *found[1], self.metrics.snapshot()]).items()).text()
+
+
+async def _snapshots(deployment: DeploymentHandle) -> list[Snapshot]:
+    """Replicas that are down are left out."""
+    with suppress(TimeoutError, RayError, RayServeException):
+        async with asyncio.timeout(SCRAPE_PATIENCE):
+            replies = await deployment.broadcast("snapshot").results_async(return_exceptions=True)
+        return [reply for reply in replies if isinstance(reply, tuple)]
+    return []
+
+
+def _replica_name() -> str:
+    context = serve.get_replica_context()
+    return f"{context.deployment}-{context.replica_id.unique_id}"
+
+
+def _own_scratch() -> Path:
+    """A folder on this node for uploads. Those that killed replicas left are cleared."""
+    context = ray.get_runtime_context()
+    parent = Path(context.get_temp_dir(), context.get_session_name(), "boldcast")
+    for folder in parent.glob("*"):
+        if not psutil.pid_exists(int(folder.name)):
+            shutil.rmtree(folder, ignore_errors=True)
+    (own := parent / str(os.getpid())).mkdir(parents=True, exist_ok=True)
+    return own

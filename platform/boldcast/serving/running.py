@@ -1,0 +1,65 @@
+"""Starting and stopping a server, for `boldcast serve`."""
+
+import os
+import socket
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import ray
+from ray import serve
+
+from boldcast import storage
+from boldcast.engine.cluster import Capacity, connected
+from boldcast.errors import InputError, WorkFailed
+from boldcast.job.schema import Resources
+from boldcast.options import parse
+from boldcast.serving.app import LOGGING, application, read_token
+from boldcast.serving.gate import is_loopback
+from boldcast.serving.settings import Settings
+
+NAME = "boldcast"
+CORES_PER_EXTRACTOR = 8
+
+
+@contextmanager
+def serving(host: str, port: int, given: Mapping[str, Any], verbose: bool = False) -> Iterator[str]:
+    """Yields the server's address once it answers."""
+    parse(Settings, dict(given), "--set")
+    if not is_loopback(host) and not read_token():
+        raise InputError(
+            f"--host: other machines could reach '{host}'; set BOLDCAST_TOKEN to a long secret, or leave the option out"
+        )
+    if is_private := not ray.is_initialized() and os.environ.get("RAY_ADDRESS", "local") == "local":
+        _require_free(host, port)
+    environment = {name: value for name, value in os.environ.items() if name.startswith("MLFLOW_")}
+    with connected(Resources(), verbose) as capacity:
+        settings = parse(Settings, _fitted_to(capacity, given), "--set")
+        try:
+            serve.start("HeadOnly", {"host": host, "port": port}, logging_config=LOGGING)
+            serve.run(application(settings, environment | {"BOLDCAST_HOME": str(storage.home())}), name=NAME)
+            yield f"http://{f'[{host}]' if ':' in host else host}:{port}"
+        except RuntimeError as error:
+            raise WorkFailed(f"the server could not start: {error}") from error
+        finally:
+            serve.shutdown() if is_private else serve.delete(NAME)
+
+
+def _fitted_to(capacity: Capacity, given: Mapping[str, Any]) -> dict[str, Any]:
+    """An extractor for each GPU or, without GPUs, for each few cores."""
+    cores = int(given.get("extractor_cpus", min(capacity.threads_each(capacity.gpus or 1), CORES_PER_EXTRACTOR)))
+    gpus = float(given.get("extractor_gpus", min(capacity.gpus, 1)))
+    if cores > capacity.node_cpus or gpus > capacity.gpus:
+        raise InputError(
+            f"--set: there are {capacity.node_cpus} cores on a node and {capacity.gpus} GPUs; "
+            "lower extractor_cpus or extractor_gpus"
+        )
+    most = int(capacity.gpus / gpus) if gpus else capacity.cpus // cores
+    return {"extractor_cpus": cores, "extractor_gpus": gpus, "extractors": most, **given}
+
+
+def _require_free(host: str, port: int) -> None:
+    try:
+        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+    except OSError as error:
+        raise InputError(f"cannot listen on {host}:{port} ({error.strerror}); choose another --port or --host") from None

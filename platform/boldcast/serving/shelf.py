@@ -1,0 +1,140 @@
+"""Finding registered models, following their aliases, and keeping the recently used ones loaded."""
+
+import asyncio
+import logging
+import time
+from collections import OrderedDict
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+
+from boldcast.errors import InputError, describe
+from boldcast.pipeline.bundle import Bundle
+from boldcast.pipeline.prediction import Predictor
+from boldcast.registry.client import open_client
+from boldcast.registry.versions import download, find
+from boldcast.serving.batching import Batcher
+from boldcast.serving.metrics import ApiMetrics
+from boldcast.serving.refusals import NotFound, Unavailable
+from boldcast.serving.settings import MEGABYTE, Settings
+
+FRESH = 0.5  # seconds for which the registry's answer is used without asking again
+STALE = 1.5  # and after which a request waits for the new one
+PATIENCE = 2.0  # how long it waits, if there is a version to go on with
+MOST_REFERENCES = 1024
+BATCH_ROWS = 1024
+
+Answer = TypeVar("Answer")
+Key = tuple[str, int, str]  # name, version and source: the numbers start again if a model is deleted
+Run = dict[str, np.ndarray]
+log = logging.getLogger("ray.serve")
+
+
+@dataclass(frozen=True)
+class Loaded:
+    predictor: Predictor
+    batcher: Batcher[Run, np.ndarray]
+    size_bytes: int
+
+
+@dataclass
+class Resolution:
+    """What a reference, such as `name@alias`, stood for when the registry was last asked."""
+
+    version: Any = None
+    asked: float = -np.inf
+    answered: float = -np.inf
+    asking: asyncio.Task[Loaded] | None = None
+
+
+class Shelf:
+    def __init__(self, settings: Settings, metrics: ApiMetrics) -> None:
+        self.settings, self.metrics = settings, metrics
+        self.resolutions: OrderedDict[str, Resolution] = OrderedDict()
+        self.loaded: OrderedDict[Key, Loaded] = OrderedDict()
+        self.loading = asyncio.Lock()
+        self.threads = ThreadPoolExecutor(4)  # of its own, so that a registry that hangs holds up no prediction
+
+    @cached_property
+    def client(self) -> Any:
+        return open_client()
+
+    async def ask(self, question: Callable[[Any], Answer]) -> Answer:
+        """Put a question to the registry's client."""
+        try:
+            return await asyncio.get_running_loop().run_in_executor(self.threads, lambda: question(self.client))
+        except InputError as error:
+            raise NotFound(*error.problems) from None
+        except Exception as error:
+            log.warning("The registry failed: %s", describe(error))
+            raise Unavailable("the model registry does not answer; try again, or see the server's log") from None
+
+    async def get(self, reference: str) -> Loaded:
+        """When an alias moves, the old version goes on answering until the new one is loaded."""
+        known, now = self.resolutions.setdefault(reference, Resolution()), time.monotonic()
+        self.resolutions.move_to_end(reference)
+        if len(self.resolutions) > MOST_REFERENCES:
+            self.resolutions.popitem(last=False)
+        if not known.asking and (known.version is None or now - known.answered > FRESH):
+            known.asked, known.asking = now, asyncio.create_task(self._resolve(reference, known))
+            known.asking.add_done_callback(lambda task: task.cancelled() or task.exception())  # none may await it
+        if asking := known.asking:
+            if known.version is not None and now - known.answered > STALE:
+                await asyncio.wait([asking], timeout=max(0, known.asked + PATIENCE - now))
+            if known.version is None:
+                return await asyncio.shield(asking)
+        return await self._load(known.version)
+
+    async def _resolve(self, reference: str, known: Resolution) -> Loaded:
+        try:
+            version = await self.ask(lambda client: find(client, reference))
+            loaded = await self._load(version)
+            known.version = version
+            return loaded
+        except NotFound:
+            known.version = None
+            raise
+        finally:
+            known.answered, known.asking = time.monotonic(), None
+
+    async def _load(self, version: Any) -> Loaded:
+        key = (version.name, int(version.version), version.source)
+        if key not in self.loaded:
+            async with self.loading:  # one at a time, which bounds memory and reads none twice
+                if key not in self.loaded:
+                    self._add(key, await asyncio.to_thread(self._read, version))
+        self.loaded.move_to_end(key)
+        return self.loaded[key]
+
+    def _read(self, version: Any) -> Loaded:
+        try:
+            bundle = Bundle.load(download(self.client, version))
+        except Exception as error:
+            log.exception("Version %s of %s cannot be loaded", version.version, version.name)
+            cause = error if isinstance(error, InputError) else "see the server's log"
+            raise Unavailable(f"version {version.version} of '{version.name}' cannot be loaded: {cause}") from None
+        predictor = Predictor(bundle, version.name, int(version.version))
+
+        def predict(runs: list[Run]) -> list[np.ndarray]:
+            self.metrics.batch_size.observe(len(runs))
+            return predictor.predict_many(runs)
+
+        weights = sum(tensor.nbytes for tensor in bundle.module.state_dict().values())
+        candidates = 0 if bundle.candidates is None else int(bundle.candidates.estimated_size())
+        return Loaded(predictor, Batcher(predict, BATCH_ROWS), weights + candidates)
+
+    def _add(self, key: Key, loaded: Loaded) -> None:
+        self.loaded[key] = loaded
+        while len(self.loaded) > 1 and (
+            len(self.loaded) > self.settings.max_models
+            or sum(model.size_bytes for model in self.loaded.values()) > self.settings.max_models_mb * MEGABYTE
+        ):
+            self.loaded.popitem(last=False)
+        self.metrics.loads.inc()
+        self.metrics.loaded.clear()
+        for name, version, _ in self.loaded:
+            self.metrics.loaded.labels(name, version).set(1)
