@@ -52,8 +52,12 @@ class Answers:
         return await asyncio.to_thread(lambda: bodies.decoded(predictor, predictor.decode(bold, tr, top), wanted))
 
     async def listing(self) -> Listing:
-        models = await self.shelf.ask(list_models)
-        return Listing(models=[Listed(name=one.name, version=one.version, aliases=one.aliases) for one in models])
+        return Listing(
+            models=[
+                Listed(**model, version=model["latest"], task="decode" if model["decodes"] else "encode")
+                for model in await self.shelf.ask(list_models)
+            ]
+        )
 
     async def description(self, request: Request, model: str) -> Response:
         predictor = (await self._model(request, model)).predictor

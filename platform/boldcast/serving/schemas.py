@@ -75,6 +75,8 @@ class Cortex(BaseModel):
 
 class Listed(BaseModel):
     name: str
+    task: Literal["encode", "decode"]
+    kind: str
     version: int = Field(description="The latest")
     aliases: dict[str, int]
 

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from boldcast.errors import InputError, describe
+from boldcast.errors import BoldcastError, InputError, describe
 from boldcast.pipeline.bundle import Bundle
 from boldcast.pipeline.prediction import Predictor
 from boldcast.registry.client import open_client
@@ -115,7 +115,7 @@ class Shelf:
             bundle = Bundle.load(download(self.client, version))
         except Exception as error:
             log.exception("Version %s of %s cannot be loaded", version.version, version.name)
-            cause = error if isinstance(error, InputError) else "see the server's log"
+            cause = error if isinstance(error, BoldcastError) else "see the server's log"
             raise Unavailable(f"version {version.version} of '{version.name}' cannot be loaded: {cause}") from None
         predictor = Predictor(bundle, version.name, int(version.version))
 

@@ -1,0 +1,128 @@
+"""What needs no running server."""
+
+import asyncio
+import io
+import threading
+
+import av
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pytest
+
+from boldcast.errors import InputError
+from boldcast.media.probe import CorruptMedia, probe
+from boldcast.pipeline.prediction import Predictor
+from boldcast.pipeline.uploads import track_of
+from boldcast.serving.arrow import read_matrices
+from boldcast.serving.batching import Batcher
+from boldcast.serving.running import serving
+from served import as_arrow, write_stimulus
+from studies import bundle_of, fit_here, planted_study
+
+ROWS = np.arange(12.0).reshape(4, 3)
+
+
+def test_another_address_needs_a_token(monkeypatch):
+    monkeypatch.setenv("BOLDCAST_TOKEN", " ")
+    with pytest.raises(InputError, match="BOLDCAST_TOKEN"), serving("0.0.0.0", 0, {}):
+        pass
+
+
+@pytest.mark.parametrize("given", [{"max_uploads_mb": "5"}, {"replicas": "0"}])
+def test_a_wrong_setting_is_named(given):
+    with pytest.raises(InputError, match=next(iter(given))), serving("127.0.0.1", 0, given):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("list.m3u8", "#EXTM3U\n#EXT-X-TARGETDURATION:4\n#EXTINF:4,\nfilm.mp4\n#EXT-X-ENDLIST\n"),
+        ("list.mp4", "ffconcat version 1.0\nfile film.mp4\n"),
+    ],
+)
+def test_a_playlist_cannot_make_ffmpeg_read_another_file(tmp_path, name, text):
+    write_stimulus(tmp_path / "film", 2)
+    (tmp_path / name).write_text(text)
+    with av.open(tmp_path / name, options={"protocol_whitelist": "file"}) as followed:
+        assert followed.streams.video
+    with pytest.raises(CorruptMedia):
+        probe(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "track"),
+    [
+        ("a.srt", "", "words"),
+        ("a.VTT", "", "words"),
+        ("a.json", "", "words"),
+        ("a.csv", "word,start\nhi,x\n", "words"),
+        ("a.csv", "time,pulse\n0,1\n1,2\n", "signal"),
+        ("a.txt", "0.5\n0.7\n", "signal"),
+    ],
+)
+def test_a_text_file_is_sorted_into_its_track(tmp_path, name, text, track):
+    (tmp_path / name).write_text(text)
+    assert track_of(tmp_path / name) == track
+
+
+@pytest.mark.parametrize(
+    "model", [{"kind": "ridge", "lags": [-2, 0, 3]}, {"kind": "temporal", "epochs": 3}, {"kind": "lstm", "epochs": 1}]
+)
+def test_runs_in_one_batch_do_not_reach_each_other(tmp_path, model):
+    (fit,) = fit_here(planted_study(tmp_path, stimuli=3, rows=60) | {"models": {"m": model}})
+    predictor, random = Predictor(bundle_of(fit)), np.random.default_rng(0)
+    runs = [{name: random.normal(size=(rows, 6)) for name in names} for rows, names in [(9, "ab"), (1, "a"), (30, "ab")]]
+    for run, together in zip(runs, predictor.predict_many(runs), strict=True):
+        np.testing.assert_allclose(together, predictor.predict(features=run, allow_missing=True), atol=1e-5)
+
+
+def test_a_batch_is_what_arrived_meanwhile_less_those_who_left():
+    batches, started, release = [], threading.Event(), threading.Event()
+
+    def work(items):
+        batches.append(items)
+        started.set()
+        release.wait()
+        return [ValueError() if item == 3 else -item for item in items]
+
+    async def ask():
+        batcher = Batcher(work, capacity=3)
+        asked = [asyncio.create_task(batcher.submit(0))]
+        await asyncio.to_thread(started.wait)
+        asked += [asyncio.create_task(batcher.submit(item)) for item in range(1, 6)]
+        await asyncio.sleep(0)
+        asked.pop(2).cancel()
+        await asyncio.sleep(0)
+        release.set()
+        return await asyncio.gather(*asked, return_exceptions=True)
+
+    answers = asyncio.run(ask())
+    assert batches == [[0], [1, 3, 4], [5]]
+    assert isinstance(answers.pop(2), ValueError) and answers == [0, -1, -4, -5]
+
+
+@pytest.mark.parametrize("write", ["write_ipc", "write_ipc_stream"])
+def test_arrow_is_read_as_polars_writes_it(write):
+    table = pl.DataFrame({"fixed": ROWS, "lists": ROWS.tolist(), "plain": [1, 2, None, 4]})
+    getattr(table, write)(file := io.BytesIO())
+    found = read_matrices(file.getvalue())
+    np.testing.assert_array_equal([found["fixed"], found["lists"]], [ROWS, ROWS])
+    np.testing.assert_array_equal(found["plain"], [[1], [2], [np.nan], [4]])
+
+
+def test_bad_arrow_is_refused():
+    def stream(**columns):
+        pl.DataFrame(columns).write_ipc_stream(file := io.BytesIO())
+        return file.getvalue()
+
+    for body, cause in [
+        (as_arrow({"a": ROWS}, compression=pa.Codec("zstd")), "compressed"),
+        (as_arrow({"a": ROWS})[:-40], "not an Arrow stream"),
+        (b"", "not an Arrow stream"),
+        (stream(a=[[1.0], [1.0, 2.0]]), "different lengths"),
+        (stream(a=["1"]), "send numbers"),
+    ]:
+        with pytest.raises(InputError, match=cause):
+            read_matrices(body)
