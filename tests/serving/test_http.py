@@ -220,7 +220,10 @@ def test_metrics_count_requests_and_errors(server, lab):
     for features in (lab.features(), lab.features(), {"a": lab.features()["a"]}):
         server.post(RIDGE, json=as_json(features))
     assert (counts() - before).tolist() == [2, 3, 1]
-    assert [sample.value for sample in server.samples("queue_depth") + server.samples("extraction_queue_depth")] == [0, 0]
+    assert [sample.value for sample in server.samples("queue_depth") + server.samples("extraction_queue_depth")] == [
+        0,
+        0,
+    ]
 
 
 def test_schemathesis_finds_no_fault(server, tmp_path):

@@ -73,7 +73,9 @@ def test_a_text_file_is_sorted_into_its_track(tmp_path, name, text, track):
 def test_runs_in_one_batch_do_not_reach_each_other(tmp_path, model):
     (fit,) = fit_here(planted_study(tmp_path, stimuli=3, rows=60) | {"models": {"m": model}})
     predictor, random = Predictor(bundle_of(fit)), np.random.default_rng(0)
-    runs = [{name: random.normal(size=(rows, 6)) for name in names} for rows, names in [(9, "ab"), (1, "a"), (30, "ab")]]
+    runs = [
+        {name: random.normal(size=(rows, 6)) for name in names} for rows, names in [(9, "ab"), (1, "a"), (30, "ab")]
+    ]
     for run, together in zip(runs, predictor.predict_many(runs), strict=True):
         np.testing.assert_allclose(together, predictor.predict(features=run, allow_missing=True), atol=1e-5)
 
@@ -103,10 +105,9 @@ def test_a_batch_is_what_arrived_meanwhile_less_those_who_left():
     assert isinstance(answers.pop(2), ValueError) and answers == [0, -1, -4, -5]
 
 
-@pytest.mark.parametrize("write", ["write_ipc", "write_ipc_stream"])
-def test_arrow_is_read_as_polars_writes_it(write):
+def test_arrow_is_read_as_polars_writes_it():
     table = pl.DataFrame({"fixed": ROWS, "lists": ROWS.tolist(), "plain": [1, 2, None, 4]})
-    getattr(table, write)(file := io.BytesIO())
+    table.write_ipc_stream(file := io.BytesIO())
     found = read_matrices(file.getvalue())
     np.testing.assert_array_equal([found["fixed"], found["lists"]], [ROWS, ROWS])
     np.testing.assert_array_equal(found["plain"], [[1], [2], [np.nan], [4]])

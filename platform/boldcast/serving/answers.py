@@ -38,7 +38,11 @@ class Answers:
 
     async def decode(self, request: Request, model: str, tr: float | None, top: int, allow_missing: bool) -> Response:
         arrays, said = bodies.read_arrays(DecodeRequest, bodies.sent_as(request, JSON, ARROW), await request.body())
-        tr, top, allow_missing = said.get("tr") or tr, said.get("top") or top, said.get("allow_missing") or allow_missing
+        tr, top, allow_missing = (
+            said.get("tr") or tr,
+            said.get("top") or top,
+            said.get("allow_missing") or allow_missing,
+        )
         if "bold" not in arrays:
             raise InputError(f"the table has the columns [{some(arrays)}]; send one named bold, with a list per row")
         predictor = (await self._model(request, model, "decode")).predictor

@@ -9,16 +9,14 @@ from boldcast.errors import InputError
 from boldcast.serving.refusals import Malformed, Unsupported, check_values
 
 ARROW = "application/vnd.apache.arrow.stream"
-FILE_MARK = b"ARROW1\0\0"  # Arrow's file format is this, a stream, and an index
 
 
 def read_matrices(body: bytes) -> dict[str, np.ndarray]:
-    stream = pa.py_buffer(body)[len(FILE_MARK) if body.startswith(FILE_MARK) else 0 :]
     try:
-        reader = pa.ipc.open_stream(stream)
+        reader = pa.ipc.open_stream(body)
         for field in reader.schema:
             _require_numbers(field)
-        if any(map(_is_compressed, pa.ipc.MessageReader.open_stream(stream))):
+        if any(map(_is_compressed, pa.ipc.MessageReader.open_stream(body))):
             raise Unsupported("the Arrow data is compressed, which hides its size; send it uncompressed")
         table = reader.read_all()
         table.validate(full=True)
@@ -49,7 +47,7 @@ def _require_numbers(field: pa.Field) -> None:
 
 
 def _is_compressed(message: pa.ipc.Message) -> bool:
-    """Pyarrow does not say, so this reads the flatbuffer: a Message's field 2 is its batch, whose field 3 is a codec."""
+    """Pyarrow does not say, so this reads the flatbuffer: field 2 is the batch, whose field 3 is a codec."""
     if message.type != "record batch":
         return message.type != "schema"
     data = message.metadata

@@ -27,7 +27,6 @@ LARGEST_VALUE = 1e30  # larger ones overflow inside a model
 
 def sent_as(request: Request, *allowed: str) -> str:
     kind = request.headers.get("content-type", JSON).partition(";")[0].strip().lower()
-    kind = ARROW if kind == "application/vnd.apache.arrow.file" else kind
     if kind not in allowed:
         raise Unsupported(f"the Content-Type '{kind}' is not taken here; send {' or '.join(allowed)}")
     return kind
@@ -37,7 +36,7 @@ def wanted_as(request: Request, *offered: str) -> str:
     """The first on offer that `Accept` names. Failing that, Arrow is answered with Arrow, and the rest with JSON."""
     accepted = request.headers.get("accept", "")
     named = sorted((kind for kind in offered if kind in accepted), key=accepted.index)
-    return named[0] if named else ARROW if "apache.arrow" in request.headers.get("content-type", "") else JSON
+    return named[0] if named else ARROW if ARROW in request.headers.get("content-type", "") else JSON
 
 
 def read_arrays(schema: type[Sent], kind: str, body: bytes) -> tuple[dict[str, np.ndarray], dict[str, Any]]:

@@ -99,7 +99,9 @@ class Extraction:
 
     def _check_size(self, path: Path, is_text: bool = False) -> None:
         if (is_text or path.suffix in TABLES + TRANSCRIPTS) and path.stat().st_size > self.settings.text_bytes:
-            raise TooLarge(f"{path} is over the limit of {self.settings.text_bytes // MEGABYTE} MB for text; shorten it")
+            raise TooLarge(
+                f"{path} is over the limit of {self.settings.text_bytes // MEGABYTE} MB for text; shorten it"
+            )
         if path.suffix == ".parquet":
             file = pq.read_metadata(path)
             groups = [file.row_group(group) for group in range(file.num_row_groups)]
@@ -113,7 +115,9 @@ class Extraction:
                 self._check_size(path, is_text=True)
             elif kind == "signal":
                 if path.suffix not in ARRAY_FILES:
-                    raise Unsupported(f"{path} is not a kind of array that the server reads; send .npy, .parquet or .tsv")
+                    raise Unsupported(
+                        f"{path} is not a kind of array that the server reads; send .npy, .parquet or .tsv"
+                    )
             else:
                 with open_media(path) as media:
                     pictures = [stream.codec_context for stream in media.streams.video if stream.codec_context]

@@ -16,6 +16,7 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from boldcast.errors import BoldcastError
+from boldcast.serving.arrow import ARROW
 from boldcast.serving.metrics import ApiMetrics
 from boldcast.serving.refusals import Forbidden, TooLarge, TooSlow, Unauthorised, Unavailable, status_of
 from boldcast.serving.settings import MEGABYTE, Settings
@@ -120,7 +121,7 @@ class Gate:
 
     def _bounded(self, receive: Receive, headers: Headers, ticket: Ticket) -> Receive:
         """A body is refused by its stated length or, if it states none, as soon as too much has arrived."""
-        is_binary = headers.get("content-type", "").lower().startswith(("multipart/", "application/vnd.apache.arrow"))
+        is_binary = headers.get("content-type", "").lower().startswith(("multipart/", ARROW))
         limit = self.settings.upload_bytes if is_binary else self.settings.text_bytes
         received = 0
 
