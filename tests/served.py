@@ -123,13 +123,13 @@ def write_stimulus(stem, rows, seed=0):
     return tracks, levels
 
 
-def film_study(root, features, models, targets=12):
+def film_study(root, features, models, targets=12, rows=30):
     """Even targets follow brightness, and odd ones loudness. Returns a job."""
     root.mkdir(parents=True, exist_ok=True)
     stimuli, runs = [], []
     for number in range(3):
-        tracks, levels = write_stimulus(root / f"s{number}", 30, number)
-        noise = np.random.default_rng(number).normal(scale=0.02, size=(30, targets))
+        tracks, levels = write_stimulus(root / f"s{number}", rows, number)
+        noise = np.random.default_rng(number).normal(scale=0.02, size=(rows, targets))
         np.save(root / f"s{number}.npy", np.tile(levels, targets // 2) + noise)
         stimuli.append({"stimulus": f"s{number}"} | {track: path.name for track, path in tracks.items()})
         runs.append({"subject": "01", "run": number, "bold": f"s{number}.npy", "tr": TR, "stimulus": f"s{number}"})
