@@ -50,7 +50,10 @@ def as_json(key: str, rows: int) -> bytes:
 
 def encode_calls(port: int, rows: int, model: str = RIDGE) -> dict[str, Call]:
     path = f"/v1/models/{model}/encode"
-    return {"JSON": (port, path, as_json("features", rows), JSON), "Arrow": (port, path, as_arrow(features(rows)), ARROW)}
+    return {
+        "JSON": (port, path, as_json("features", rows), JSON),
+        "Arrow": (port, path, as_arrow(features(rows)), ARROW),
+    }
 
 
 def upload_call(port: int, clip: Path) -> Call:
@@ -126,7 +129,9 @@ def throughput(port: int) -> None:
 def latency(port: int) -> None:
     from ray import serve
 
-    serve.run(serve.deployment(lambda: "", name="Empty").bind(), name="empty", route_prefix="/empty", logging_config=LOGGING)
+    serve.run(
+        serve.deployment(lambda: "", name="Empty").bind(), name="empty", route_prefix="/empty", logging_config=LOGGING
+    )
     calls = {"empty": (port, "/empty", b"", JSON)} | encode_calls(port, 10)
     seconds: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(10):  # in turns, so that drift falls on all alike

@@ -37,13 +37,13 @@ def server(lab):
 def page(server):
     if not (chromium := shutil.which("chromium")):
         pytest.skip("chromium is not on PATH")
-    expect.set_options(timeout=120_000)
+    expect.set_options(timeout=90_000)
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=chromium, args=QUIET).new_page(base_url=server.url)
         faults = []
         page.route(lambda url: not url.startswith(server.url), lambda route: faults.append(route) or route.abort())
         page.on("pageerror", lambda error: faults.append(error))
-        page.set_default_timeout(120_000)
+        page.set_default_timeout(90_000)
         yield page
         assert faults == []
 
@@ -52,7 +52,7 @@ def sign_in(page, model):
     page.goto("/")
     page.get_by_label("Token").fill(TOKEN)
     page.get_by_role("button", name="Use token").click()
-    page.get_by_label("Model").select_option(model)
+    page.get_by_role("combobox").select_option(model)
 
 
 def test_the_cortex_follows_a_dropped_clip(page, lab, tmp_path):
@@ -76,7 +76,7 @@ def test_the_cortex_follows_a_dropped_clip(page, lab, tmp_path):
 
 def test_the_page_explains_refusals_and_draws_models_without_a_cortex(page, lab, tmp_path):
     sign_in(page, "film-all-01")
-    assert "planted-noema-01" not in page.get_by_label("Model").inner_text()
+    assert "planted-noema-01" not in page.get_by_role("combobox").inner_text()
     page.evaluate(DROP, ["<i>bad.mp4", [1, 2, 3]])
     expect(page.locator("#status")).to_contain_text("<i>bad.mp4 cannot be decoded")
     page.locator("#files").set_input_files(lab.clip["words"])

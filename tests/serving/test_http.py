@@ -18,6 +18,8 @@ import pytest
 
 from boldcast.media.writing import AudioTrack, write_media
 from boldcast.models.kinds import KINDS
+from boldcast.registry.client import open_client
+from boldcast.registry.versions import promote
 from served import ARROW, as_arrow, eventually, from_arrow, running_server, write_stimulus
 from studies import TR
 
@@ -181,10 +183,11 @@ def test_without_a_token_other_hosts_and_sites_are_refused(server):
         assert_refused(server.get("/v1/models", headers=header), 403, "BOLDCAST_TOKEN")
 
 
-def test_moving_an_alias_under_load_fails_no_request(server, lab, cli):
+def test_moving_an_alias_under_load_fails_no_request(server, lab, monkeypatch):
+    monkeypatch.setenv("BOLDCAST_HOME", str(lab.home))
     expected = {version: lab.load(f"{RIDGE}/{version}").predict(features=lab.features()) for version in (1, 2)}
     assert not np.allclose(*expected.values(), atol=1e-2)
-    cli("models", "promote", RIDGE, 1, "champion", home=lab.home)
+    promote(open_client(), RIDGE, "1", "champion")
     versions, done = [], threading.Event()
 
     def keep_asking():
@@ -197,7 +200,7 @@ def test_moving_an_alias_under_load_fails_no_request(server, lab, cli):
         clients = [threads.submit(keep_asking) for _ in range(3)]
         try:
             eventually(lambda: 1 in versions)
-            cli("models", "promote", RIDGE, 2, "champion", home=lab.home)
+            promote(open_client(), RIDGE, "2", "champion")
             eventually(lambda: versions[-20:] == [2] * 20)
         finally:
             done.set()
