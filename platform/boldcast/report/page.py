@@ -1,34 +1,71 @@
-"""The self-contained HTML report."""
+"""Writing the report, with its figures and maps, unless it is up to date."""
 
-import base64
-
-import jinja2
+import hashlib
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
 
 from boldcast import storage
+from boldcast.errors import InputError
 from boldcast.job.schema import Job
-from boldcast.report import figures
-from boldcast.report.results import Results, job_text
-from boldcast.report.tables import by_subject
-from boldcast.report.wording import score_tables
+from boldcast.report.folder import Folder
+from boldcast.report.results import Results
+
+PAGE, MANIFEST = "report.html", ".report.json"
 
 
 def write_page(job: Job, results: Results) -> None:
-    metrics, scores = results.metrics, results.scores
-    sections = []
-    for table in score_tables(metrics):
-        drawn = {"Each dot is a subject, and the bar is their mean.": figures.subject_scores(metrics, table.metric)}
-        if table.metric == "r":
-            drawn["Each dot is one subject's target or, where there are many, a quantile."] = figures.target_scores(
-                scores
-            )
-        else:
-            pool = float(by_subject(metrics).filter(metric="candidates")["value"].to_numpy().mean())
-            drawn["How often the true segment is among the first k."] = figures.rank_curve(results.rank_curves, pool)
-        sections.append((table, {caption: base64.b64encode(svg.encode()).decode() for caption, svg in drawn.items()}))
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("boldcast", "report"), autoescape=True, trim_blocks=True
-    )
-    page = environment.get_template("page.html").render(
-        job=job, job_text=job_text(job), sections=sections, notes=results.notes, models=results.models
-    )
-    storage.write_text(results.folder / "report.html", page)
+    folder = Folder(results.folder)
+    folder.keep_record(results.notes, results.models)
+    _draw([folder], folder.path)
+
+
+def report(paths: Sequence[Path], out: Path | None = None) -> Path:
+    """Redraw one results folder's page, or compare several. Returns the page."""
+    folders = [Folder(path) for path in {path.resolve(): path for path in paths}.values()]
+    if out is None:
+        name = storage.file_name("-vs-".join(folder.path.resolve().name for folder in folders))
+        out = folders[0].path if len(folders) == 1 else Path("results", name)
+    if out.exists() and not out.is_dir():
+        raise InputError(f"--out: {out} is a file; name a folder")
+    if len(folders) == 1 and out.resolve() == folders[0].path.resolve():
+        folders[0].rescue_record()
+    elif (out / "metrics.tsv").exists() or ((out / PAGE).exists() and not (out / MANIFEST).exists()):
+        raise InputError(f"--out: this would replace the report in {out}; choose another folder")
+    _draw(folders, out)
+    return out / PAGE
+
+
+def _draw(folders: Sequence[Folder], out: Path) -> None:
+    code = sorted(path for path in Path(__file__).parent.rglob("*") if path.suffix in (".py", ".html"))
+    sources = [_digests(folder.files(), folder.path) for folder in folders]
+    names = [str(folder.path.resolve()) for folder in folders] if len(folders) > 1 else []
+    key = storage.key_of(_digests(code, Path(__file__).parent), sources, names)
+    before: dict[str, Any] = {"key": "", "files": {}}
+    with suppress(FileNotFoundError, ValueError, TypeError):
+        before |= storage.read_json(out / MANIFEST)
+    # Only files that an earlier drawing wrote, and that nobody has edited since, are ever removed.
+    present = [out / PAGE, *out.glob("figures/*"), *out.glob("maps/*/*/*")]
+    ours = _digests((path for path in present if path.relative_to(out).as_posix() in before["files"]), out)
+    intact = [name for name, digest in ours.items() if digest == before["files"][name]]
+    if before["key"] == key and len(intact) == len(before["files"]):
+        return
+    from boldcast.report.layout import write_report  # matplotlib is slow to import
+
+    files = _digests(write_report(folders, out / PAGE), out)
+    for name in intact:
+        if name not in files:
+            (out / name).unlink()
+            for parent in Path(name).parents[:-1]:
+                with suppress(OSError):
+                    (out / parent).rmdir()
+    storage.write_json(out / MANIFEST, {"key": key, "files": files})
+
+
+def _digests(paths: Iterable[Path], root: Path) -> dict[str, str]:
+    found = {}
+    for path in paths:
+        with suppress(FileNotFoundError), path.open("rb") as file:
+            found[path.relative_to(root).as_posix()] = hashlib.file_digest(file, "sha256").hexdigest()[:24]
+    return found

@@ -1,6 +1,6 @@
 """How scores are shown, the same in the terminal and on the page."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import polars as pl
 
@@ -18,6 +18,24 @@ DECODER_COLUMNS = {
 }
 
 
+class Measure(NamedTuple):
+    title: str
+    style: str = "{:.3f}"
+    best: Literal["highest", "lowest"] = "highest"
+
+
+MEASURES = {
+    "r": Measure("Test r"),
+    "mse": Measure("Test MSE", "{:.4f}", "lowest"),
+    "top1": Measure("Top-1", "{:.1%}"),
+    "top10": Measure("Top-10", "{:.1%}"),
+    "median_rank": Measure("Median rank", "{:,.1f}", "lowest"),
+    "median_relative_rank": Measure("Median relative rank", "{:.4f}", "lowest"),
+}
+# What a model does, by the metric that ranks such models.
+TASKS = {"r": "encoder", "top10": "decoder"}
+
+
 class ScoreTable(NamedTuple):
     title: str
     metric: str  # the one that ranks its models
@@ -27,6 +45,10 @@ class ScoreTable(NamedTuple):
 
 def model_label(model: str, variation: str) -> str:
     return model if variation == "base" else f"{model} ({variation})"
+
+
+def counted(count: float, noun: str) -> str:
+    return f"{count:,.0f} {noun if count == 1 else noun + 's'}"
 
 
 def score_tables(metrics: pl.DataFrame) -> list[ScoreTable]:
