@@ -141,7 +141,7 @@ CHOICES = {
     "input_dropout": [0, 0.5],
     "initial_scale": [1],
     "frames": [1],
-    "temperature": [0.05, 0.1],
+    "temperature": [0.05, 0.2],
     "learn_temperature": [True],
     "averaging": [0],
 }

@@ -25,7 +25,7 @@ class ContrastiveDecoder(DecoderModel, Trained):
     width: PositiveInt | None = None
     dropout: float | None = Field(None, ge=0, lt=1)
     input_dropout: float = Field(0.2, ge=0, lt=1)  # augmentation: the share of BOLD values hidden in training
-    temperature: PositiveFloat = 0.2
+    temperature: PositiveFloat = 0.1
     learn_temperature: bool = False
     averaging: float = Field(2.0, ge=0, le=100)
     stretch: PositiveInt = 1  # consecutive samples that share their frames in training
