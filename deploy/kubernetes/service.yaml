@@ -6,6 +6,7 @@ metadata:
   labels: {app.kubernetes.io/component: endpoints}
 spec:
   serveConfigV2: |
+    http_options: {host: 0.0.0.0, port: 8000}
     applications:
       - name: boldcast
         import_path: boldcast.serving.app:build

@@ -6,17 +6,19 @@ import shlex
 import shutil
 import subprocess
 import sys
-import tempfile
 import tomllib
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
+from urllib.parse import urlsplit
 
+import psycopg2
 import pytest
 import requests
 import yaml
 
 from boldcast import network
-from programs import daemon, output_of, require, unused_port
+from mlflow_server import free_port, postgres, running
+from programs import output_of, require
 
 PLAIN = {"PATH": os.environ["PATH"]}
 
@@ -85,29 +87,23 @@ def test_compose_has_random_passwords_loopback_ports_and_files_that_exist(folder
 
 
 @contextmanager
-def database_of(service, log):
+def database_of(service):
     """What the postgres image makes of the service's variables. Yields the port."""
-    if not (found := sorted(Path("/usr/lib/postgresql").glob("*/bin"))):
-        pytest.skip("needs Debian's postgresql")
-    programs, port, user = found[-1], unused_port(), service["environment"]["POSTGRES_USER"]
-    with tempfile.TemporaryDirectory(dir="/tmp") as name:
-        owner = {"cwd": name} | ({"user": "nobody"} if os.geteuid() == 0 else {})  # it refuses to run as root
-        shutil.chown(name, owner.get("user", os.geteuid()))
-        Path(name, "password").write_text(password := service["environment"]["POSTGRES_PASSWORD"])
-        output_of(programs / "initdb", "-N", "-A", "scram-sha-256", "-U", user, "--pwfile=password", "data", **owner)
-        server = [programs / "postgres", "-F", "-D", "data", "-h", "127.0.0.1", "-p", port, "-k", name]
-        with daemon(server, log, lambda: "ready to accept" in log.read_text(), **owner):
-            login = ["-h", "127.0.0.1", "-p", port, "-U", user]
-            output_of(programs / "createdb", *login, user, env={"PGPASSWORD": password})
-            yield port
+    user, password = (service["environment"][f"POSTGRES_{name}"] for name in ("USER", "PASSWORD"))
+    with postgres() as uri:
+        with closing(psycopg2.connect(uri.replace("+psycopg2", ""))) as connection:
+            connection.autocommit = True
+            connection.cursor().execute(f"CREATE USER {user} PASSWORD %s", [password])
+            connection.cursor().execute(f"CREATE DATABASE {user} OWNER {user}")
+        yield urlsplit(uri).port
 
 
 @pytest.mark.slow
 def test_composes_mlflow_command_serves_its_own_names_and_only_with_the_password(folder, image_environment, tmp_path):
     (folder / ".env").write_text("SERVER_NAME=lab.example.org")
-    services, port = configured(folder), unused_port()
+    services, port = configured(folder), free_port()
     url, client = f"http://127.0.0.1:{port}", services["endpoints"]["environment"]
-    with database_of(services["postgres"], tmp_path / "postgres.log") as database_port:
+    with database_of(services["postgres"]) as database_port:
         here = {
             "PATH": f"{Path(sys.executable).parent}:{PLAIN['PATH']}",
             "HOME": str(tmp_path),
@@ -120,7 +116,7 @@ def test_composes_mlflow_command_serves_its_own_names_and_only_with_the_password
         }
         env = image_environment | services["mlflow"]["environment"] | here
         command, log = services["mlflow"]["command"], tmp_path / "mlflow.log"
-        with daemon(command, log, lambda: requests.get(f"{url}/health", timeout=60).ok, env=env):
+        with running(command, log, lambda: requests.get(f"{url}/health", timeout=60).raise_for_status(), env=env):
 
             def create(name, password=client["MLFLOW_TRACKING_PASSWORD"], **headers):
                 login = (client["MLFLOW_TRACKING_USERNAME"], password)

@@ -2,6 +2,7 @@
 
 import os
 import socket
+from importlib import import_module
 from pathlib import Path
 
 import jsonschema
@@ -75,3 +76,12 @@ def test_the_metrics_service_leads_to_the_jobs_driver(built):
     assert service["selector"] == head["metadata"]["labels"] | {"ray.io/node-type": "head"}
     port = {"name": "BOLDCAST_METRICS_PORT", "value": str(service["ports"][0]["port"])}
     assert port in head["spec"]["containers"][0]["env"]
+
+
+def test_serve_accepts_the_services_configuration(built):
+    from ray import serve
+    from ray.serve.schema import ServeDeploySchema
+
+    (application,) = ServeDeploySchema(**yaml.safe_load(built["RayService"]["spec"]["serveConfigV2"])).applications
+    module, name = application.import_path.split(":")
+    assert isinstance(getattr(import_module(module), name)(application.args), serve.Application)
