@@ -39,3 +39,6 @@ models:
   lstm: {<<: *training, kind: lstm}
   bilstm: {<<: *training, kind: bilstm}
   conv_lstm: {<<: *training, kind: conv_lstm}
+
+# The order of the models over seeds, and what the face and voice add to the pulse.
+analyses: [aso, partition]

@@ -17,3 +17,5 @@ models:
     lags: [1, 2, 3, 4]
     # Their ten values from 10 to 1,000, squared as their solver does.
     alphas: [100, 278, 774, 2154, 5995, 16681, 46416, 129155, 359381, 1e6]
+
+analyses: [significance, ceiling]

@@ -42,8 +42,8 @@ def run(job: JobSource, out: str | Path | None = None, overrides: Iterable[str] 
             failures += analyse_all(waiting, connect())
     outcomes = {fit: Outcome.load(fit.folder) for fit in finished}
     failures += predict_unrecorded(inputs, finished, folder, inputs.notes)
+    inputs.notes += [f"failed: {failure}" for failure in failures]
     results = write_results(inputs, outcomes, [analysis for analysis in analyses if analysis.path.exists()], folder)
-    results.notes.extend(f"failed: {failure}" for failure in dict.fromkeys(failures))
     write_geometries(inputs, folder)
     try:
         results.models.update(record_job(inputs, outcomes, [folder / "job.yaml", folder / "metrics.tsv"]))
