@@ -1,6 +1,8 @@
 """What every kind of model implements."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal, Self, TypeVar
@@ -17,6 +19,19 @@ SMALL_STUDY_HOURS = 3
 LARGE_STUDY_HOURS = 20
 
 Value = TypeVar("Value")
+Curve = list[dict[str, float]]  # the loss and validation score of each epoch
+
+_WATCHER: ContextVar[Callable[[Curve], None] | None] = ContextVar("watcher", default=None)
+
+
+@contextmanager
+def watching_epochs(watcher: Callable[[Curve], None]) -> Iterator[None]:
+    """The fits that start within this show `watcher` their curve before each epoch. It stops one by raising."""
+    token = _WATCHER.set(watcher)
+    try:
+        yield
+    finally:
+        _WATCHER.reset(token)
 
 
 def of_feature(option: Value | Mapping[str, Value], feature: str, default: Value) -> Value:
@@ -55,13 +70,14 @@ class Session:
     seed: int = 0
     checkpoint: Path | None = None
     team: Team = field(default_factory=Team)
-    curve: list[dict[str, float]] = field(default_factory=list)
+    curve: Curve = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    watcher: Callable[[Curve], None] | None = field(default_factory=_WATCHER.get)
 
     def part(self, name: int | str) -> "Session":
         """For a further training within the same fit."""
         checkpoint = self.checkpoint and self.checkpoint.with_stem(f"{self.checkpoint.stem}-{name}")
-        return replace(self, checkpoint=checkpoint, curve=[], notes=[])
+        return replace(self, checkpoint=checkpoint, curve=[], notes=[], watcher=None)
 
 
 class Model(Plugin):

@@ -2,6 +2,7 @@
 
 import math
 import time
+import zipfile
 from collections.abc import Sequence
 from copy import deepcopy
 from typing import Any, Literal, Protocol
@@ -49,6 +50,8 @@ class Trained(Model):
         loop.restore()
         saved_at = time.monotonic()
         while len(session.curve) < self.epochs and loop.epochs_since_best < self.patience:
+            if session.watcher:
+                session.watcher(session.curve)
             loop.run_epoch()
             if session.team.leads and time.monotonic() - saved_at >= CHECKPOINT_EVERY:
                 loop.save()
@@ -120,7 +123,7 @@ class _Loop:
                 torch.save(states | {"best": self.best, "curve": self.session.curve}, file)
 
     def restore(self) -> None:
-        if self.session.checkpoint and self.session.checkpoint.exists():
+        if self.session.checkpoint and zipfile.is_zipfile(self.session.checkpoint):  # there, and not cut short
             saved = torch.load(self.session.checkpoint, self.session.device, weights_only=True)
             self.best, self.session.curve[:] = saved["best"], saved["curve"]
             for name, part in self._parts().items():

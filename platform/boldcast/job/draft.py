@@ -1,0 +1,64 @@
+"""A job as its user wrote it, with some keys changed."""
+
+import json
+from collections.abc import Iterable, Mapping
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from boldcast.errors import Problems
+from boldcast.job.document import overridden, read_document, without_nulls
+from boldcast.job.schema import Job, JobSource, Repeats, Sections, read_job
+
+Key = tuple[str, ...]  # in parts, since a name may hold a dot
+Setting = Mapping[Key, Any]
+
+
+@dataclass(frozen=True)
+class Draft:
+    source: JobSource  # gives the job its default name, and the folder that its paths start from
+    document: dict[str, Any]
+
+    @staticmethod
+    def of(source: JobSource, overrides: Iterable[str]) -> "Draft":
+        written = source if isinstance(source, Mapping) else read_document(Path(source))
+        document = without_nulls(overridden(written, overrides))
+        return Draft(document if isinstance(source, Mapping) else source, document)
+
+    @property
+    def overrides(self) -> list[str]:
+        """These turn the source into this draft, even if its file is edited while a search runs."""
+        return [
+            f"{section}={json.dumps(self.document.get(section), ensure_ascii=False, default=_plain)}"
+            for section in {**Sections.model_fields, **self.document}
+            if section != "search"
+        ]
+
+    def read(self) -> Job:
+        job = read_job(self.source, self.overrides, problems := Problems())
+        problems.raise_any()
+        return job
+
+    def having(self, setting: Setting) -> "Draft":
+        document = deepcopy(self.document)
+        for key, value in sorted(setting.items(), key=lambda item: len(item[0])):
+            section = document
+            for depth, part in enumerate(key[:-1]):
+                inner = section.get(part)
+                if (key[0], depth) == ("models", 2) and inner is not None and not isinstance(inner, Mapping):
+                    inner = dict.fromkeys(document["features"], inner)  # the others keep what was given for all
+                section[part] = dict(inner) if isinstance(inner, Mapping) else {}
+                section = section[part]
+            section[key[-1]] = deepcopy(value)
+        return replace(self, document=document)
+
+    def alone(self, model: str) -> "Draft":
+        """With one seed and variation of this model, and nothing else to do."""
+        entry = {key: value for key, value in self.document["models"][model].items() if key not in Repeats.model_fields}
+        return self.having({("models",): {model: entry}, ("analyses",): [], ("distractors",): [], ("export",): None})
+
+
+def _plain(value: Any) -> Any:
+    """For what a job that is given as a mapping may hold: paths, ranges and numpy's values."""
+    return value.tolist() if hasattr(value, "tolist") else list(value) if isinstance(value, range) else str(value)

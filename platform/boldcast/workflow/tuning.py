@@ -1,0 +1,110 @@
+"""A search, and then the whole job with the best setting."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import polars as pl
+
+from boldcast import storage
+from boldcast.errors import InputError, WorkFailed
+from boldcast.job.draft import Draft
+from boldcast.job.inputs import gather_inputs
+from boldcast.job.plan import make_plan
+from boldcast.job.schema import JobSource
+from boldcast.job.search import Search, read_searches
+from boldcast.job.search_plan import Planner, make_planners, preparations
+from boldcast.pipeline.searching import Agenda, Course, chosen
+from boldcast.registry.trials import TrialLog
+from boldcast.report.results import Results
+from boldcast.study.tables import read_text
+from boldcast.workflow.connecting import Connect
+from boldcast.workflow.display import progress, say
+from boldcast.workflow.extracting import complete_features, output_folder
+from boldcast.workflow.locks import taking_turns
+from boldcast.workflow.preparing import ready_inputs
+from boldcast.workflow.running import run
+from boldcast.workflow.unrecorded import check_export
+
+BEST_JOB = "best.yaml"
+
+
+def tune(
+    job: JobSource, out: str | Path | None = None, overrides: Iterable[str] = (), verbose: bool = False
+) -> Results:
+    """Search the job's `search` block on training rows alone, and `run` it with the best setting."""
+    draft = Draft.of(job, overrides)
+    searches = read_searches(draft, draft.read())
+    needed = preparations(draft, searches)
+    with ready_inputs(draft.source, draft.overrides, verbose=verbose) as (inputs, connect):
+        if inputs.catalogue.corrupt:
+            raise WorkFailed(*inputs.catalogue.corrupt)
+        check_export(inputs, make_plan(inputs))  # these mistakes would otherwise show only after the search
+        planners = make_planners(draft, inputs, searches)
+        folder = output_folder(inputs.job.name, out)
+        for path in (folder / "job.yaml", folder / BEST_JOB):
+            if path.exists() and ("versions:" not in (text := read_text(path)) or "\nsearch:" in text):
+                raise InputError(f"--out: the results would replace your own {path}; choose another folder")
+        with storage.shared_scratch() as scratch, taking_turns("searching", [*draft.overrides, repr(searches)]):
+            # All ahead of the trials, whose actors would leave no core to extract on.
+            for prepared in [gather_inputs(each.source, each.overrides) for each in needed]:
+                complete_features(prepared, scratch, connect)
+            courses, unrecorded = _search(inputs.job.name, draft, searches, planners, connect)
+    best = draft.having(chosen(courses))
+    for course in courses:
+        say(_summary(course))
+    with storage.atomic(folder / "search.parquet") as scratch:
+        _table(courses).write_parquet(scratch)
+    results = run(best.source, folder, best.overrides, verbose)
+    storage.write_text(folder / BEST_JOB, read_text(folder / "job.yaml"))
+    results.notes.extend(note for course in courses for note in _failures(course))
+    if unrecorded:
+        raise WorkFailed(*unrecorded, f"The results are in {folder}")
+    return results
+
+
+def _search(
+    name: str, draft: Draft, searches: Sequence[Search], planners: Sequence[Planner], connect: Connect
+) -> tuple[list[Course], list[str]]:
+    """Returns the finished courses, and why any are not in MLflow."""
+    logs: dict[Course, TrialLog] = {}
+    total = len(planners) * sum(search.trials for search in searches)
+    with progress(f"Trying {total}", total) as advance:
+
+        def ended(course: Course) -> None:
+            logs.setdefault(course, TrialLog(name, course)).record()
+            advance(1)
+
+        if (agenda := Agenda(draft, searches, planners, ended)).has_work():
+            from boldcast.engine.tuning import run_trials
+
+            run_trials(agenda, connect())
+    courses = [course for own in agenda.courses.values() for course in own]
+    return courses, [log.failure for log in logs.values() if log.failure]
+
+
+def _setting(course: Course, number: int) -> str:
+    return ", ".join(f"{key}={text}" for key, text in course.labels(number).items())
+
+
+def _summary(course: Course) -> str:
+    best, stopped = course.best, sum(result.state == "stopped" for result in course.results.values())
+    return (
+        f"Best of {len(course.results)} trials of {course.name}{f' ({stopped} stopped early)' if stopped else ''}, "
+        f"with validation {course.search.metric} {course.results[best].score:.4f}: {_setting(course, best)}"
+    )
+
+
+def _failures(course: Course) -> list[str]:
+    failed = [(number, result) for number, result in sorted(course.results.items()) if result.failure]
+    return [f"trial {n} of {course.name} ({_setting(course, n)}) failed: {result.failure}" for n, result in failed]
+
+
+def _table(courses: Sequence[Course]) -> pl.DataFrame:
+    rows = [
+        {"trial": number, "model": course.name, "score": result.score, "metric": course.search.metric}
+        | {"state": result.state, "seconds": result.seconds, "best": number == best}
+        | course.labels(number)
+        for course, best in ((course, course.best) for course in courses)
+        for number, result in sorted(course.results.items())
+    ]
+    return pl.DataFrame(rows, infer_schema_length=None)
