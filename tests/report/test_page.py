@@ -187,6 +187,11 @@ def test_a_redraw_removes_only_its_own_stale_files(tmp_path):
     assert (mine.read_text(), edited.read_text(), stale.exists()) == ("mine", "edited", False)
 
 
+def test_an_unchanged_folder_is_not_drawn_again(tmp_path):
+    planted_results(tmp_path, [("ridge", "base", 0.3)], targets=["a", "b"], **SMALL)
+    assert report([tmp_path]).stat().st_mtime_ns == report([tmp_path]).stat().st_mtime_ns
+
+
 def test_redrawing_the_first_version_s_page_keeps_its_notes_and_versions(tmp_path):
     planted_results(tmp_path, [("ridge", "base", 0.3)], targets=["a", "b"], **SMALL)
     (tmp_path / "report.html").write_text("<ul><li>a &amp; b</li></ul><ul><li><code>job-ridge-01/3</code></li></ul>")

@@ -30,7 +30,8 @@ def report(paths: Sequence[Path], out: Path | None = None) -> Path:
     if out.exists() and not out.is_dir():
         raise InputError(f"--out: {out} is a file; name a folder")
     if len(folders) == 1 and out.resolve() == folders[0].path.resolve():
-        folders[0].rescue_record()
+        if not (out / MANIFEST).exists():
+            folders[0].rescue_record()
     elif (out / "metrics.tsv").exists() or ((out / PAGE).exists() and not (out / MANIFEST).exists()):
         raise InputError(f"--out: this would replace the report in {out}; choose another folder")
     _draw(folders, out)
