@@ -65,6 +65,7 @@ def brain_rows(painter: Painter, rows: dict[str, Painted], scale: Scale) -> str:
 
 def glass(maps: Iterable[Painted], scale: Scale) -> Iterator[np.ndarray]:
     """Making the outlines takes most of the time, so one set serves every map."""
+    from nilearn.image import reorder_img
     from nilearn.plotting import plot_glass_brain
 
     row = _new_row()
@@ -77,7 +78,8 @@ def glass(maps: Iterable[Painted], scale: Scale) -> Iterator[np.ndarray]:
         outline.set_linewidth(outline.get_linewidth() / 2)
     for values, grid in maps:
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # of a map that is all zeros
-            view.add_overlay(grid.image(np.nan_to_num(values)), threshold=0, interpolation="nearest", **scale.colours)
+            upright = reorder_img(grid.image(np.nan_to_num(values)), "nearest")  # splines would overshoot a parcel
+            view.add_overlay(upright, threshold=0, interpolation="nearest", **scale.colours)
         yield _pixels(row)
         for image in [image for axes in panels for image in axes.images]:
             image.remove()
