@@ -5,7 +5,7 @@ import math
 import polars as pl
 from scipy.special import stdtrit
 
-from boldcast.evaluation.intervals import CONFIDENCE, PLACE, Difference, paired_difference
+from boldcast.evaluation.intervals import CONFIDENCE, FEWEST_UNITS, PLACE, Difference, paired_difference
 from boldcast.report.findings import OVERALL, Findings
 
 
@@ -13,7 +13,7 @@ def mean_interval(values: pl.Series) -> tuple[float, float | None, float | None]
     """The mean, and the ends of Student's 95% interval."""
     numbers = values.to_numpy()
     mean, count = float(numbers.mean()), len(numbers)
-    if count < 2:
+    if count < FEWEST_UNITS:
         return mean, None, None
     half = float(stdtrit(count - 1, (1 + CONFIDENCE) / 2) * numbers.std(ddof=1) / math.sqrt(count))
     return mean, mean - half, mean + half

@@ -102,7 +102,8 @@ def _by_subject(fits: pl.DataFrame, metric: str, condition: str, colours: dict[s
     if numbers["subject"].n_unique() > 1:
         means = [(own["label"][0], "Mean", *mean_interval(own["value"])) for own in numbers.partition_by("label")]
         numbers = pl.concat([numbers, pl.DataFrame(means, numbers.schema, orient="row")])
-        caption += " The mean over subjects has its 95% interval."
+        if any(low is not None for *_, low, _ in means):
+            caption += " The mean over subjects has its 95% interval."
     measure = MEASURES[metric]
     picture = figures.svg(figures.bars(numbers, "subject", "value", measure, colours))
     name, title = f"{metric}-by-subject", f"{measure.title} by subject"
