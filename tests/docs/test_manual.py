@@ -65,7 +65,9 @@ def test_every_job_in_the_manual_is_valid():
 def test_every_command_in_the_manual_parses():
     lines = [line for page in PAGES for text in blocks(page, "sh") for line in text.replace("\\\n", "").splitlines()]
     commands = [
-        re.split(r" [>|&]", match[1])[0] for line in lines if (match := re.search(r"(?:^|\S=\S+ | -- )boldcast (.+)", line))
+        re.split(r" [>|&]", match[1])[0]
+        for line in lines
+        if (match := re.search(r"(?:^|\S=\S+ | -- )boldcast (.+)", line))
     ]
     assert len(commands) > 10
     for text in commands:

@@ -83,7 +83,7 @@ def study(tmp_path_factory):
 
 
 def test_every_preset_is_run_by_a_test():
-    assert set(presets()) == {*SMALL, "demo", "alice", "noema-search", "movie-search"} & set(presets())
+    assert set(presets()) == {*SMALL, "demo", "alice", "noema-search", "movie-search"}
 
 
 @pytest.mark.parametrize("name", SMALL)

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,11 +12,13 @@ from hypothesis import strategies as st
 
 import boldcast
 from boldcast.errors import InputError
+from boldcast.features.extraction import Models
 from boldcast.job.inputs import gather_inputs
+from boldcast.pipeline.needs import Needs
 from boldcast.study.transcripts.transcript import as_table, is_word
 from boldcast.study.words import read_words
 from downloads import write_algonauts_words
-from studies import write_table
+from studies import CPU, write_table
 
 seeded = settings(
     derandomize=True, database=None, deadline=None, max_examples=25, suppress_health_check=list(HealthCheck)
@@ -166,3 +169,6 @@ def test_whisper_transcribes_what_has_sound_and_no_words(tmp_path, real_data):
             found.offsets[[each.lower() for each in found.text].index(word.lower())] for found in (heard, subtitles)
         ]
         assert times[0] == pytest.approx(times[1], abs=1)
+    needs = Needs({"rate": entries["nasa_13013.mp4"].extractor}, {"rate": 2}, 1.0)
+    rows = needs.rows(needs.extract({"video": films[0]["video"], "words": Path("auto")}, False, Models(CPU)))
+    assert rows["rate"][:, 0].sum() == pytest.approx(subtitles.ended_before(13.0), abs=4)

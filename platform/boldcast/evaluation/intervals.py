@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 import polars as pl
-from scipy import stats
+from scipy.special import stdtrit
 
 CONFIDENCE = 0.95
 FEWEST_UNITS = 3
@@ -54,5 +54,5 @@ def paired_difference(one: pl.DataFrame, other: pl.DataFrame) -> Difference | No
     sums, difference = by_unit.agg(pl.col("deviation").sum())["deviation"].to_numpy(), means[0] - means[1]
     if (count := len(sums)) < FEWEST_UNITS:
         return Difference(difference, None, None, unit, count)
-    margin = float(stats.t.ppf((1 + CONFIDENCE) / 2, count - 1) * np.sqrt(sums @ sums * count / (count - 1)))
+    margin = float(stdtrit(count - 1, (1 + CONFIDENCE) / 2) * np.sqrt(sums @ sums * count / (count - 1)))
     return Difference(difference, difference - margin, difference + margin, unit, count)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import combinations
 
 import numpy as np
-from scipy import stats
+from scipy.special import ndtri
 
 from boldcast.evaluation.intervals import CONFIDENCE
 
@@ -31,4 +31,4 @@ def _bound(gaps: np.ndarray, step: np.ndarray) -> float:
     distance = np.square(gaps) @ np.bincount(step)
     violation = np.square(np.minimum(gaps, 0)) @ np.bincount(step[1:], minlength=gaps.shape[1])
     ratios = np.divide(violation, distance, out=np.full(len(gaps), 0.5), where=distance > 0)
-    return float(np.clip(ratios[0] + stats.norm.ppf(CONFIDENCE) * ratios[1:].std(), 0, 1))
+    return float(np.clip(ratios[0] + ndtri(CONFIDENCE) * ratios[1:].std(), 0, 1))

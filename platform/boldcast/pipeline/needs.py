@@ -15,10 +15,11 @@ from boldcast.features.catalogue import Catalogue, build_catalogue
 from boldcast.features.extraction import Models, extract_here
 from boldcast.features.extractor import Extractor
 from boldcast.features.series import Steps
+from boldcast.features.transcription import Transcriber, transcribe_all
 from boldcast.media.probe import Span
 from boldcast.pipeline.samples import FeatureReader, feature_width
 from boldcast.pipeline.uploads import Tracks
-from boldcast.study.clock import TRACK_KINDS, Placement, Stimulus
+from boldcast.study.clock import TRACK_KINDS, TRANSCRIBER, Placement, Stimulus
 
 NEW = "new"  # the name of the stimulus being predicted
 
@@ -38,7 +39,7 @@ class Needs:
 
     def extract(self, tracks: Tracks, allow_missing: bool, models: Models) -> Catalogue:
         """The features of one stimulus, through the same store as in training."""
-        catalogue = self.catalogue(tracks, allow_missing)
+        catalogue = self.catalogue(_transcribed(tracks, models), allow_missing)
         for entry in catalogue.entries():
             require_unchanged(entry.extractor)
         self.fill(catalogue, models)
@@ -107,6 +108,13 @@ class Needs:
                 f"the input lacks {some(needs)}; add the files, or pass --allow-missing (in Python and over HTTP, "
                 "set allow_missing) to use the training mean"
             )
+
+
+def _transcribed(tracks: Tracks, models: Models) -> Tracks:
+    """With Whisper's transcript in place of each `auto`."""
+    transcriber = Transcriber(TRANSCRIBER, None, Path())
+    Problems(transcribe_all(transcriber.assign(Stimulus(NEW, NEW, tracks))[1], models.device)).raise_any()
+    return transcriber.assign(Stimulus(NEW, NEW, tracks))[0].tracks
 
 
 def require_unchanged(extractor: Extractor) -> None:

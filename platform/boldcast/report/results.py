@@ -66,6 +66,7 @@ def write_results(inputs: Inputs, outcomes: Mapping[Fit, Outcome], analyses: Seq
         "lag_scores": tables.kept_table(outcomes, "lag_scores"),
         "training_curves": tables.training_curves(outcomes),
         "retrieved": tables.kept_table(outcomes, "retrieved"),
+        "blocks": tables.kept_table(outcomes, "blocks"),
         "comparisons": comparisons_table(outcomes),
         "partition": partition_table(outcomes if "partition" in asked else {}),
         "aso": aso_table(outcomes, metrics) if "aso" in asked else pl.DataFrame(),

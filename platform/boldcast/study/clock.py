@@ -13,6 +13,7 @@ LONGEST = 48 * 3600.0  # of a stimulus or a run
 SHORTEST_TR, LONGEST_TR = 0.01, 30.0
 IMAGE_ENDINGS = (".nii", ".nii.gz", ".gii")
 AUTO = Path("auto")  # in place of a transcript: have Whisper write one
+TRANSCRIBER = "openai/whisper-small"
 
 
 def ticks(seconds: np.ndarray | float) -> np.ndarray:

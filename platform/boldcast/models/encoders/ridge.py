@@ -42,8 +42,12 @@ class Ridge(EncoderModel):
         return Context.of(self.all_lags)
 
     def network(self, widths: Mapping[str, int], shape: Shape) -> "LaggedLinear":
-        kept = [np.full(width, lag in self.lags_of(name)) for lag in self.all_lags for name, width in widths.items()]
-        return LaggedLinear(self.all_lags, torch.from_numpy(np.concatenate(kept)), shape)
+        return LaggedLinear(self.all_lags, self._bands(widths) >= 0, shape)
+
+    def _bands(self, widths: Mapping[str, int]) -> torch.Tensor:
+        """For each lag and column, the number of its feature; −1 where the feature does not take that lag."""
+        numbers = [n if lag in self.lags_of(name) else -1 for lag in self.all_lags for n, name in enumerate(widths)]
+        return torch.from_numpy(np.repeat(numbers, list(widths.values()) * len(self.all_lags)))
 
     def fit(self, data: TrainingData, session: Session) -> Encoder:
         return next(self.fit_together([data], [session]))
@@ -59,19 +63,15 @@ class Ridge(EncoderModel):
             heads = cast(LaggedLinear, encoder.requires_grad_(False).network).heads
             self._note_edges(solvers.fill_shared(heads, data)[encoder.usable], session)
             solvers.fill_own(heads, data)
+            if data is datasets[-1]:
+                del solvers  # with thousands of columns it holds gigabytes, which scoring and saving need
             yield encoder.eval()
 
     def _scalings(self, widths: Mapping[str, int]) -> torch.Tensor | None:
         if not self.banded or len(widths) == 1:
             return None
-        band_of_column = [
-            band
-            for lag in self.all_lags
-            for band, (name, width) in enumerate(widths.items())
-            if lag in self.lags_of(name)
-            for _ in range(width)
-        ]
-        return band_shares(len(widths), self.band_candidates)[:, band_of_column].sqrt()
+        bands = self._bands(widths)
+        return band_shares(len(widths), self.band_candidates)[:, bands[bands >= 0]].sqrt()
 
     def _note_edges(self, alphas: torch.Tensor, session: Session) -> None:
         if self.alphas and len(self.alphas) > 2:

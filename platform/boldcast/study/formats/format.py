@@ -11,7 +11,7 @@ from pydantic import Field
 from boldcast.errors import InputError, Problems, some, suggest
 from boldcast.options import Names, Options
 from boldcast.storage import is_dangling, require_file
-from boldcast.study.clock import AUTO, Run, Stimulus, Study
+from boldcast.study.clock import AUTO, TRANSCRIBER, Run, Stimulus, Study
 from boldcast.study.names import matching
 
 MOST_PATHS_SHOWN = 20  # past this, the command to download them names their folders
@@ -33,7 +33,7 @@ class Format(Options):
     stimuli: Names = Field(default_factory=list)
     exclude: Names = Field(default_factory=list)  # stimuli
     words: Literal["auto"] | None = None  # transcribe each stimulus that has sound and no transcript
-    transcriber: str = "openai/whisper-small"
+    transcriber: str = TRANSCRIBER
     language: str | None = None  # of the speech; by default it is recognised
 
     def find(self, problems: Problems, needs: Needs) -> Study:
