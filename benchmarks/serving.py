@@ -126,12 +126,16 @@ def throughput(port: int) -> None:
         print_row([case, f"{own:.1f}/s", f"{peer:.1f}/s", verdict(own / peer, 5)])
 
 
+class Empty:
+    async def __call__(self) -> str:
+        return ""
+
+
 def latency(port: int) -> None:
     from ray import serve
 
-    serve.run(
-        serve.deployment(lambda: "", name="Empty").bind(), name="empty", route_prefix="/empty", logging_config=LOGGING
-    )
+    nothing = serve.deployment(Empty, ray_actor_options={"num_cpus": 0}, logging_config=LOGGING)
+    serve.run(nothing.bind(), name="empty", route_prefix="/empty")
     calls = {"empty": (port, "/empty", b"", JSON)} | encode_calls(port, 10)
     seconds: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(10):  # in turns, so that drift falls on all alike
