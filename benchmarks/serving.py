@@ -20,6 +20,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import requests
+from starlette.requests import Request
 from urllib3 import encode_multipart_formdata
 
 import boldcast
@@ -131,23 +132,36 @@ class Empty:
         return ""
 
 
+class Reading:
+    """What any endpoint pays for a body, which Serve fetches from its proxy in a second call."""
+
+    async def __call__(self, request: Request) -> str:
+        await request.body()
+        return ""
+
+
 def latency(port: int) -> None:
     from ray import serve
 
-    nothing = serve.deployment(Empty, ray_actor_options={"num_cpus": 0}, logging_config=LOGGING)
-    serve.run(nothing.bind(), name="empty", route_prefix="/empty")
-    calls = {"empty": (port, "/empty", b"", JSON)} | encode_calls(port, 10)
+    for name, peer in (("empty", Empty), ("reading", Reading)):
+        deployment = serve.deployment(peer, ray_actor_options={"num_cpus": 0}, logging_config=LOGGING)
+        serve.run(deployment.bind(), name=name, route_prefix=f"/{name}")
+    calls = encode_calls(port, 10)
+    calls |= {"empty": (port, "/empty", b"", JSON), "reading": (port, "/reading", *calls["Arrow"][2:])}
     seconds: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(10):  # in turns, so that drift falls on all alike
         for name, call in calls.items():
             with client(call) as ask:
                 seconds[name] += [timed(ask)[0] for _ in range(60)][10:]
     serve.delete("empty")
+    serve.delete("reading")
     medians = {name: 1000 * np.median(times) for name, times in seconds.items()}
-    empty = medians.pop("empty")
+    empty, reading = medians.pop("empty"), medians.pop("reading")
     for name, own in medians.items():
         case = f"Median of 10 TRs as {name}, against an empty endpoint"
         print_row([case, f"{own:.2f} ms", f"{empty:.2f} ms", within(own / empty, 1.5)])
+    case, own = "As Arrow, against an endpoint that only reads the same body", medians["Arrow"]
+    print_row([case, f"{own:.2f} ms", f"{reading:.2f} ms", f"{own / reading:.2f}×"])
 
 
 def clip(port: int, film: Path) -> None:

@@ -16,7 +16,10 @@ from boldcast.pipeline.prediction import Predictor
 from boldcast.pipeline.uploads import track_of
 from boldcast.serving.arrow import read_matrices
 from boldcast.serving.batching import Batcher
+from boldcast.serving.gate import Gate, digest
+from boldcast.serving.metrics import ApiMetrics
 from boldcast.serving.running import serving
+from boldcast.serving.settings import Settings
 from served import as_arrow, write_stimulus
 from studies import bundle_of, fit_here, planted_study
 
@@ -27,6 +30,21 @@ def test_another_address_needs_a_token(monkeypatch):
     monkeypatch.setenv("BOLDCAST_TOKEN", " ")
     with pytest.raises(InputError, match="BOLDCAST_TOKEN"), serving("0.0.0.0", 0, {}):
         pass
+
+
+@pytest.mark.parametrize(
+    ("token_digest", "prefix", "status"), [(None, "", 403), (None, "/lab", 403), (digest("secret"), "/lab", 401)]
+)
+def test_the_gate_stops_other_machines_under_any_route_prefix(token_digest, prefix, status):
+    sent = []
+
+    async def send(message):
+        sent.append(message)
+
+    scope = {"type": "http", "method": "GET", "root_path": prefix, "path": f"{prefix}/v1/models", "headers": []}
+    gate = Gate(None, Settings(), token_digest, ApiMetrics("test"))
+    asyncio.run(gate(scope | {"client": ("192.0.2.1", 1)}, None, send))
+    assert sent[0]["status"] == status
 
 
 @pytest.mark.parametrize("given", [{"max_uploads_mb": "5"}, {"replicas": "0"}])

@@ -12,6 +12,8 @@ from boldcast.serving.replicas import UPLOADS_AT_ONCE, Api, Extractors
 from boldcast.serving.settings import Settings
 
 LOGGING = {"enable_access_log": False, "log_level": "WARNING"}
+# Each hand-over between threads, and each collection that walks torch's objects, costs as much as a small prediction.
+QUICK = {"RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0", "RAY_SERVE_FREEZE_GC_ON_STARTUP": "1"}
 WATCHED: dict[str, Any] = {"health_check_period_s": 2, "health_check_timeout_s": 60, "logging_config": LOGGING}
 
 
@@ -40,7 +42,7 @@ def application(settings: Settings, environment: dict[str, str]) -> serve.Applic
     )
     api = serve.deployment(serve.ingress()(Api)).options(
         num_replicas=settings.replicas,
-        ray_actor_options={"num_cpus": 0},
+        ray_actor_options={"num_cpus": 0, "runtime_env": {"env_vars": QUICK}},
         # Serve's proxy keeps the whole body of a request that waits there. So requests go on to the gate, which
         # refuses them at once if they are too many or too large.
         max_ongoing_requests=4 * settings.max_requests + 256,

@@ -11,11 +11,14 @@ Result = TypeVar("Result")
 class Batcher(Generic[Item, Result]):
     """Runs `work` on a thread, one batch at a time. A batch is what arrived during the last one, so none waits to fill.
 
-    `work` returns an exception in the place of an item that failed.
+    `work` returns an exception in the place of an item that failed. A batch no larger than `slight` is not worth a
+    thread, and runs in the event loop.
     """
 
-    def __init__(self, work: Callable[[list[Item]], Sequence[Result | Exception]], capacity: int) -> None:
-        self.work, self.capacity = work, capacity
+    def __init__(
+        self, work: Callable[[list[Item]], Sequence[Result | Exception]], capacity: int, slight: int = 0
+    ) -> None:
+        self.work, self.capacity, self.slight = work, capacity, slight
         self.waiting: dict[asyncio.Future[Result], tuple[Item, int]] = {}
         self.worker: asyncio.Task[None] | None = None
 
@@ -29,9 +32,11 @@ class Batcher(Generic[Item, Result]):
             self.waiting.pop(answer, None)  # its client may have left
 
     async def _drain(self) -> None:
-        while batch := self._take():
+        while self.waiting:
+            batch, size = self._take()
+            items = list(batch.values())
             try:
-                results = await asyncio.to_thread(self.work, list(batch.values()))
+                results = self.work(items) if size <= self.slight else await asyncio.to_thread(self.work, items)
             except Exception as error:
                 results = [error] * len(batch)
             for answer, result in zip(batch, results, strict=True):
@@ -39,12 +44,12 @@ class Batcher(Generic[Item, Result]):
                     answer.set_exception(result) if isinstance(result, Exception) else answer.set_result(result)
         self.worker = None
 
-    def _take(self) -> dict[asyncio.Future[Result], Item]:
+    def _take(self) -> tuple[dict[asyncio.Future[Result], Item], int]:
         batch: dict[asyncio.Future[Result], Item] = {}
-        room = self.capacity
+        total = 0
         for answer, (item, size) in list(self.waiting.items()):
-            if batch and size > room:
+            if batch and total + size > self.capacity:
                 break
-            batch[answer], room = item, room - size
+            batch[answer], total = item, total + size
             del self.waiting[answer]
-        return batch
+        return batch, total

@@ -26,6 +26,7 @@ from boldcast.pipeline.uploads import TABLES, TRANSCRIPTS, Tracks, as_tracks
 from boldcast.serving.metrics import ExtractorMetrics
 from boldcast.serving.refusals import TooLarge, Unavailable, Unsupported, check_length, check_values
 from boldcast.serving.settings import MEGABYTE, Settings
+from boldcast.study.arrays import outline_of
 
 LARGEST_PICTURE = 8192 * 4320
 ARRAY_FILES = (*TABLES, ".npy", ".parquet")  # not HDF5, whose arrays can be links to other files
@@ -102,6 +103,9 @@ class Extraction:
             raise TooLarge(
                 f"{path} is over the limit of {self.settings.text_bytes // MEGABYTE} MB for text; shorten it"
             )
+        if path.suffix == ".npy":
+            outline = outline_of(path)
+            check_values(outline.rows * outline.columns, str(path))
         if path.suffix == ".parquet":
             file = pq.read_metadata(path)
             groups = [file.row_group(group) for group in range(file.num_row_groups)]

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect
 from starlette.responses import JSONResponse
+from starlette.routing import get_route_path
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from boldcast.errors import BoldcastError
@@ -97,17 +98,17 @@ class Gate:
         except Exception as error:
             if not isinstance(error, BoldcastError):
                 log.exception("A request failed")
-                error = BoldcastError("the server failed; its log has the cause")
+                error = BoldcastError(f"the server failed with {type(error).__name__}; its --verbose log says more")
             status = status_of(error)
             detail = str(error)[:2000].encode(errors="replace").decode()
             await JSONResponse({"detail": detail}, status, ADVICE.get(status))(scope, receive, reply)
         finally:
-            if scope["path"].startswith("/v1/"):
+            if get_route_path(scope).startswith("/v1/"):
                 self._count(scope["path"].rpartition("/")[2], ticket, time.perf_counter() - start)
 
     async def _pass(self, scope: Scope, receive: Receive, send: Send, ticket: Ticket) -> None:
         headers = Headers(scope=scope)
-        if scope["path"].startswith(GUARDED):
+        if get_route_path(scope).startswith(GUARDED):
             self._check_token(headers) if self.token_digest else _check_local(scope, headers)
         if scope["method"] != "POST":
             return await self.app(scope, receive, send)

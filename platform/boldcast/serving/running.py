@@ -30,7 +30,7 @@ def serving(host: str, port: int, given: Mapping[str, Any], verbose: bool = Fals
         raise InputError(
             f"--host: other machines could reach '{host}'; set BOLDCAST_TOKEN to a long secret, or leave the option out"
         )
-    if is_private := not ray.is_initialized() and os.environ.get("RAY_ADDRESS", "local") == "local":
+    if not ray.is_initialized() and os.environ.get("RAY_ADDRESS", "local") == "local":
         _require_free(host, port)
     environment = {name: value for name, value in os.environ.items() if name.startswith("MLFLOW_")}
     with connected(Resources(), verbose) as capacity:
@@ -42,7 +42,7 @@ def serving(host: str, port: int, given: Mapping[str, Any], verbose: bool = Fals
         except RuntimeError as error:
             raise WorkFailed(f"the server could not start: {error}") from error
         finally:
-            serve.shutdown() if is_private else serve.delete(NAME)
+            serve.delete(NAME)  # and not all of Serve, which on a shared cluster may run other applications
 
 
 def _fitted_to(capacity: Capacity, given: Mapping[str, Any]) -> dict[str, Any]:

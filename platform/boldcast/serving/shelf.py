@@ -25,8 +25,10 @@ from boldcast.serving.settings import MEGABYTE, Settings
 FRESH = 0.5  # seconds for which the registry's answer is used without asking again
 STALE = 1.5  # and after which a request waits for the new one
 PATIENCE = 2.0  # how long it waits, if there is a version to go on with
+LONGEST_WAIT = 20.0  # and if there is none
 MOST_REFERENCES = 1024
 BATCH_ROWS = 1024
+SLIGHT_ROWS, SLIGHT_WORK = 32, 2**27  # rows, and rows × bytes of weights, that take about a millisecond
 
 Answer = TypeVar("Answer")
 Key = tuple[str, int, str]  # name, version and source: the numbers start again if a model is deleted
@@ -66,12 +68,14 @@ class Shelf:
     async def ask(self, question: Callable[[Any], Answer]) -> Answer:
         """Put a question to the registry's client."""
         try:
-            return await asyncio.get_running_loop().run_in_executor(self.threads, lambda: question(self.client))
+            async with asyncio.timeout(LONGEST_WAIT):
+                return await asyncio.get_running_loop().run_in_executor(self.threads, lambda: question(self.client))
         except InputError as error:
             raise NotFound(*error.problems) from None
         except Exception as error:
             log.warning("The registry failed: %s", describe(error))
-            raise Unavailable("the model registry does not answer; try again, or see the server's log") from None
+            cause = error if isinstance(error, BoldcastError) else type(error).__name__
+            raise Unavailable(f"the model registry cannot be read ({cause}); try again") from None
 
     async def get(self, reference: str) -> Loaded:
         """When an alias moves, the old version goes on answering until the new one is loaded."""
@@ -115,7 +119,7 @@ class Shelf:
             bundle = Bundle.load(download(self.client, version))
         except Exception as error:
             log.exception("Version %s of %s cannot be loaded", version.version, version.name)
-            cause = error if isinstance(error, BoldcastError) else "see the server's log"
+            cause = describe(error)
             raise Unavailable(f"version {version.version} of '{version.name}' cannot be loaded: {cause}") from None
         predictor = Predictor(bundle, version.name, int(version.version))
 
@@ -125,7 +129,9 @@ class Shelf:
 
         weights = sum(tensor.nbytes for tensor in bundle.module.state_dict().values())
         candidates = 0 if bundle.candidates is None else int(bundle.candidates.estimated_size())
-        return Loaded(predictor, Batcher(predict, BATCH_ROWS), weights + candidates)
+        return Loaded(
+            predictor, Batcher(predict, BATCH_ROWS, min(SLIGHT_ROWS, SLIGHT_WORK // weights)), weights + candidates
+        )
 
     def _add(self, key: Key, loaded: Loaded) -> None:
         self.loaded[key] = loaded
