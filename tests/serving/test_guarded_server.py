@@ -120,6 +120,11 @@ def test_too_many_requests_or_bytes_get_a_503(server, lab, senders, size):
     assert ask(server, lab).ok
 
 
+def test_a_large_body_must_state_its_size(server):
+    reply = server.post(RIDGE, headers={"Content-Type": ARROW}, data=(bytes(2**20) for _ in range(12)))
+    assert (reply.status_code, "Content-Length" in reply.json()["detail"]) == (413, True)
+
+
 def test_killed_replicas_come_back(server, lab):
     before = from_arrow(ask(server, lab).content)
     (api,), (extractor,) = server.replicas("Api"), server.replicas("Extractors")

@@ -23,6 +23,8 @@ from boldcast.serving.refusals import Forbidden, TooLarge, TooSlow, Unauthorised
 from boldcast.serving.settings import MEGABYTE, Settings
 
 GUARDED = ("/v1/", "/metrics")  # the rest is the same on every server
+# Serve's proxy reads ahead of the replica without a bound, so a body of unknown size has to be stopped early.
+UNSTATED_BYTES = 8 * MEGABYTE
 SILENCE = 60.0  # seconds that a sender may pause
 ADVICE = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
 
@@ -132,6 +134,8 @@ class Gate:
                     f"the request is over this server's limit of {limit // MEGABYTE} MB; "
                     + ("send a shorter or smaller file" if is_binary else "send fewer rows, or send them as Arrow")
                 )
+            if size > UNSTATED_BYTES and "content-length" not in headers:
+                raise TooLarge(f"a body over {UNSTATED_BYTES // MEGABYTE} MB must state its size; send Content-Length")
             if size > ticket.bytes:
                 ticket.hold(size - ticket.bytes)
 
