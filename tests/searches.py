@@ -18,13 +18,18 @@ def agenda_of(job, *overrides):
     return Agenda(draft, searches, make_planners(draft, inputs, searches), lambda course: None)
 
 
-def search_here(job, *overrides, backwards=False):
-    """`backwards` ends the latest of the running trials first. Returns each model's course."""
+def finished_agenda(job, *overrides, backwards=False):
+    """`backwards` ends the latest of the running trials first."""
     agenda, running = agenda_of(job, *overrides), []
     while running := running + list(iter(agenda.take, None)):
         trial, finish = running.pop(-1 if backwards else 0)
         finish(trial.run(CPU))
     assert agenda.is_over
+    return agenda
+
+
+def search_here(job, *overrides, backwards=False):
+    agenda = finished_agenda(job, *overrides, backwards=backwards)
     return [course for own in agenda.courses.values() for course in own]
 
 

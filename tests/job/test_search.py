@@ -152,6 +152,9 @@ def test_no_trial_has_a_test_row_of_any_fold_subject_or_model(tmp_path, split):
             assert fit.cohort.layout.names("stimulus", partition.test) == ["s3"]
 
 
-def test_folds_that_test_every_row_are_refused(tmp_path):
-    with pytest.raises(InputError, match="every row is a test row of some fold"):
-        agenda_of(planted_study(tmp_path) | {"search": {"pca": [1, 2]}}, "split={folds: 3}")
+def test_what_cannot_differ_between_folds_is_refused(tmp_path):
+    job = planted_study(tmp_path) | {"split": {"folds": 3}}
+    with pytest.raises(InputError, match="must be the same in all folds"):
+        agenda_of(job | {"search": {"bold.detrend": [True, False]}})
+    with pytest.raises(InputError, match="one entry for each of the 3 folds"):
+        make_plan(gather_inputs(job, ["models.linear.by_fold=[{pca: 2}]"]))

@@ -5,11 +5,12 @@ import pytest
 
 from boldcast.errors import WorkFailed
 from boldcast.job.document import preset, read_document
+from boldcast.job.inputs import gather_inputs
 from boldcast.pipeline.searching import chosen
 from boldcast.pipeline.trials import TrialResult, bars_from
 from boldcast.study.simulated import simulate_study
-from searches import agenda_of, best_of, history, search_here
-from studies import fit_here, metrics_of, overall, planted_study, score, write_table
+from searches import agenda_of, best_of, finished_agenda, history, search_here
+from studies import delayed, fit_here, metrics_of, overall, planted_study, score, write_table
 
 NETWORK = {
     "models": {"net": {"kind": "mlp", "epochs": 7, "lags": [2], "hidden": 16}},
@@ -72,6 +73,27 @@ def test_weak_trials_stop_and_neither_timing_nor_caches_change_a_search(tmp_path
     (whole,) = search_here(job, "search.stop_early=false")
     assert {state for _, state, _ in history(whole)} == {"complete"}
     assert history(*search_here(job, backwards=True)) == history(course)
+
+
+def test_folds_that_test_every_row_each_choose_by_their_own_training_rows(tmp_path):
+    job = planted_study(tmp_path, stimuli=8) | {"split": {"folds": 2}, "analyses": ["partition"]}
+    job["search"] = {"lags": [2, 4], "b.path": ["data/b_{stimulus}.npy", "data/a_{stimulus}.npy"]}
+    job["models"] |= {
+        "other": {"kind": "ridge", "features": ["b"]},
+        "both": {"kind": "ensemble", "members": ["linear"]},
+    }
+    job["models"]["linear"]["vary"] = {"pca": [3], "features": [["a"]]}
+    first, _, second, _ = search_here(job)
+    for number in range(4):  # fold 0 tests on these, and fold 1 trains on them
+        np.save(tmp_path / f"data/01_s{number}.npy", delayed(np.load(tmp_path / f"data/01_s{number}.npy"), 2))
+    agenda = finished_agenda(job)
+    (first_after, _), (second_after, _) = agenda.courses.values()
+    assert history(first_after) == history(first) and history(second_after) != history(second)
+
+    recorded = gather_inputs(agenda.best.source, agenda.best.overrides).job.document()
+    fits = [fit for fit in fit_here(recorded) if fit.name == "linear"]
+    assert {(fit.fold, *fit.model.lags) for fit in fits} == {(0, 2), (1, 4)} and len(fits) == 8
+    assert recorded["models"]["other"]["by_fold"][1] == {"lags": "4", "b.path": "data/b_{stimulus}.npy"}
 
 
 def test_a_bar_is_the_median_of_the_trials_that_got_so_far():

@@ -1,7 +1,7 @@
 """A job as its user wrote it, with some keys changed."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,7 +9,8 @@ from typing import Any
 
 from boldcast.errors import Problems
 from boldcast.job.document import overridden, read_document, without_nulls
-from boldcast.job.schema import Job, JobSource, Repeats, Sections, read_job
+from boldcast.job.schema import BASE, Job, JobSource, Repeats, Sections, read_job
+from boldcast.models.ensemble import Ensemble
 
 Key = tuple[str, ...]  # in parts, since a name may hold a dot
 Setting = Mapping[Key, Any]
@@ -52,6 +53,23 @@ class Draft:
                 section = section[part]
             section[key[-1]] = deepcopy(value)
         return replace(self, document=document)
+
+    def by_fold(self, settings: Sequence[Setting]) -> "Draft":
+        """With a setting for each fold. An option of a feature goes to every model that uses the feature."""
+        drafts = [self.having(setting) for setting in settings]
+        entries: dict[Key, list[dict[str, Any]]] = {}
+        for fold, (draft, setting) in enumerate(zip(drafts, settings, strict=True)):
+            models = {name: entry.variations[BASE] for name, entry in draft.read().models.items()}
+            for section, name, option, *_ in setting:
+                users = [
+                    user
+                    for user, each in models.items()
+                    if name in each.sources and not isinstance(each.model, Ensemble)
+                ]
+                for model in [name] if section == "models" else users:
+                    own = entries.setdefault(("models", model, "by_fold"), [{} for _ in settings])[fold]
+                    own[option if section == "models" else f"{name}.{option}"] = draft.document[section][name][option]
+        return self.having(entries)
 
     def alone(self, model: str) -> "Draft":
         """With one seed and variation of this model, and nothing else to do."""

@@ -70,12 +70,16 @@ def _subsets(entry: Experiment, inputs: Inputs) -> dict[str, Variation]:
     nuisance = recorded_features({name: inputs.job.features[name] for name in base.sources})
     given = [set(variation.sources) for label, variation in entry.variations.items() if is_subset(label)]
     return {
-        SUBSET + "+".join(names): Variation(
-            base.model.model_copy(update={"features": list(names)}), {name: name for name in names}
-        )
+        SUBSET + "+".join(names): _with_features(base, names)
         for names in [*needed_subsets(list(base.sources)), nuisance]
         if names and set(names) not in given
     }
+
+
+def _with_features(variation: Variation, names: Sequence[str]) -> Variation:
+    model = variation.model.model_copy(update={"features": list(names)})
+    sources = {name: variation.sources.get(name, name) for name in names}
+    return Variation(model, sources, tuple(_with_features(fold, names) for fold in variation.folds))
 
 
 def _idle_analyses(analyses: Sequence[str], fits: Sequence[Fit]) -> list[str]:
@@ -130,6 +134,12 @@ def _experiment(
 def _first_seeds(
     name: str, label: str, variation: Variation, inputs: Inputs, cohorts: Cohorts, problems: Problems
 ) -> Iterator[Fit]:
+    if variation.folds:
+        if len(variation.folds) != (count := inputs.job.split.fold_count):
+            raise InputError(f"models.{name}.by_fold: give one entry for each of the {count} folds, or remove the key")
+        for fold, own in enumerate(variation.folds):
+            yield from (fit for fit in _first_seeds(name, label, own, inputs, cohorts, problems) if fit.fold == fold)
+        return
     extractors = {feature: inputs.job.features[source] for feature, source in variation.sources.items()}
     entries = {feature: inputs.catalogue.features[source] for feature, source in variation.sources.items()}
     span = fmean(max(extractor.spacing, extractor.look_back) for extractor in extractors.values())

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -60,12 +60,14 @@ class Repeats(Options):
     seeds: int = Field(1, ge=1, le=1000)
     ensemble: bool = False  # also combine the seeds
     vary: dict[str, Annotated[list[Any], BeforeValidator(as_list)]] = Field(default_factory=dict)
+    by_fold: list[dict[str, Any]] | None = None  # each fold's own values, with keys as in `vary`; `tune` writes it
 
 
 @dataclass(frozen=True)
 class Variation:
     model: "Model"
     sources: dict[str, str]  # each of the model's features → its name in `Job.features`, which a variation may change
+    folds: tuple["Variation", ...] = ()  # what stands for it in each fold, under `by_fold`
 
 
 @dataclass(frozen=True)
@@ -166,21 +168,36 @@ def _read_experiment(given: Any, where: str, features: dict[str, Any], extractor
         raise InputError(f"{where}: needs keys and values, as in {{kind: ridge}}")
     repeats = parse(Repeats, {key: given[key] for key in given if key in Repeats.model_fields}, where)
     options = {key: given[key] for key in given if key not in Repeats.model_fields}
-    base = _variation(options, where, features)
-    variations = {BASE: base}
-    for key, values in repeats.vary.items():
-        feature, _, option = key.removeprefix("features.").rpartition(".")
-        for value in values:
-            label = f"{key}={_label(value)}"
-            if feature in base.sources:
-                varied = f"{feature}.{option}={_label(value)}"
-                changed = without_nulls(with_value(features[feature], option, value))
-                extractors[varied] = parse_feature(changed, f"{where}.vary.{feature}")
-                variations[label] = Variation(base.model, base.sources | {feature: varied})
+
+    def changed(changes: Mapping[str, Any], where: str) -> Variation:
+        own, by_feature = options, dict[str, dict[str, Any]]()
+        for key, value in changes.items():
+            feature, _, option = key.removeprefix("features.").rpartition(".")
+            if feature in features:
+                by_feature.setdefault(feature, {})[option] = value
             else:
-                variations[label] = _variation(
-                    without_nulls(with_value(options, key, value)), f"{where}.vary", features
-                )
+                own = without_nulls(with_value(own, key, value))
+        variation = _variation(own, where, features)
+        for feature in by_feature:
+            if feature not in variation.sources:
+                if "features" in changes:  # which have left it out
+                    continue
+                raise InputError(f"{where}.{feature}: this model does not use that feature; add it to `features`")
+            varied = ",".join(f"{feature}.{option}={_label(value)}" for option, value in by_feature[feature].items())
+            extractors[varied] = parse_feature(
+                without_nulls(features[feature] | by_feature[feature]), f"{where}.{feature}"
+            )
+            variation.sources[feature] = varied
+        return variation
+
+    def in_folds(changes: Mapping[str, Any], where: str, where_by_fold: str) -> Variation:
+        folds = tuple(changed({**fold, **changes}, where_by_fold) for fold in repeats.by_fold or ())
+        return replace(changed(changes, where), folds=folds)
+
+    variations = {BASE: in_folds({}, where, f"{where}.by_fold")}
+    for key, values in repeats.vary.items():
+        for value in values:
+            variations[f"{key}={_label(value)}"] = in_folds({key: value}, f"{where}.vary", f"{where}.vary")
     return Experiment(repeats, variations)
 
 

@@ -72,6 +72,8 @@ def read_searches(draft: Draft, job: Job) -> list[Search]:
     with problems.collect(job.label):
         options, lines = _read_block(draft.document.get("search", {}))
         models = _searchable(job, options)
+        if settled := [name for name, entry in job.models.items() if entry.repeats.by_fold]:
+            raise InputError(f"models.{settled[0]}.by_fold: this would override what is searched; remove it")
     problems.raise_any()
     found: dict[Key, tuple[str, Any]] = {}
     for typed, given in lines.items():

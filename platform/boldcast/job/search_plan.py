@@ -18,6 +18,7 @@ from boldcast.models.model import Model
 
 MOST_VERSIONS = 200  # of one feature, or of the BOLD
 KEPT_PREPARATIONS = 16
+SHARE_FOR_ONE_CHOICE = 0.5  # of a fold's training rows; if fewer are tested by no fold, each fold chooses for itself
 
 
 class Planner:
@@ -52,12 +53,16 @@ def _has_rows(fit: Fit) -> bool:
 def make_planners(draft: Draft, inputs: Inputs, searches: Sequence[Search]) -> list[Planner]:
     """One for each set of folds that shares its choices."""
     models, folds = _scored_models(draft, searches), range(inputs.job.split.fold_count)
-    if len(folds) > 1 and not SearchRows(inputs, models, folds).share:
-        raise InputError(
-            f"{inputs.job.label}: search: every row is a test row of some fold, so none is left to choose by; "
-            "use `split.test`, or list folds that leave some of the data in training throughout"
-        )
     planners = [Planner(models, folds)]
+    if len(folds) > 1 and SearchRows(inputs, models, folds).share < SHARE_FOR_ONE_CHOICE:
+        planners = [Planner(models, [fold]) for fold in folds]
+        common = ("kind", "subjects", *["features"] * ("partition" in inputs.job.analyses))
+        for key in (key for search in searches for key in search.space):
+            if key[0] == "bold" or len(key) < 3 or (key[0] == "models" and key[2] in common):
+                raise InputError(
+                    f"{inputs.job.label}: search.{'.'.join(key)}: this must be the same in all folds, and they leave "
+                    "too few untested rows to choose it by; use `split.test`, or list folds that test less of the data"
+                )
     for planner, search in product(planners, searches):
         planner.fits(draft.alone(search.model))  # refuses too few rows before any work
     return planners

@@ -92,6 +92,11 @@ class Agenda:
     def most_at_once(self) -> int:
         return len(self.courses) * sum(min(search.options.parallel, search.trials) for search in self.searches)
 
+    @property
+    def best(self) -> Draft:
+        settings = [chosen(own) for own in self.courses.values()]
+        return self.draft.by_fold(settings) if len(settings) > 1 else self.draft.having(settings[0])
+
     def has_work(self) -> bool:
         """Whether a trial can be run now. Remembered ones are passed over on the way."""
         for planner, courses in self.courses.items():

@@ -13,7 +13,7 @@ from boldcast.job.plan import make_plan
 from boldcast.job.schema import JobSource
 from boldcast.job.search import Search, read_searches
 from boldcast.job.search_plan import Planner, make_planners, preparations
-from boldcast.pipeline.searching import Agenda, Course, chosen
+from boldcast.pipeline.searching import Agenda, Course
 from boldcast.registry.trials import TrialLog
 from boldcast.report.results import Results
 from boldcast.study.tables import read_text
@@ -48,8 +48,8 @@ def tune(
             # All ahead of the trials, whose actors would leave no core to extract on.
             for prepared in [gather_inputs(each.source, each.overrides) for each in needed]:
                 complete_features(prepared, scratch, connect)
-            courses, unrecorded = _search(inputs.job.name, draft, searches, planners, connect)
-    best = draft.having(chosen(courses))
+            agenda, unrecorded = _search(inputs.job.name, draft, searches, planners, connect)
+    best, courses = agenda.best, [course for own in agenda.courses.values() for course in own]
     for course in courses:
         say(_summary(course))
     with storage.atomic(folder / "search.parquet") as scratch:
@@ -64,8 +64,8 @@ def tune(
 
 def _search(
     name: str, draft: Draft, searches: Sequence[Search], planners: Sequence[Planner], connect: Connect
-) -> tuple[list[Course], list[str]]:
-    """Returns the finished courses, and why any are not in MLflow."""
+) -> tuple[Agenda, list[str]]:
+    """Returns the finished agenda, and why any trials are not in MLflow."""
     logs: dict[Course, TrialLog] = {}
     total = len(planners) * sum(search.trials for search in searches)
     with progress(f"Trying {total}", total) as advance:
@@ -78,8 +78,7 @@ def _search(
             from boldcast.engine.tuning import run_trials
 
             run_trials(agenda, connect())
-    courses = [course for own in agenda.courses.values() for course in own]
-    return courses, [log.failure for log in logs.values() if log.failure]
+    return agenda, [log.failure for log in logs.values() if log.failure]
 
 
 def _setting(course: Course, number: int) -> str:
