@@ -52,6 +52,13 @@ def test_the_first_releases_store_is_listed_and_added_to(expected, tmp_path):
     assert [version["format"] for version in list_models(open_client())[1]["versions"]] == [1, FORMAT]
 
 
+def test_a_version_that_lost_its_files_does_not_hide_the_others(expected, home):
+    next(home.rglob("planted-ridge-01/bundle.json")).unlink()
+    assert [model["kind"] for model in list_models(open_client())] == ["noema", "unreadable", "temporal"]
+    with pytest.raises(boldcast.WorkFailed, match="missing or damaged"):
+        boldcast.load("planted-ridge-01")
+
+
 def test_a_newer_format_is_refused_by_both_loaders(client, tmp_path):
     register(planted_study(tmp_path))
     folder = download(client, find(client, "planted-linear-01"))

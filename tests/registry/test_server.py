@@ -100,8 +100,9 @@ def test_jobs_on_several_hosts_register_together_and_twins_leave_one_version(ser
         assert all((loaded[key] == value).all() for key, value in bundle_of(fit).module.state_dict().items())
 
 
-def test_a_download_cut_short_is_fetched_again(server, tmp_path):
+def test_a_download_cut_short_is_fetched_again(server, tmp_path, capsys):
     register(planted_study(tmp_path) | {"name": "cut"})
+    assert capsys.readouterr().out == ""
     features, client = features_of(tmp_path), open_client()
     expected, version = boldcast.load("cut-linear-01").predict(features=features), find(client, "cut-linear-01")
     weights = download(client, version) / "weights.safetensors"

@@ -3,13 +3,13 @@
 import json
 
 import mlflow.pyfunc
+import nibabel
 import numpy as np
 import pandas as pd
 import pytest
 from mlflow.exceptions import MlflowException
 
 import boldcast
-from boldcast.job.inputs import Inputs
 from boldcast.registry.catalogue import describe, job_file, list_models
 from boldcast.registry.versions import download, find, promote
 from registered import features_of, numbers, register
@@ -24,6 +24,8 @@ def test_the_catalogue_gives_each_subject_its_own_scores_and_the_data_behind_the
     assert promote(client, "planted-linear-02", "1", "champion") == (None, 1)
     client.create_registered_model("foreign")
     client.create_model_version("foreign", str(tmp_path))
+    with pytest.raises(boldcast.InputError, match="not registered by boldcast"):
+        boldcast.load("foreign")
 
     models = {model["name"]: model for model in json.loads(json.dumps(list_models(client), allow_nan=False))}
     assert list(models) == [f"planted-{name}-{subject}" for name in ("back", "linear") for subject in ("01", "02")]
@@ -67,18 +69,18 @@ def test_mlflow_loads_a_version_without_pickle_and_predicts_the_same(client, tmp
     assert files == {"MLmodel", "bundle.json", "candidates.parquet", "weights.safetensors"}
 
 
-def test_a_version_keeps_where_its_targets_lie_on_the_cortex(client, tmp_path, monkeypatch):
-    class Parcels:
-        index = np.arange(20_484) % 9 - 1
-
-        def on_cortex(self):
-            return self.index
-
-    job = planted_study(tmp_path)
+def test_a_version_keeps_where_its_targets_lie_on_the_cortex_and_needs_no_atlas_file(client, tmp_path):
+    job, sides = planted_study(tmp_path), np.arange(20_484, dtype=np.int32).reshape(2, -1) % 5
     register(job)
-    monkeypatch.setattr(Inputs, "geometry", lambda self, subject: Parcels())
+    atlas = [tmp_path / f"hemi-{side}.label.gii" for side in "LR"]
+    for path, half in zip(atlas, sides, strict=True):
+        nibabel.GiftiImage(darrays=[nibabel.gifti.GiftiDataArray(half, "NIFTI_INTENT_LABEL")]).to_filename(path)
+    job["bold"] = {"atlas": list(map(str, atlas))}
     assert register(job) == register(job) == {"planted-linear-01": 2}
-    np.testing.assert_array_equal(boldcast.load("planted-linear-01").bundle.cortex, Parcels.index)
+    for path in atlas:
+        path.unlink()
+    targets = np.where(sides, sides + np.array([[-1], [3]]), -1).ravel()  # four parcels on the left, then four more
+    np.testing.assert_array_equal(boldcast.load("planted-linear-01").bundle.cortex, targets)
     assert boldcast.load("planted-linear-01/1").bundle.cortex is None
     assert [version["has_cortex"] for version in list_models(client)[0]["versions"]] == [False, True]
 

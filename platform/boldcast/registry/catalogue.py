@@ -10,6 +10,7 @@ from typing import Any
 from mlflow import MlflowClient
 from mlflow.artifacts import download_artifacts, list_artifacts
 from mlflow.entities.model_registry import ModelVersion
+from mlflow.exceptions import MlflowException
 
 from boldcast import storage
 from boldcast.errors import InputError
@@ -17,6 +18,11 @@ from boldcast.registry.client import every, reading
 from boldcast.registry.versions import FIT_TAG, find
 
 SUMMARY_TAG = "boldcast.summary"
+UNREADABLE: dict[str, Any] = (
+    {"kind": "unreadable", "decodes": False, "has_cortex": False, "subject": None, "job": ""}
+    | {key: 0 for key in ("tr", "targets", "format")}
+    | {key: {} for key in ("scores", "features", "model", "bold", "data", "code")}
+)
 HEADLINES = ("kind", "decodes", "scores")
 
 
@@ -52,14 +58,14 @@ def describe(client: MlflowClient, reference: str) -> dict[str, Any]:
     (options), `data`, `job`, `code` and `format`.
     """
     with reading(client):
-        version = _own(client, reference)
+        version = find(client, reference)
         return _describe(client, version, client.get_registered_model(version.name).aliases)
 
 
 def job_file(client: MlflowClient, reference: str) -> str:
     """The resolved job that first fitted a version."""
     with reading(client):
-        run = _own(client, reference).run_id
+        run = find(client, reference).run_id
         if not (parent := run and client.get_parent_run(run)):
             raise InputError(f"{reference} has no job on record; `boldcast models show` gives its options")
         return _text(client, f"{parent.info.artifact_uri}/job.yaml")
@@ -86,17 +92,15 @@ def _given(options: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in options.items() if value is not None}
 
 
-def _own(client: MlflowClient, reference: str) -> ModelVersion:
-    if FIT_TAG not in (version := find(client, reference)).tags:
-        raise InputError(f"{reference} was not registered by boldcast; `boldcast models list` shows those that were")
-    return version
-
-
 def _describe(client: MlflowClient, version: ModelVersion, aliases: dict[str, Any]) -> dict[str, Any]:
     if SUMMARY_TAG in version.tags:
         summary = json.loads(version.tags[SUMMARY_TAG])
     else:
-        summary = storage.remembered(storage.key_of(SUMMARY_TAG, version.source), lambda: _recovered(client, version))
+        try:
+            key = storage.key_of(SUMMARY_TAG, version.source)
+            summary = storage.remembered(key, lambda: _recovered(client, version))
+        except (MlflowException, OSError, ValueError, KeyError):  # one lost version must not hide the others
+            summary = UNREADABLE
     return {
         "name": version.name,
         "version": int(version.version),

@@ -19,6 +19,7 @@ from boldcast.registry.address import Address, embedded_folder
 from boldcast.registry.hosts import claimed
 
 FIRST_ANSWER_SECONDS = 8
+TRAINING_PAGES = {"mlflow.experimentKind": "custom_model_development"}  # or it opens on pages for language models
 REMEDIES = {
     "UNAUTHENTICATED": "it did not accept the login; set MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD",
     "PERMISSION_DENIED": "permission was denied; ask its administrator for access to this experiment and its models",
@@ -127,7 +128,7 @@ def experiment_id(client: MlflowClient, name: str) -> str:
         # Without a server, MLflow would put artifacts in the current folder.
         place = None if Address(client.tracking_uri).is_served else (embedded_folder() / "artifacts").as_uri()
         with ignoring("RESOURCE_ALREADY_EXISTS"):  # another job was quicker
-            return client.create_experiment(name, place)
+            return client.create_experiment(name, place, TRAINING_PAGES)
         if not (experiment := client.get_experiment_by_name(name)):
             raise WorkFailed(f"MLflow: the experiment '{name}' is someone else's; give the job another name")
     if experiment.lifecycle_stage == "deleted":

@@ -3,6 +3,7 @@
 import logging
 import os
 import socket
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -41,5 +42,8 @@ def page_server(address: Address, port: int) -> BaseWSGIServer:
             return app(environ, start_response)
 
     logging.getLogger("werkzeug").setLevel(logging.WARNING)
+    # The pages ask for a presigned link first, and then for the file itself.
+    logging.getLogger("mlflow.server.handlers").addFilter(lambda record: "Presigned" not in record.getMessage())
+    warnings.filterwarnings("ignore", module="mlflow")
     with listener:
         return make_server(LOOPBACK, port, in_turn, threaded=True, fd=listener.fileno())

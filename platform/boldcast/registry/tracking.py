@@ -6,6 +6,7 @@ from statistics import fmean
 
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunInfo
+from mlflow.exceptions import MlflowException
 
 from boldcast import __version__, storage
 from boldcast.job.fit import Fit
@@ -60,9 +61,14 @@ class Tracker:
         metrics += [
             Metric(name, value, now, epoch) for epoch, row in enumerate(outcome.curve, 1) for name, value in row.items()
         ]
-        self.client.log_batch(
-            run.run_id, metrics, [Param(name, str(value)[:LONGEST_PARAMETER]) for name, value in parameters.items()]
-        )
+        params = [Param(name, str(value)[:LONGEST_PARAMETER]) for name, value in parameters.items()]
+        try:
+            self.client.log_batch(run.run_id, metrics, params)
+        except MlflowException as error:
+            if error.error_code != "BAD_REQUEST":
+                raise
+            # The same job on another host inserted these rows at the same moment. Now they are seen to be there.
+            self.client.log_batch(run.run_id, metrics, params)
         self.client.set_terminated(run.run_id)
 
 

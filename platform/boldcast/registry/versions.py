@@ -27,6 +27,12 @@ def model_name(job: str, model: str, subject: str | None) -> str:
 
 def find(client: MlflowClient, reference: str) -> ModelVersion:
     """`reference` is `name` for the latest version, `name@alias` or `name/version`."""
+    if FIT_TAG not in (version := _look_up(client, reference)).tags:
+        raise InputError(f"{reference} was not registered by boldcast; `boldcast models list` shows those that were")
+    return version
+
+
+def _look_up(client: MlflowClient, reference: str) -> ModelVersion:
     name, mark, choice = [*re.split(r"([@/])", reference, maxsplit=1), "", ""][:3]
     with reading(client):
         latest = _latest(client, name)

@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from boldcast.errors import WorkFailed
+
 AsJson = Annotated[bool, typer.Option("--json", help="Print everything, as JSON.")]
 
 
@@ -43,6 +45,8 @@ def show(
         typer.echo(found, nl=False)
     elif as_json:
         typer.echo(json.dumps(found, indent=1))
+    elif found["kind"] == catalogue.UNREADABLE["kind"]:
+        raise WorkFailed(f"the files of {model} are missing or damaged; run its job again")
     else:
         print_version(found)
 
