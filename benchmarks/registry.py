@@ -1,6 +1,5 @@
 """Registering 27 subjects' ridge models in the embedded store, against MLflow's own `log_model` on the same files."""
 
-import sys
 from pathlib import Path
 
 import nibabel
@@ -8,9 +7,6 @@ import numpy as np
 
 from harness import best_of, print_header, print_row, scratch_folder, timed
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-
-import mlflow
 
 from boldcast.job.inputs import gather_inputs
 from boldcast.pipeline.outcome import bundle_folder
@@ -33,6 +29,8 @@ def write_atlas(path: Path) -> str:
 
 
 def log_models(outcomes: dict) -> None:
+    import mlflow  # after boldcast has turned its telemetry off
+
     client = open_client()
     mlflow.set_tracking_uri(client.tracking_uri)
     for number, fit in enumerate(outcomes):

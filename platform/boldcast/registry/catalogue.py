@@ -20,7 +20,7 @@ from boldcast.registry.versions import FIT_TAG, find
 SUMMARY_TAG = "boldcast.summary"
 UNREADABLE: dict[str, Any] = (
     {"kind": "unreadable", "decodes": False, "has_cortex": False, "subject": None, "job": ""}
-    | {key: 0 for key in ("tr", "targets", "format")}
+    | dict.fromkeys(("tr", "targets", "format"), 0)
     | {key: {} for key in ("scores", "features", "model", "bold", "data", "code")}
 )
 HEADLINES = ("kind", "decodes", "scores")

@@ -69,6 +69,7 @@ class Registrar:
     def __init__(self, client: MlflowClient, job_name: str) -> None:
         self.client, self.job_name = client, job_name
         self.versions: dict[str, list[ModelVersion]] = {}  # oldest first
+        self.cortices: dict[tuple[str, str], np.ndarray | None] = {}
         self.refresh()
 
     def refresh(self) -> None:
@@ -97,7 +98,7 @@ class Registrar:
         bundle, latest = bundle_folder(offer.fit), self.latest(offer)
         check_whole(bundle)
         description = read_description(bundle) | {"subject": offer.subject}
-        cortex = offer.geometry.on_cortex() if offer.geometry else None
+        cortex = self._cortex(offer)
         with tempfile.TemporaryDirectory() as scratch:
             files = _gather_files(bundle, Path(scratch), description, cortex, offer.fit.decodes)
             hashes = {name: storage.content_key(path) for name, path in sorted(files.items())}
@@ -118,6 +119,14 @@ class Registrar:
         self.client.create_model_version(
             offer.name, f"{run.artifact_uri}/{place}", run.run_id, tags | offer.identity, description=_caption(summary)
         )
+
+    def _cortex(self, offer: Offer) -> np.ndarray | None:
+        """Subjects in one atlas share the work of putting it on the cortex."""
+        if not offer.geometry:
+            return None
+        if (key := (offer.identity[GEOMETRY_TAG], repr(offer.geometry.grid))) not in self.cortices:
+            self.cortices[key] = offer.geometry.on_cortex()
+        return self.cortices[key]
 
     def _withdraw(self, version: ModelVersion) -> bool:
         """A twin stays if it has been given an alias, or if this user may not delete it."""
