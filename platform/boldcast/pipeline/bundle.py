@@ -1,5 +1,6 @@
 """A bundle is the whole of a fitted model, as data: no code and no pickle."""
 
+import threading
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -25,6 +26,7 @@ DESCRIPTION = "bundle.json"  # written last
 WEIGHTS = "weights.safetensors"
 CANDIDATES = "candidates.parquet"
 CORTEX = "cortex.npy"
+_PARSING = threading.Lock()  # NumPy parses a header with `ast`, which can fail in Python 3.11 if two threads use it
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +96,7 @@ class Bundle:
             saved["subjects"],
             pl.read_parquet(folder / CANDIDATES, glob=False) if (folder / CANDIDATES).exists() else None,
             saved["subject"],
-            np.load(folder / CORTEX) if (folder / CORTEX).exists() else None,
+            _read_cortex(folder / CORTEX) if (folder / CORTEX).exists() else None,
         )
 
 
@@ -107,6 +109,11 @@ class DamagedBundle(InputError):
 def save_cortex(cortex: np.ndarray, folder: Path) -> None:
     with storage.atomic(folder / CORTEX) as scratch, scratch.open("wb") as file:
         np.save(file, cortex.astype(np.int32))
+
+
+def _read_cortex(path: Path) -> np.ndarray:
+    with _PARSING:
+        return np.load(path)
 
 
 def read_description(folder: Path) -> dict[str, Any]:
@@ -129,7 +136,7 @@ def check_whole(folder: Path) -> None:
     readers: dict[str, Callable[[Path], object]] = {
         WEIGHTS: lambda path: safetensors.safe_open(path, "pt"),
         CANDIDATES: lambda path: pl.scan_parquet(path, glob=False).collect_schema(),
-        CORTEX: np.load,
+        CORTEX: _read_cortex,
     }
     for name, read in readers.items():
         try:
