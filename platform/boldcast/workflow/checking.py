@@ -1,21 +1,25 @@
 """`boldcast check`: a job's runs, mistakes, plan and needs, without Ray, model weights or reading large files."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 
 from boldcast import storage
 from boldcast.job.checking import rehearse
+from boldcast.job.draft import Draft
 from boldcast.job.fit import Fit
 from boldcast.job.inputs import Inputs, open_study
 from boldcast.job.schema import JobSource
+from boldcast.job.search import read_searches
 from boldcast.study.clock import Study
 from boldcast.workflow.unrecorded import check_export
 
 
-def check(job: JobSource, overrides: Iterable[str], show_runs: Callable[[Study], None]) -> tuple[Inputs, list[Fit]]:
+def check(job: JobSource, overrides: Sequence[str], show_runs: Callable[[Study], None]) -> tuple[Inputs, list[Fit]]:
     """The runs are shown first, since they help to make sense of any mistake."""
     with storage.estimating():
         opened = open_study(job, overrides)
         show_runs(opened.study)
         inputs, fits = rehearse(opened)
     check_export(inputs, fits)
+    if "search" in (draft := Draft.of(job, overrides)).document:
+        read_searches(draft, draft.read())
     return inputs, fits

@@ -3,6 +3,9 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+import polars as pl
+
+from boldcast import storage
 from boldcast.errors import InputError, WorkFailed
 from boldcast.job.plan import make_plan
 from boldcast.job.schema import JobSource
@@ -19,9 +22,18 @@ from boldcast.workflow.fitting import complete_fits
 from boldcast.workflow.preparing import ready_inputs
 from boldcast.workflow.unrecorded import check_export, predict_unrecorded
 
+BEST_JOB = "best.yaml"
+
 
 def run(job: JobSource, out: str | Path | None = None, overrides: Iterable[str] = (), verbose: bool = False) -> Results:
     """Do whatever of a job is not yet done. `job` is a YAML file or a mapping; `overrides` are `dotted.key=value`."""
+    return complete_job(job, out, overrides, verbose, trials=None)
+
+
+def complete_job(
+    job: JobSource, out: str | Path | None, overrides: Iterable[str], verbose: bool, trials: pl.DataFrame | None
+) -> Results:
+    """`trials` are those of the search that chose this job."""
     with ready_inputs(job, overrides, verbose=verbose) as (inputs, connect):
         # With a corrupt file there is no plan, but the other files' features are still worth computing.
         fits = [] if inputs.catalogue.corrupt else make_plan(inputs)
@@ -45,6 +57,7 @@ def run(job: JobSource, out: str | Path | None = None, overrides: Iterable[str] 
     inputs.notes += [f"failed: {failure}" for failure in failures]
     results = write_results(inputs, outcomes, [analysis for analysis in analyses if analysis.path.exists()], folder)
     write_geometries(inputs, folder)
+    _keep_search(trials, folder)
     try:
         results.models.update(record_job(inputs, outcomes, [folder / "job.yaml", folder / "metrics.tsv"]))
     except WorkFailed as error:
@@ -53,3 +66,14 @@ def run(job: JobSource, out: str | Path | None = None, overrides: Iterable[str] 
     if failures:
         raise WorkFailed(*failures, f"The finished fits are reported in {folder}")
     return results
+
+
+def _keep_search(trials: pl.DataFrame | None, folder: Path) -> None:
+    """An earlier search stays in the report only while the job is the one that it chose."""
+    table, best, job = folder / "search.parquet", folder / BEST_JOB, read_text(folder / "job.yaml")
+    if trials is not None:
+        with storage.atomic(table) as scratch:
+            trials.write_parquet(scratch)
+        storage.write_text(best, job)
+    elif not (best.exists() and read_text(best) == job):
+        table.unlink(missing_ok=True)

@@ -22,10 +22,8 @@ from boldcast.workflow.display import progress, say
 from boldcast.workflow.extracting import complete_features, output_folder
 from boldcast.workflow.locks import taking_turns
 from boldcast.workflow.preparing import ready_inputs
-from boldcast.workflow.running import run
+from boldcast.workflow.running import BEST_JOB, complete_job
 from boldcast.workflow.unrecorded import check_export
-
-BEST_JOB = "best.yaml"
 
 
 def tune(
@@ -52,10 +50,7 @@ def tune(
     best, courses = agenda.best, [course for own in agenda.courses.values() for course in own]
     for course in courses:
         say(_summary(course))
-    with storage.atomic(folder / "search.parquet") as scratch:
-        _table(courses).write_parquet(scratch)
-    results = run(best.source, folder, best.overrides, verbose)
-    storage.write_text(folder / BEST_JOB, read_text(folder / "job.yaml"))
+    results = complete_job(best.source, folder, best.overrides, verbose, _table(courses))
     results.notes.extend(note for course in courses for note in _failures(course))
     if unrecorded:
         raise WorkFailed(*unrecorded, f"The results are in {folder}")
