@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from boldcast.errors import InputError, some
-from boldcast.study.tables import NUMBER, SEPARATORS, Table, assemble, column_name, read_table, split_rows
+from boldcast.study.tables import NUMBER, PARSING_LITERALS, SEPARATORS, Table, assemble, column_name, read_table, split_rows
 from boldcast.study.transcripts.transcript import Interval, Transcript, from_cues, is_word
 
 WORD = ("word", "words", "token", "text")
@@ -85,7 +85,8 @@ def _algonauts(table: Table) -> Transcript:
     for line, *cells in zip(table.lines, *map(table.text, ALGONAUTS), strict=True):
         try:
             words, *times = (cell or "[]" for cell in cells)
-            lists: list[list] = [ast.literal_eval(words) if words != "[]" else [], *map(json.loads, times)]
+            with PARSING_LITERALS:
+                lists: list[list] = [ast.literal_eval(words) if words != "[]" else [], *map(json.loads, times)]
             intervals += [
                 (float(onset), round(onset + duration, 9), str(word))
                 for word, onset, duration in zip(*lists, strict=True)
