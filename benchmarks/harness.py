@@ -39,14 +39,16 @@ def best_of(count: int, work: Callable[[], Any]) -> tuple[float, Any]:
     return min((timed(work) for _ in range(count)), key=lambda run: run[0])
 
 
-def command(name: str, job: dict, folder: Path, peak_memory: bool = False) -> tuple[float, float]:
-    """Seconds for a whole boldcast command from empty caches, and if asked, the peak gigabytes of all its processes."""
+def command(
+    name: str, job: dict, folder: Path, peak_memory: bool = False, home: Path | None = None
+) -> tuple[float, float]:
+    """Seconds for a whole command, from empty caches or `home`, and if asked, its processes' peak gigabytes."""
     (folder / "job.yaml").write_text(yaml.safe_dump(job, sort_keys=False))
     arguments = [Path(sys.executable).with_name("boldcast"), name, folder / "job.yaml", "--out", folder / "out"]
-    with tempfile.TemporaryDirectory() as home, tempfile.TemporaryFile("w+") as log:
+    with tempfile.TemporaryDirectory() as empty, tempfile.TemporaryFile("w+") as log:
         start, peak = time.perf_counter(), 0.0
         process = psutil.Popen(
-            arguments, env=os.environ | {"BOLDCAST_HOME": home}, stdout=log, stderr=subprocess.STDOUT
+            arguments, env=os.environ | {"BOLDCAST_HOME": str(home or empty)}, stdout=log, stderr=subprocess.STDOUT
         )
         while peak_memory and process.poll() is None:
             peak = max(peak, _gigabytes(process))

@@ -3,6 +3,7 @@
 import logging
 import os
 import secrets
+import subprocess
 import tempfile
 import warnings
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ from unittest.mock import patch
 
 import psutil
 import ray
-from ray._private import ray_constants
+from ray._private import ray_constants, worker
 from ray.util.annotations import RayDeprecationWarning
 
 from boldcast import storage
@@ -26,6 +27,7 @@ from boldcast.job.schema import Resources
 
 # Ray keeps the first token that a process sees, so one serves all of this process's clusters.
 TOKEN = secrets.token_hex(32)
+LAST_WORDS = "Error: the job was killed, or its Ray node died. What is done is kept; run the job again to carry on."
 
 
 @contextmanager
@@ -65,7 +67,10 @@ def _private_cluster(resources: Resources, verbose: bool) -> Iterator[None]:
     cache = os.environ.get("XDG_CACHE_HOME") or str(real_home / ".cache")
     # Socket paths are limited to about 100 bytes, and a scheduler's TMPDIR can be longer than that.
     parent = os.environ.get("RAY_TMPDIR") or (None if len(tempfile.gettempdir()) < 25 else "/tmp")
-    with tempfile.TemporaryDirectory(prefix="ray", dir=parent, ignore_cleanup_errors=True) as scratch:
+    with (
+        tempfile.TemporaryDirectory(prefix="ray", dir=parent, ignore_cleanup_errors=True) as scratch,
+        _outlived(scratch),
+    ):
         # Ray queries cloud metadata addresses at start-up unless its home has this file.
         Path(scratch, "ray_bootstrap_config.yaml").write_text("{}")
         for_session = {
@@ -74,6 +79,7 @@ def _private_cluster(resources: Resources, verbose: bool) -> Iterator[None]:
             "RAY_AUTH_TOKEN": TOKEN,
             "GLOO_SOCKET_IFNAME": "lo",
             "RAY_worker_niceness": "0",
+            "RAY_gcs_rpc_server_reconnect_timeout_s": "5",  # or a killed job leaves workers waiting for it for a minute
             # Decoding waits on the models. Ray would end its worker after a second, and pay the imports again.
             "RAY_idle_worker_killing_time_threshold_ms": "120000",
         }
@@ -97,6 +103,18 @@ def _private_cluster(resources: Resources, verbose: bool) -> Iterator[None]:
                 yield
             finally:
                 _shut_down(scratch)
+
+
+@contextmanager
+def _outlived(scratch: str) -> Iterator[None]:
+    """If its node dies, Ray ends the driver at once and in silence. A shell is left to say so, and to tidy up."""
+    script = 'trap "" INT TERM HUP; read ended || { echo "$LAST_WORDS" >&2; sleep 1; rm -rf -- "$SCRATCH"; }'
+    environment = os.environ | {"LAST_WORDS": LAST_WORDS, "SCRATCH": scratch}
+    shell = subprocess.Popen(["/bin/sh", "-c", script], stdin=subprocess.PIPE, env=environment)
+    try:
+        yield
+    finally:
+        shell.communicate(b"\n")
 
 
 def _shut_down(scratch: str) -> None:
@@ -150,7 +168,8 @@ def _quiet() -> Iterator[None]:
     before = logging.root.manager.disable
     logging.disable(logging.ERROR)
     try:
-        with warnings.catch_warnings():
+        # Ray also prints its nodes' logs whenever a worker dies, which the job reports in its own words.
+        with warnings.catch_warnings(), patch.object(worker, "print_to_stdstream", lambda *_, **__: None):
             warnings.filterwarnings("ignore", category=RayDeprecationWarning)
             warnings.filterwarnings("ignore", module="ray")
             yield

@@ -55,6 +55,9 @@ def _rows(
 ) -> Generator[dict[str, Any], None, None]:
     """The workers' reports, until all the work is done or a node is lost."""
     dataset = _dataset(tasks, weight_bytes, capacity, attempts)
+    # A dataset shows its executor only after the first row, and the work may have to stop before that.
+    executor = dataset._create_executor()
+    dataset._create_executor = lambda: executor
     batches: queue.SimpleQueue = queue.SimpleQueue()
 
     def read() -> None:
@@ -79,9 +82,9 @@ def _rows(
                 raise batch
             yield from batch
     finally:
-        if executor := dataset._current_executor:
-            executor.shutdown(force=True)
+        executor.shutdown(force=False)  # by force, it would wait for the tasks of a lost node
         reader.join(POLL_SECONDS)
+        dataset = executor = None
         gc.collect()  # until then a failed pool keeps its CPUs
 
 

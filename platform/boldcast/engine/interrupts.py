@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM. Ray replaces the handlers of both, and its trainer answers Ctrl-C by exiting with success."""
+"""Ctrl-C and SIGTERM. Starting Ray replaces the handler of the second."""
 
 import signal
 import threading

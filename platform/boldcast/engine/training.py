@@ -15,7 +15,6 @@ from boldcast.engine.attempts import MOST_CRASHES, gave_up
 from boldcast.engine.capacity import Capacity, nodes_lost
 from boldcast.engine.disk import stop_if_disk_is_full
 from boldcast.engine.grant import Grant
-from boldcast.engine.interrupts import handlers_restored
 from boldcast.engine.tasks import as_tasks
 from boldcast.errors import WorkFailed
 from boldcast.job.fit import Fit
@@ -97,11 +96,15 @@ def _run_trainer(
         ),
         run_config=train.RunConfig("fits", str(scratch), failure_config=no_retries),
     )
+    # Ray would take over Ctrl-C here, and answer it by ending the process with success.
+    controllers: list = []
+    trainer._register_sigint_handler = controllers.append  # type: ignore[method-assign, assignment]
     try:
-        with handlers_restored():
-            trainer.fit()
-    except SystemExit as leaving:
-        raise leaving if leaving.code else KeyboardInterrupt from None
+        trainer.fit()
+    except KeyboardInterrupt:
+        for controller in controllers:
+            ray.kill(controller)  # its workers end with it
+        raise
     except (train.TrainingFailedError, ray.exceptions.RayActorError) as error:
         stop_if_disk_is_full([str(error)])
         return error
