@@ -6,7 +6,7 @@ import secrets
 import subprocess
 import tempfile
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -69,7 +69,7 @@ def _private_cluster(resources: Resources, verbose: bool) -> Iterator[None]:
     parent = os.environ.get("RAY_TMPDIR") or (None if len(tempfile.gettempdir()) < 25 else "/tmp")
     with (
         tempfile.TemporaryDirectory(prefix="ray", dir=parent, ignore_cleanup_errors=True) as scratch,
-        _outlived(scratch),
+        _outlived(scratch) as watch,
     ):
         # Ray queries cloud metadata addresses at start-up unless its home has this file.
         Path(scratch, "ray_bootstrap_config.yaml").write_text("{}")
@@ -100,30 +100,50 @@ def _private_cluster(resources: Resources, verbose: bool) -> Iterator[None]:
                         include_dashboard=False,
                         _temp_dir=scratch,
                     )
+                watch(_agents(scratch))
                 yield
             finally:
                 _shut_down(scratch)
 
 
 @contextmanager
-def _outlived(scratch: str) -> Iterator[None]:
+def _outlived(scratch: str) -> Iterator[Callable[[list[int]], None]]:
     """If its node dies, Ray ends the driver at once and in silence. A shell is left to say so, and to tidy up."""
-    script = 'trap "" INT TERM HUP; read ended || { echo "$LAST_WORDS" >&2; sleep 1; rm -rf -- "$SCRATCH"; }'
+    script = """
+        trap "" INT TERM HUP
+        while read line; do [ "$line" = ended ] && exit; agents=$line; done
+        kill -9 $agents 2>/dev/null; echo "$LAST_WORDS" >&2; sleep 1; rm -rf -- "$SCRATCH"
+    """
     environment = os.environ | {"LAST_WORDS": LAST_WORDS, "SCRATCH": scratch}
-    shell = subprocess.Popen(["/bin/sh", "-c", script], stdin=subprocess.PIPE, env=environment)
+    shell = subprocess.Popen(["/bin/sh", "-c", script], stdin=subprocess.PIPE, env=environment, text=True)
     try:
-        yield
+        yield lambda agents: print(*agents, file=shell.stdin, flush=True)
     finally:
-        shell.communicate(b"\n")
+        shell.communicate("ended\n")
 
 
-def _shut_down(scratch: str) -> None:
-    """Ray's workers and agents would outlive `ray.shutdown` by a few seconds."""
+def _processes(scratch: str) -> list[psutil.Process]:
     processes = []
     for child in psutil.Process().children():
         with suppress(psutil.Error):
             if any(scratch in word for word in child.cmdline()):
                 processes += [child, *child.children(recursive=True)]
+    return processes
+
+
+def _agents(scratch: str) -> list[int]:
+    """These live as long as their node, and would outlive a killed driver by a minute."""
+    agents = []
+    for process in _processes(scratch):
+        with suppress(psutil.Error):
+            if any(word.endswith(("Agent", "agent.py", "agent/main.py")) for word in process.cmdline()[:4]):
+                agents.append(process.pid)
+    return agents
+
+
+def _shut_down(scratch: str) -> None:
+    """Ray's workers and agents would outlive `ray.shutdown` by a few seconds."""
+    processes = _processes(scratch)
     try:
         ray.shutdown()
     finally:
