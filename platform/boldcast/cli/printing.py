@@ -52,7 +52,7 @@ def print_plan(inputs: Inputs, fits: Sequence[Fit]) -> None:
     minutes = sum(seconds for name, seconds in catalogue.durations.items() if not study.stimuli[name].is_recording) / 60
     print(f"{len(inputs.subjects)} subjects, {len(study.runs)} runs, {rows:,} rows; {minutes:,.1f} minutes of stimuli")
     features = [
-        [name, inputs.job.features[name].kind, len(entries), sum(not entry.path.exists() for entry in entries.values())]
+        [name, inputs.job.features[name].kind, len(entries), sum(not entry.is_complete for entry in entries.values())]
         for name, entries in catalogue.features.items()
     ]
     _print_table("Features", ["Feature", "Kind", "Stimuli", "To compute"], features)

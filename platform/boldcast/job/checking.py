@@ -68,7 +68,7 @@ class Footprint:
             len(entry.steps) * widths[id(entries)]
             for entries in inputs.catalogue.features.values()
             for entry in entries.values()
-            if not entry.path.exists()
+            if not entry.is_complete
         )
         bold = sum(
             len(bold.usable_rows) * len(bold.targets)
@@ -94,7 +94,7 @@ class Footprint:
 
 def _width(entry: Entry) -> int:
     extractor = entry.extractor
-    if entry.path.exists():
+    if entry.is_complete:
         return entry.width or 0
     if extractor.reads is None:
         return outline_of(entry.source).columns

@@ -9,19 +9,16 @@ from boldcast.features.extraction import Reading, plan_tasks, seconds_of, shards
 from boldcast.job.inputs import Inputs
 from boldcast.job.schema import JobSource
 from boldcast.report.feature_folders import write_features
-from boldcast.workflow.connecting import Connect, ray_on_demand
+from boldcast.workflow.connecting import Connect
 from boldcast.workflow.display import progress, say
 from boldcast.workflow.locks import taking_turns
-
-__all__ = ["Connect", "complete_features", "extract", "output_folder", "ray_on_demand"]
+from boldcast.workflow.preparing import ready_inputs
 
 
 def extract(
     job: JobSource, out: str | Path | None = None, overrides: Iterable[str] = (), verbose: bool = False
 ) -> dict[str, Path]:
     """Compute a job's features, and return the Parquet folder of each. `job` is a YAML file or a mapping."""
-    from boldcast.workflow.preparing import ready_inputs
-
     with ready_inputs(job, overrides, needs_bold=False, verbose=verbose) as (inputs, connect):
         folder = output_folder(inputs.job.name, out)
         for note in inputs.notes:

@@ -1,7 +1,5 @@
 """The fitting stage of a job."""
 
-import zipfile
-
 from boldcast import monitoring
 from boldcast.job.fit import Fit
 from boldcast.job.schema import Resources
@@ -23,9 +21,6 @@ def complete_fits(fits: list[Fit], resources: Resources, connect: Connect) -> li
         features = {id(found): (name, found) for fit in waiting for name, found in fit.entries.items()}
         for name, entries in features.values():
             feature_width(name, entries)  # a mistake here would otherwise fail every fit in turn
-        for checkpoint in (path for fit in waiting for path in fit.folder.glob("checkpoint*")):
-            if not zipfile.is_zipfile(checkpoint):  # cut short, so its fit starts afresh
-                checkpoint.unlink(missing_ok=True)
         capacity = connect()
         from boldcast.engine.fitting import fit_all
 

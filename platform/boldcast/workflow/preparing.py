@@ -11,8 +11,8 @@ from boldcast.job.inputs import Inputs, open_study, survey_inputs
 from boldcast.job.schema import JobSource
 from boldcast.job.subjects import Preparation, prepare_all
 from boldcast.study.bold import find_prepared
+from boldcast.workflow.connecting import Connect, ray_on_demand
 from boldcast.workflow.display import say
-from boldcast.workflow.extracting import Connect, ray_on_demand
 
 WORTH_RAY = 2**25  # values of BOLD; fewer are prepared here before a worker could start
 
