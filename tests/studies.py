@@ -77,7 +77,8 @@ def plan_here(job, *overrides):
 
 def fit_here(job, *overrides):
     fits = plan_here(job, *overrides)
-    assert run_fits(unfinished(fits), CPU) == []
+    failures = run_fits(unfinished(fits), CPU)
+    assert not failures, failures
     return fits
 
 

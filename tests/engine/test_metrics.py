@@ -8,7 +8,8 @@ from boldcast import InputError, monitoring
 from boldcast.job.inputs import gather_inputs
 from boldcast.job.plan import make_plan
 from boldcast.pipeline.outcome import Outcome
-from boldcast.workflow.extracting import complete_features, ray_on_demand
+from boldcast.workflow.connecting import ray_on_demand
+from boldcast.workflow.extracting import complete_features
 from boldcast.workflow.fitting import complete_fits
 from studies import planted_study
 

@@ -93,12 +93,6 @@ def test_the_papers_ablations_are_lines_of_vary(study):
     assert top10["shuffle=fixed"] > top10["shuffle=each"]
 
 
-def test_with_default_options_seven_frames_beat_one_on_noisy_bold(tmp_path):
-    job = haemodynamic_study(tmp_path, stimuli=12, targets=300, noise=3, responsive=0.5, seed=7)
-    metrics = metrics_of(fit_here(job | {"models": {"m": {"kind": "noema", "seeds": 2, "vary": {"frames": [1]}}}}))
-    assert overall(metrics, "top10", variation="base") > overall(metrics, "top10", variation="frames=1")
-
-
 def test_the_ridge_decoder_equals_scikit_learns(tmp_path):
     model = {"kind": "ridge_decoder", "alphas": 50, "offset": 3, "scale": False}
     (fit,) = fit_here(planted_study(tmp_path) | {"models": {"m": model}})

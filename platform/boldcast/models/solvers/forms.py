@@ -67,7 +67,10 @@ class HeldOut:
 
 
 def _decompose(matrix: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    values, vectors = torch.linalg.eigh(matrix)
+    try:
+        values, vectors = torch.linalg.eigh(matrix)
+    except torch.linalg.LinAlgError:  # in float32, LAPACK can fail on the many equal eigenvalues of constant columns
+        values, vectors = (part.to(matrix) for part in torch.linalg.eigh(matrix.double()))
     return values.clamp(min=0), vectors
 
 
