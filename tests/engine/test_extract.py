@@ -53,6 +53,7 @@ def test_bad_files_are_named_and_the_rest_finish_on_one_core(cli, own_code):
     np.testing.assert_allclose(stored("peak")["good"], levels, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_kill_costs_only_the_shards_in_flight_and_two_jobs_can_finish_together(cli, own_code, home):
     levels, log = np.linspace(0.1, 0.5, 600), Path("log").absolute()
     write_job({"long": levels}, {"peak": {"kind": "my_package:Peak", "log": str(log), "pause": 0.3}})

@@ -90,6 +90,7 @@ def test_features_come_out_of_every_real_media_file(real_data, tmp_path):
         assert table["vector"].to_numpy().ndim == 2 and np.isfinite(table["vector"].to_numpy()).all()
 
 
+@pytest.mark.slow
 def test_a_fit_over_two_workers_equals_one_on_a_single_worker(tmp_path, monkeypatch):
     exact = {"dropout": 0, "epochs": 4, "batch": 50}
     job = planted_study(tmp_path) | {"models": {kind: {"kind": kind} | exact for kind in ("mlp", "noema")}}

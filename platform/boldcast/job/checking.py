@@ -12,6 +12,7 @@ from boldcast.job.inputs import Inputs, Opened, survey_inputs
 from boldcast.job.plan import make_plan
 from boldcast.job.subjects import expected_bold, gather_subjects
 from boldcast.models.model import of_feature
+from boldcast.storage import SMALL_FILE_BYTES
 from boldcast.study.arrays import outline_of
 from boldcast.study.bold import find_prepared
 from boldcast.study.clock import Study
@@ -23,15 +24,17 @@ BLOCK_BYTES = 1e9
 
 
 def rehearse(opened: Opened) -> tuple[Inputs, list[Fit]]:
-    """Call this within `storage.estimating()`. What has not been prepared is taken to be all usable."""
+    """Call this within `storage.estimating()`. Except in a small study, unprepared BOLD is taken to be all usable."""
     inputs = survey_inputs(opened)
     if inputs.catalogue.corrupt:
         raise InputError(*inputs.catalogue.corrupt)
-    recipe = inputs.job.bold
-    found = {source: bold for source in inputs.headers if (bold := find_prepared(source, recipe))}
-    inputs.subjects = gather_subjects(
-        inputs.study, expected_bold(inputs.study, recipe, inputs.headers, found), inputs.notes
-    )
+    recipe, files = inputs.job.bold, {path for source in inputs.headers for path in source.paths}
+    if sum(path.stat().st_size for path in files) <= SMALL_FILE_BYTES:
+        inputs.take_bold()
+    else:
+        found = {source: bold for source in inputs.headers if (bold := find_prepared(source, recipe))}
+        expected = expected_bold(inputs.study, recipe, inputs.headers, found)
+        inputs.subjects = gather_subjects(inputs.study, expected, inputs.notes)
     if inputs.transcriptions:
         inputs.notes.append(f"{len(inputs.transcriptions)} stimuli will be transcribed")
     return inputs, make_plan(inputs)
