@@ -16,7 +16,7 @@ from boldcast.errors import InputError
 
 # Smaller files are hashed every time: it is quick, and two fast edits can share a timestamp.
 SMALL_FILE_BYTES = 2**20
-ALLOWANCE_BYTES = 2**21  # of files that are read in full while estimating, so that a small study is checked in full
+ALLOWANCE_BYTES = 2**20  # of files that are read in full while estimating, so that a small study is checked in full
 _allowance: int | None = None
 
 

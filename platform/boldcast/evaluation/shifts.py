@@ -4,7 +4,7 @@ from collections.abc import Hashable, Sequence
 from math import prod
 
 import numpy as np
-from scipy import fft, stats
+from scipy import fft
 
 VALUES_AT_ONCE = 2**19
 FEWEST_DRAWS, MOST_DRAWS = 999, 9999
@@ -77,6 +77,8 @@ def _far_shifts(length: int, spacing: float) -> np.ndarray:
 
 def false_discovery_rates(p: np.ndarray) -> np.ndarray:
     """Benjamini and Hochberg's q. A NaN is not part of the family."""
+    from scipy.stats import false_discovery_control  # half a second, which other commands are spared
+
     q, tested = np.full(len(p), np.nan), np.isfinite(p)
-    q[tested] = stats.false_discovery_control(p[tested])
+    q[tested] = false_discovery_control(p[tested])
     return q

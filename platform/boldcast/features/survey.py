@@ -28,8 +28,10 @@ def media_spans(path: Path) -> dict[str, Span]:
 
 @cache
 def _stated_spans(path: Path) -> dict[Any, Span] | None:
-    """By the header, without reading the end of the file."""
-    with open_media(path) as media:
+    """By the header alone, for the containers whose header tells."""
+    with open_media(path, probesize="32") as media:  # the least, so that no packet is decoded
+        if not any(name in media.format.name for name in ("matroska", "mp4", "avi", "wav")):
+            return None
         kinds = [kind for kind in get_args(MediaKind) if main_stream(media, kind)]
         return dict.fromkeys(kinds, Span(0.0, media.duration / av.time_base)) if media.duration else None
 

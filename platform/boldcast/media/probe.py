@@ -30,12 +30,12 @@ class CorruptMedia(InputError):
 
 
 @contextmanager
-def open_media(path: Path) -> Iterator[InputContainer]:
+def open_media(path: Path, **options: str) -> Iterator[InputContainer]:
     try:
         # FFmpeg gets the open file and no protocol, so a playlist cannot make it read other files or fetch addresses.
         with (
             path.absolute().open("rb", buffering=0) as file,
-            av.open(file, "r", options={"protocol_whitelist": "none"}, metadata_errors="ignore") as media,
+            av.open(file, "r", options=options | {"protocol_whitelist": "none"}, metadata_errors="ignore") as media,
         ):
             yield media
     except (av.FFmpegError, OSError) as error:
