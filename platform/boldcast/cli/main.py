@@ -1,5 +1,7 @@
 """The commands. Each imports its work when it runs, so that `--help` answers at once."""
 
+import atexit
+import gc
 import io
 import sys
 from importlib import import_module
@@ -11,6 +13,7 @@ from boldcast.cli import commands
 from boldcast.errors import BoldcastError, InputError
 
 MOST_PROBLEMS_SHOWN = 50
+COLLECT_EVERY = 100_000  # new objects; at Python's 700, collections slow the import of torch and MLflow
 
 app = typer.Typer(
     help="Brain encoding and decoding with naturalistic stimuli.",
@@ -26,6 +29,8 @@ for module in iter_modules(commands.__path__):
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # batch jobs often run in an ASCII locale
+    gc.set_threshold(COLLECT_EVERY)
+    atexit.register(gc.freeze)  # the last collection would walk all of torch's objects for nothing
     try:
         app()
     except BoldcastError as error:

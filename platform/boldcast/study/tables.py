@@ -118,8 +118,12 @@ def read_table(path: Path, required: Collection[str], likely: Collection[str] = 
     )
     if missing := [column for column in required if column not in header]:
         raise InputError(f"{path} has no column {some(missing)}; add it to the header, which has {some(header)}")
-    body = [row for row in split_rows(text, separator) if row[0] > line and list(map(column_name, row[1])) != header]
+    body = [row for row in split_rows(text, separator) if row[0] > line and not _repeats(header, row[1])]
     return assemble(path, separator, header, body)
+
+
+def _repeats(header: list[str], cells: list[str]) -> bool:
+    return len(cells) == len(header) and all(map(str.__eq__, map(column_name, cells), header))
 
 
 def read_number_table(path: Path) -> Table:
