@@ -43,9 +43,8 @@ class Lengths:
 
     @property
     def notes(self) -> list[str]:
-        return [f"lengths differ by {LARGEST_GAP} rows or fewer, and are padded or cut: {some(self.padded, 5)}"] * bool(
-            self.padded
-        )
+        note = f"lengths differ by {LARGEST_GAP} rows or fewer, and are padded or cut: {some(self.padded, 5)}"
+        return [note] if self.padded else []
 
     def _compare_arrays(self, stimulus: str, tr: float) -> None:
         """Each array against the stimulus's film or sound or, without those, against the longest array."""
@@ -63,18 +62,10 @@ class Lengths:
             if abs(outline.rows - expected) > round(LARGEST_GAP * max(1, tr / step)):
                 self.problems.append(
                     f"{path} has {outline.rows} rows, but {reference} lasts {expected} steps of {step:g} s; "
-                    + self._remedy(outline, expected, "correct the file or its step, or pad it with rows of NaN")
+                    + (_if_transposed(outline, expected) or "correct the file or its step, or pad it with rows of NaN")
                 )
             elif outline.rows != expected and (not media or abs(outline.rows - seconds / step) >= 1):
                 self.padded.append(f"{path.name} has {outline.rows} rows of {expected}")
-
-    def _remedy(self, outline: Outline, expected: int, otherwise: str) -> str:
-        looks_transposed = abs(outline.columns - expected) <= LARGEST_GAP
-        return (
-            f"with {outline.columns} columns it looks transposed, so save it as time × columns"
-            if looks_transposed
-            else otherwise
-        )
 
     def _rows(self, run: Run) -> int | None:
         return self.headers[run.bold].rows if run.bold in self.headers and run.bold else run.rows
@@ -92,22 +83,18 @@ class Lengths:
                 by_subject.setdefault(run.subject, []).append((run, self.headers[run.bold]))
 
         def looks_transposed(run: Run, header: Header) -> bool:
-            expected, rest = self._expected_rows(run), USUAL_REST / run.tr
+            expected = self._expected_rows(run)
+            rest = min(USUAL_REST / run.tr, LARGEST_GAP + expected / 4)
             is_stated = any(at.duration for at in run.placements)
-            fits = -LARGEST_GAP <= header.columns - expected <= min(rest, LARGEST_GAP + expected / 4)
-            return (
-                header.could_be_transposed
-                and not is_stated
-                and fits
-                and abs(header.rows - expected) > min(rest, LARGEST_GAP + expected / 4)
-            )
+            fits = -LARGEST_GAP <= header.columns - expected <= rest
+            return header.could_be_transposed and not is_stated and fits and abs(header.rows - expected) > rest
 
         found = set()
         for own in by_subject.values():
-            flagged = [(run, header) for run, header in own if looks_transposed(run, header)]
+            flagged = {run: header for run, header in own if looks_transposed(run, header)}
             # It is a coincidence if the subject's other runs have as many columns.
-            widths = {header.columns for run, header in own if (run, header) not in flagged}
-            for run, header in flagged:
+            widths = {header.columns for run, header in own if run not in flagged}
+            for run, header in flagged.items():
                 if header.columns not in widths:
                     found.add(run)
                     self.problems.append(
@@ -130,8 +117,8 @@ class Lengths:
                 )
                 remedy = f"check the files and the TR of {run.tr:g} s, or if they are right, {remedy}"
                 for path, outline, step in self.arrays.get(shown[0].stimulus, ()):
-                    if abs(outline.columns - (length := round(rows * run.tr / step))) <= LARGEST_GAP:
-                        remedy = f"{path}: {self._remedy(outline, length, '')}"
+                    if advice := _if_transposed(outline, round(rows * run.tr / step)):
+                        remedy = f"{path}: {advice}"
                 self.problems.append(f"{run} has {rows} rows, but {shown[0].stimulus} lasts {expected}; {remedy}")
             else:
                 self.padded.append(f"{run} has {rows} rows for {expected}")
@@ -151,3 +138,9 @@ class Lengths:
         return at.stimulus in self.arrays and not (
             at.onset or run.start or at.duration or self.study.stimuli[at.stimulus].tracks
         )
+
+
+def _if_transposed(outline: Outline, expected_rows: int) -> str | None:
+    if abs(outline.columns - expected_rows) <= LARGEST_GAP:
+        return f"with {outline.columns} columns it looks transposed, so save it as time × columns"
+    return None
