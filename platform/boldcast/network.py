@@ -1,4 +1,4 @@
-"""Keeps Ray, MLflow and the model hub from reporting usage. The packages that import them call this first."""
+"""What may be reached. Ray, MLflow and the model hub report no usage; what imports them calls this first."""
 
 import os
 
@@ -16,6 +16,11 @@ def set_defaults(settings: dict[str, str]) -> None:
     """A value that the user has set stays."""
     for name, value in settings.items():
         os.environ.setdefault(name, value)
+
+
+def cluster_address() -> str | None:
+    address = os.environ.get("RAY_ADDRESS", "").strip()
+    return None if address in ("", "local") else address
 
 
 def silence_reporting() -> None:

@@ -25,10 +25,13 @@ class Plugin(Options):
     kind: str
     version: ClassVar[int] = 1  # raise it when the same options give other values
 
+    @property
+    def is_builtin(self) -> bool:
+        return type(self).__module__.startswith("boldcast.")
+
     def identity(self) -> dict[str, Any]:
         """All that determines the results, for cache keys. A user's class is identified by its source file too."""
-        is_builtin = type(self).__module__.startswith("boldcast.")
-        source = None if is_builtin else content_key(Path(inspect.getfile(type(self))))
+        source = None if self.is_builtin else content_key(Path(inspect.getfile(type(self))))
         return self.model_dump(mode="json") | {"version": self.version, "source": source}
 
 

@@ -6,22 +6,38 @@ import os
 import re
 import shlex
 import tempfile
+import threading
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from boldcast.errors import InputError
+
+if TYPE_CHECKING:
+    import numpy as np
+    import polars as pl
 
 # Smaller files are hashed every time: it is quick, and two fast edits can share a timestamp.
 SMALL_FILE_BYTES = 2**20
 ALLOWANCE_BYTES = 2**20  # of files that are read in full while estimating, so that a small study is checked in full
+# Python 3.11 can fail when two threads parse literals at once, as NumPy does for a file's header.
+PARSING_LITERALS = threading.Lock()
+
 _allowance: int | None = None
 
 
 def home() -> Path:
     return Path(os.environ.get("BOLDCAST_HOME") or "~/.boldcast").expanduser().absolute()
+
+
+def home_sign() -> Path:
+    """A file that tells this home from a folder of the same name on another disk."""
+    home().mkdir(parents=True, exist_ok=True)
+    if not (sign := min(home().glob(".home-*"), default=None)):
+        (sign := home() / f".home-{uuid.uuid4().hex}").touch()
+    return sign
 
 
 def key_of(*parts: Any) -> str:
@@ -61,6 +77,18 @@ def write_text(path: Path, text: str) -> None:
 
 def write_json(path: Path, value: Any) -> None:
     write_text(path, json.dumps(value, indent=1, ensure_ascii=False))
+
+
+def write_array(path: Path, values: "np.ndarray") -> None:
+    import numpy as np
+
+    with atomic(path, ".npy") as scratch:
+        np.save(scratch, values)
+
+
+def write_parquet(path: Path, table: "pl.DataFrame") -> None:
+    with atomic(path) as scratch:
+        table.write_parquet(scratch)
 
 
 def read_json(path: Path) -> Any:
@@ -132,16 +160,16 @@ def fingerprint(path: Path) -> str:
     require_file(path)
     stat = path.stat()
     if stat.st_size <= SMALL_FILE_BYTES:
-        return _digest(path)
+        return digest(path)
     return key_of(str(path.resolve()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
 
 
 def content_key(path: Path) -> str:
     """Depends on the file's bytes alone. A large file is read once."""
     key = fingerprint(path)
-    return key if path.stat().st_size <= SMALL_FILE_BYTES else remembered(key, lambda: _digest(path), lambda: key)
+    return key if path.stat().st_size <= SMALL_FILE_BYTES else remembered(key, lambda: digest(path), lambda: key)
 
 
-def _digest(path: Path) -> str:
+def digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:24]

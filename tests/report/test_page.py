@@ -161,7 +161,7 @@ def test_a_job_is_drawn_once_and_redrawn_from_its_folder_alone(tmp_path, home):
         results = write_results(inputs, outcomes, [], tmp_path / "out")
         results.models["planted-linear-01"] = 7
         results.notes.append("failed: another fit")
-        write_page(inputs.job, results)
+        write_page(results)
         return (tmp_path / "out/report.html").stat().st_mtime_ns
 
     assert finish() == finish()

@@ -6,7 +6,7 @@ import pytest
 from boldcast.errors import InputError, Problems
 from boldcast.study.arrays import read_series
 from boldcast.study.clock import Placement
-from boldcast.study.formats.format import Needs
+from boldcast.study.formats.format import Wanted
 from boldcast.study.formats.table import TableFormat
 from boldcast.study.words import read_words
 from studies import write_table
@@ -172,7 +172,7 @@ def test_rows_of_one_run_become_its_placements(tmp_path):
     write_table(
         tmp_path / "runs.tsv", [first, {"subject": "01", "run": "1", "stimulus": "y", "onset": 60, "condition": "c"}]
     )
-    study = TableFormat(format="table", root=tmp_path).read(problems := Problems(), Needs())
+    study = TableFormat(format="table", root=tmp_path).read(problems := Problems(), Wanted())
     (run,) = study.runs
     assert not problems
     assert (run.subject, run.tr, run.start) == ("01", 1.49, -3)

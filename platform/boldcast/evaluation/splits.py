@@ -1,8 +1,10 @@
 """Dividing rows into training, validation and test."""
 
+import hashlib
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -62,6 +64,12 @@ class Partition:
     inner_folds: tuple[Holdout, ...]  # choose penalties
     removed_groups: list[str]  # taken out of training because the test sessions have them too
 
+    @cached_property
+    def key(self) -> str:
+        holdouts = filter(None, [self.validation, *self.inner_folds])
+        masks = [self.train, self.test, *(mask for each in holdouts for mask in (each.held, each.rest))]
+        return hashlib.sha256(np.packbits(masks).tobytes()).hexdigest()
+
 
 class Split(Options):
     by: Literal["stimulus", "session", "subject", "time"] = "stimulus"
@@ -108,8 +116,11 @@ class Split(Options):
     def excludes_all(self, layout: Layout) -> bool:
         return bool(layout.inside.any()) and not (layout.inside & ~self._excluded(layout)).any()
 
+    def gap_for(self, reach: float) -> float:
+        return max(SHORTEST_GAP, reach) if self.gap is None else self.gap
+
     def partition(self, layout: Layout, fold: int, reach: float, spans: TimeSpans) -> Partition:
-        gap = max(SHORTEST_GAP, reach) if self.gap is None else self.gap
+        gap = self.gap_for(reach)
         pool = layout.inside & ~self._excluded(layout)
         explicit = self.folds[fold] if isinstance(self.folds, list) else None
         test = self._named(layout, explicit.test) & pool if explicit else self._test_rows(layout, pool, fold, spans)

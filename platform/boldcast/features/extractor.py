@@ -1,6 +1,6 @@
 """What every kind of feature implements. Nothing here imports torch, so that decoding workers start quickly."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -114,3 +114,7 @@ class Extractor(Plugin):
     @property
     def has_model(self) -> bool:
         return type(self).load is not Extractor.load
+
+
+def look_back(extractors: Mapping[str, Extractor]) -> float:
+    return max(extractor.look_back for extractor in extractors.values())

@@ -109,17 +109,28 @@ def _width(entry: Entry) -> int:
     return UNKNOWN_WIDTH if extractor.has_model else getattr(extractor, "coefficients", getattr(extractor, "values", 3))
 
 
+def design_shape(fit: Fit, widths: dict[str, int]) -> tuple[int, int, int]:
+    """The training rows, input columns and outputs of a fit, taken as a linear model."""
+    model, targets = fit.single_model, len(next(iter(fit.cohort.subjects.values())).targets)
+    rows, reduced = int(fit.partition.train.sum()), _reduced(fit, widths)
+    if fit.decodes:
+        return rows, targets * getattr(model, "frames", 1), reduced
+    return rows, reduced * len(getattr(model, "all_lags", [0])), targets
+
+
+def _reduced(fit: Fit, widths: dict[str, int]) -> int:
+    return sum(min(width, of_feature(fit.single_model.pca, name, None) or width) for name, width in widths.items())
+
+
 def _sizes(fit: Fit, widths: dict[str, int]) -> tuple[float, float]:
     """How many values the fit holds at once, and how many of them are weights."""
-    model, cohort = fit.model, fit.cohort
-    rows, targets = int(fit.partition.train.sum()), len(next(iter(cohort.subjects.values())).targets)
-    reduced = sum(min(width, of_feature(model.pca, name, None) or width) for name, width in widths.items())
+    model, cohort, reduced = fit.model, fit.cohort, _reduced(fit, widths)
+    rows, columns, outputs = design_shape(fit, widths)
     features = cohort.amount.hours * 3600 / cohort.spacing * (sum(widths.values()) + reduced)
     if not model.is_closed_form:
-        width = getattr(model, "width", None) or 256
+        width, targets = getattr(model, "width", None) or 256, len(next(iter(cohort.subjects.values())).targets)
         weights = width * (reduced + targets * len(cohort.subjects) + 12 * width)
         return features + rows * targets + 6 * weights + BLOCK_BYTES / 4, weights
-    columns, outputs = (targets, reduced) if fit.decodes else (reduced * len(getattr(model, "all_lags", [0])), targets)
     whole = rows * columns if fit.decodes or columns > rows else 0
     weights = columns * outputs * (1 if len(cohort.subjects) == 1 else 1 + len(cohort.subjects))
     return features + 2 * whole + MATRIX_COPIES * min(rows, columns) ** 2 + weights + BLOCK_BYTES / 4, weights

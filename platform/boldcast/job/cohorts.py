@@ -45,7 +45,7 @@ class Cohort:
             (
                 list(self.subjects).index(rows.run.subject),
                 [(at.stimulus, at.onset, at.duration) for at in rows.run.placements],
-                (rows.run.start, rows.spacing, _digest(rows.owner)),
+                (rows.run.start, rows.spacing, hashlib.sha256(rows.owner.tobytes()).hexdigest()),
             )
             for rows in self.layout.runs
         ]
@@ -82,7 +82,7 @@ class Cohorts:
             if not everyone.inside[everyone.of_run(index)].any():
                 inputs.notes.append(f"{rows.run} has no row during its stimuli; check onset, start and tr")
         self._cohorts: dict[tuple[str, ...], Cohort] = {}
-        self._partitions: dict[tuple[Cohort, int, float], tuple[Partition, str]] = {}
+        self._partitions: dict[tuple[Cohort, int, float], Partition] = {}
 
     def of(self, model: Model) -> list[Cohort]:
         holds_out = self.split.by == "subject"
@@ -97,18 +97,14 @@ class Cohorts:
                 )
         return [self._cohorts[names] for names in groups if not self.split.excludes_all(self._cohorts[names].layout)]
 
-    def partition(self, cohort: Cohort, fold: int, reach: float, model: Model) -> tuple[Partition, str]:
-        """The partition, and its key."""
+    def partition(self, cohort: Cohort, fold: int, reach: float, model: Model) -> Partition:
         if (cohort, fold, reach) not in self._partitions:
-            partition = self.split.partition(cohort.layout, fold, reach, self.spans)
-            holdouts = filter(None, [partition.validation, *partition.inner_folds])
-            masks = [partition.train, partition.test, *(mask for each in holdouts for mask in (each.held, each.rest))]
-            self._partitions[cohort, fold, reach] = partition, _digest(np.packbits(masks))
-        partition, key = self._partitions[cohort, fold, reach]
+            self._partitions[cohort, fold, reach] = self.split.partition(cohort.layout, fold, reach, self.spans)
+        partition = self._partitions[cohort, fold, reach]
         where = f"subject {some(cohort.subjects)}" + (f", fold {fold}" if self.split.folds else "")
         if partition.train.sum() < 2:
             raise InputError(f"split: {where} has no training rows; test on less, or check onset, start and tr")
-        if model.needs_holdout and not (partition.inner_folds if model.is_closed_form else partition.validation):
+        if not model.can_choose_by(partition):
             raise InputError(
                 f"split: {where} has no validation rows apart from its training rows; add data, or lower `gap`"
             )
@@ -118,7 +114,7 @@ class Cohorts:
             self.inputs.notes.append(
                 f"{where}: {some(partition.removed_groups)} is in the test sessions, so not trained on"
             )
-        return partition, key
+        return partition
 
 
 def _check_alike(subjects: dict[str, Subject], layout: Layout) -> None:
@@ -131,7 +127,3 @@ def _check_alike(subjects: dict[str, Subject], layout: Layout) -> None:
         raise InputError(
             f"subject {some(different)} has other targets than {first}; to fit across subjects, use one atlas for all"
         )
-
-
-def _digest(values: np.ndarray) -> str:
-    return hashlib.sha256(values.tobytes()).hexdigest()

@@ -15,7 +15,7 @@ from boldcast.storage import require_file
 from boldcast.study.bold import prepare_bold
 from boldcast.study.bold_files import Header, count_targets, geometry_of
 from boldcast.study.clock import BoldSource, Stimulus, Study, tr_mistake
-from boldcast.study.formats.format import Needs
+from boldcast.study.formats.format import Wanted
 from boldcast.study.names import matching
 
 if TYPE_CHECKING:
@@ -79,10 +79,10 @@ def gather_inputs(source: JobSource, overrides: Iterable[str] = (), needs_bold: 
 def open_study(source: JobSource, overrides: Iterable[str] = (), needs_bold: bool = True) -> Opened:
     problems = Problems()
     job = read_job(source, overrides, problems)
-    needs = Needs(needs_bold, frozenset(feature.needs for feature in job.features.values()), bool(job.export))
+    wanted = Wanted(needs_bold, frozenset(feature.needs for feature in job.features.values()), bool(job.export))
     with problems.collect(job.label):
         if job.study:
-            return Opened(job, job.study.read(problems, needs), problems, needs_bold)
+            return Opened(job, job.study.read(problems, wanted), problems, needs_bold)
     raise InputError(*problems)
 
 

@@ -7,7 +7,7 @@ from statistics import fmean
 from boldcast import storage
 from boldcast.errors import InputError, Problems, suggest
 from boldcast.evaluation.variance import needed_subsets
-from boldcast.features.extractor import Extractor
+from boldcast.features.extractor import Extractor, look_back
 from boldcast.job.cohorts import Cohort, Cohorts
 from boldcast.job.fit import Fit
 from boldcast.job.inputs import Inputs
@@ -145,7 +145,7 @@ def _first_seeds(
     span = fmean(max(extractor.spacing, extractor.look_back) for extractor in extractors.values())
     for cohort in cohorts.of(variation.model):
         model = variation.model.sized(replace(cohort.amount, span=span))
-        reach = model.reach(cohort.spacing) + max(extractor.look_back for extractor in extractors.values())
+        reach = model.reach(cohort.spacing) + look_back(extractors)
         features = [
             (feature, extractors[feature].identity(), [found[at].key if at in found else None for at in cohort.placed])
             for feature, found in entries.items()
@@ -153,8 +153,8 @@ def _first_seeds(
         inputs_key = storage.key_of(VERSION, model.identity(), features, cohort.timing_key)
         for fold in range(inputs.job.split.fold_count):
             with problems.collect(inputs.job.label):
-                partition, partition_key = cohorts.partition(cohort, fold, reach, model)
-                key = storage.key_of(inputs_key, partition_key)
+                partition = cohorts.partition(cohort, fold, reach, model)
+                key = storage.key_of(inputs_key, partition.key)
                 yield Fit(name, label, fold, 0, model, extractors, entries, cohort, partition, key)
 
 

@@ -14,7 +14,7 @@ from boldcast.evaluation.splits import Split
 from boldcast.features.extractor import Extractor
 from boldcast.features.kinds import parse_feature
 from boldcast.job.document import overridden, read_document, with_value, without_nulls
-from boldcast.options import Options, as_list, parse
+from boldcast.options import Names, Options, as_list, parse
 from boldcast.study.formats.format import Format
 from boldcast.study.formats.kinds import parse_format
 from boldcast.study.recipe import BoldRecipe
@@ -47,7 +47,7 @@ class Sections(Options):
     split: dict[str, Any] = Field(default_factory=dict)
     models: dict[str, Any] = Field(default_factory=dict)
     analyses: Annotated[list[AnalysisName], BeforeValidator(as_list)] = Field(default_factory=list)
-    distractors: Annotated[list[str], BeforeValidator(as_list)] = Field(default_factory=list)
+    distractors: Names = Field(default_factory=list)
     export: Literal["algonauts"] | None = None
     resources: dict[str, Any] = Field(default_factory=dict)
     search: dict[str, Any] = Field(default_factory=dict)  # read by `tune` alone

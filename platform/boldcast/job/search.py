@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt
 
 from boldcast.errors import InputError, Problems, some, suggest
 from boldcast.job.draft import Draft, Key
@@ -13,7 +13,7 @@ from boldcast.job.schema import BASE, Job, Repeats
 from boldcast.job.search_values import Values, names_values, read_values, value_text
 from boldcast.models.decoders.decoder import DecoderModel
 from boldcast.models.ensemble import Ensemble
-from boldcast.options import Options, as_list, parse
+from boldcast.options import Names, Options, parse
 
 DEFAULT_TRIALS = 30
 MOST_TRIALS = 1000
@@ -32,7 +32,7 @@ DECODER_METRICS = {"median_relative_rank": 1, "median_rank": 1, "top1": -1, "top
 class SearchOptions(Options):
     trials: Annotated[int, Field(ge=1, le=MOST_TRIALS)] | Literal["all"] = DEFAULT_TRIALS  # for each model
     metric: str | None = None
-    model: Annotated[list[str], BeforeValidator(as_list)] = Field(default_factory=list)  # all by default
+    model: Names = Field(default_factory=list)  # all by default
     seed: NonNegativeInt = 0
     parallel: PositiveInt = 4  # a trial waits for, and learns from, all those that are at least this many before it
     stop_early: bool = True

@@ -46,8 +46,7 @@ class Planner:
 
 
 def _has_rows(fit: Fit) -> bool:
-    holdouts = fit.partition.inner_folds if fit.model.is_closed_form else fit.partition.validation
-    return fit.partition.train.sum() >= 2 and bool(holdouts or not fit.model.needs_holdout)
+    return fit.partition.train.sum() >= 2 and fit.model.can_choose_by(fit.partition)
 
 
 def make_planners(draft: Draft, inputs: Inputs, searches: Sequence[Search]) -> list[Planner]:

@@ -1,6 +1,5 @@
 """The rows that a search may use, and their division into those that trials are fitted on and scored on."""
 
-import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
@@ -8,7 +7,8 @@ import numpy as np
 
 from boldcast import storage
 from boldcast.evaluation.layout import OUTSIDE, Layout
-from boldcast.evaluation.splits import SHORTEST_GAP, Partition, Split
+from boldcast.evaluation.splits import Partition, Split
+from boldcast.features.extractor import look_back
 from boldcast.job.cohorts import Cohort, Cohorts
 from boldcast.job.fit import Fit
 from boldcast.job.inputs import Inputs
@@ -63,14 +63,12 @@ class SearchRows:
     def _trial_fit(self, fits: Sequence[Fit]) -> Fit:
         first, names = fits[0], tuple(fits[0].cohort.subjects)
         layout, scored = first.cohort.layout, self._scored[names]
-        reach = first.model.reach(first.cohort.spacing) + max(each.look_back for each in first.extractors.values())
+        reach = first.model.reach(first.cohort.spacing) + look_back(first.extractors)
         rows = np.all([self.free[names], *(fit.partition.train for fit in fits)], axis=0)
-        rows &= ~layout.near(scored, max(SHORTEST_GAP, reach) if self.split.gap is None else self.split.gap)
+        rows &= ~layout.near(scored, self.split.gap_for(reach))
         # Penalties and stopping get rows of their own, so that a trial's score is not of what it was chosen by.
         partition = replace(self._divide(layout, rows, reach, None), test=scored)
-        holdouts = filter(None, [partition.validation, *partition.inner_folds])
-        masks = [partition.train, scored, *(mask for each in holdouts for mask in (each.held, each.rest))]
-        key = storage.key_of(first.design_key, hashlib.sha256(np.packbits(masks).tobytes()).hexdigest())
+        key = storage.key_of(first.design_key, partition.key)
         return replace(first, partition=partition, design_key=key, is_registered=False)
 
     def _divide(

@@ -5,19 +5,17 @@ from dataclasses import replace
 from typing import Annotated, Any
 
 import torch
-from pydantic import BeforeValidator, Field, PositiveFloat
+from pydantic import Field, PositiveFloat
 from torch import nn
 
 from boldcast.models.data import UNSEEN, Features, Shape
 from boldcast.models.decoders.decoder import Decoder
 from boldcast.models.model import Model
-from boldcast.options import as_list
+from boldcast.options import Names
 
 
 class Ensemble(Model):
-    members: Annotated[
-        list[str], BeforeValidator(as_list), Field(min_length=1)
-    ]  # other models of the job, with all their seeds
+    members: Annotated[Names, Field(min_length=1)]  # other models of the job, with all their seeds
     temperature: PositiveFloat = 0.1  # of the softmax over validation r
     fitted: list[dict[str, Any]] = Field(default_factory=list)  # each member's options, filled in by the plan
 

@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Annotated, ClassVar, Literal, Self, TypeVar
 
 import torch
-from pydantic import BeforeValidator, Field, PositiveInt
+from pydantic import Field, PositiveInt
 from torch import nn
 
+from boldcast.evaluation.splits import Partition
 from boldcast.models.data import Shape, TrainingData
 from boldcast.models.team import Team
-from boldcast.options import Plugin, as_list
+from boldcast.options import Names, Plugin
 
 SMALL_STUDY_HOURS = 3
 LARGE_STUDY_HOURS = 20
@@ -83,7 +84,7 @@ class Session:
 class Model(Plugin):
     """A model's options and code."""
 
-    features: Annotated[list[str], BeforeValidator(as_list), Field(min_length=1)] | None = None  # all by default
+    features: Annotated[Names, Field(min_length=1)] | None = None  # all by default
     pca: PositiveInt | dict[str, PositiveInt] | None = None  # components of each feature
     subjects: Literal["each", "pooled"] = "each"
 
@@ -112,6 +113,15 @@ class Model(Plugin):
     @property
     def needs_holdout(self) -> bool:
         return True
+
+    def can_choose_by(self, partition: Partition) -> bool:
+        """Whether it holds out the rows that this model picks its penalties or its last epoch by."""
+        return not self.needs_holdout or bool(partition.inner_folds if self.is_closed_form else partition.validation)
+
+    @property
+    def is_local(self) -> bool:
+        """Whether an output depends on the rows near it alone, so that runs can share a pass with gaps between them."""
+        return False
 
     @property
     def learns_from_validation(self) -> bool:

@@ -60,8 +60,8 @@ def run_analyses(analyses: Sequence[Analysis], device: torch.device) -> list[str
     failures = []
     for analysis in analyses:
         try:
-            with torch.no_grad(), storage.atomic(analysis.path) as scratch:
-                analysis.compute(device).write_parquet(scratch)
+            with torch.no_grad():
+                storage.write_parquet(analysis.path, analysis.compute(device))
         except Exception as error:
             failures.append(f"{type(analysis).__name__.lower()} of {analysis.fit}: {describe(error)}")
     return failures

@@ -1,6 +1,5 @@
 """A bundle is the whole of a fitted model, as data: no code and no pickle."""
 
-import threading
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -26,7 +25,6 @@ DESCRIPTION = "bundle.json"  # written last
 WEIGHTS = "weights.safetensors"
 CANDIDATES = "candidates.parquet"
 CORTEX = "cortex.npy"
-_PARSING = threading.Lock()  # NumPy parses a header with `ast`, which can fail in Python 3.11 if two threads use it
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,12 +54,9 @@ class Bundle:
         return replace(self, subject=subject)
 
     def save(self, folder: Path) -> None:
-        weights = {name: value.detach().cpu().contiguous() for name, value in self.module.state_dict().items()}
-        with storage.atomic(folder / WEIGHTS) as scratch:
-            safetensors.torch.save_file(weights, scratch)
+        write_tensors(folder / WEIGHTS, self.module.state_dict())
         if self.candidates is not None:
-            with storage.atomic(folder / CANDIDATES) as scratch:
-                self.candidates.write_parquet(scratch)
+            storage.write_parquet(folder / CANDIDATES, self.candidates)
         if self.cortex is not None:
             save_cortex(self.cortex, folder)
         description = {
@@ -106,13 +101,19 @@ class DamagedBundle(InputError):
         return cls(f"{path} is missing, cut short or damaged; copy the model again, or run its job again")
 
 
+def write_tensors(path: Path, tensors: Mapping[str, torch.Tensor]) -> None:
+    with storage.atomic(path) as scratch:
+        safetensors.torch.save_file(
+            {name: value.detach().cpu().contiguous() for name, value in tensors.items()}, scratch
+        )
+
+
 def save_cortex(cortex: np.ndarray, folder: Path) -> None:
-    with storage.atomic(folder / CORTEX) as scratch, scratch.open("wb") as file:
-        np.save(file, cortex.astype(np.int32))
+    storage.write_array(folder / CORTEX, cortex.astype(np.int32))
 
 
 def _read_cortex(path: Path) -> np.ndarray:
-    with _PARSING:
+    with storage.PARSING_LITERALS:
         return np.load(path)
 
 

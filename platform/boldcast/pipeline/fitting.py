@@ -3,14 +3,12 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
-from pathlib import Path
 
 import numpy as np
 import safetensors.torch
 import torch
 from torch import nn
 
-from boldcast import storage
 from boldcast.errors import WorkFailed, describe
 from boldcast.job.fit import Fit
 from boldcast.models.data import RunData, TrainingData
@@ -18,8 +16,16 @@ from boldcast.models.decoders.decoder import Decoder
 from boldcast.models.ensemble import Ensemble, join_decoders
 from boldcast.models.model import Session
 from boldcast.models.team import Team
-from boldcast.pipeline.bundle import Bundle
-from boldcast.pipeline.outcome import Outcome, bundle_folder, is_finished, queries_file, validation_file
+from boldcast.pipeline.bundle import Bundle, write_tensors
+from boldcast.pipeline.outcome import (
+    Outcome,
+    bundle_folder,
+    checkpoint_file,
+    is_finished,
+    queries_file,
+    remove_checkpoints,
+    validation_file,
+)
 from boldcast.pipeline.retrieving import candidate_table, score_decoder
 from boldcast.pipeline.samples import FeatureReader
 from boldcast.pipeline.scoring import score_encoder, validation_scores
@@ -69,7 +75,7 @@ def training_data(fit: Fit, reader: FeatureReader) -> TrainingData:
 def _fit_together(fits: Sequence[Fit], reader: FeatureReader, device: torch.device) -> Iterator[None]:
     """Yields as each fit is saved."""
     datasets = [training_data(fit, reader) for fit in fits]
-    sessions = [Session(device, fit.seed, fit.folder / "checkpoint.pt", Team.current()) for fit in fits]
+    sessions = [Session(device, fit.seed, checkpoint_file(fit), Team.current()) for fit in fits]
     first = fits[0]
     modules: Iterable[nn.Module] = (
         [_blend(first, datasets[0], device)] if first.members else first.model.fit_together(datasets, sessions)
@@ -118,18 +124,12 @@ def _finish(
     )
     outcome = Outcome(curve=session.curve, notes=session.notes)
     if isinstance(module, Decoder):
-        _save(score_decoder(fit, module, reader, outcome), queries_file(fit))
+        write_tensors(queries_file(fit), score_decoder(fit, module, reader, outcome))
     else:
         score_encoder(fit, bundle, reader, outcome)
         if fit.is_member:
-            _save(validation_scores(fit, replace(bundle, module=unbiased), reader), validation_file(fit))
+            write_tensors(validation_file(fit), validation_scores(fit, replace(bundle, module=unbiased), reader))
     if fit.keeps_weights:
         bundle.save(bundle_folder(fit))
     outcome.save(fit.folder)
-    for checkpoint in fit.folder.glob("checkpoint*"):
-        checkpoint.unlink(missing_ok=True)
-
-
-def _save(tensors: dict[str, torch.Tensor], path: Path) -> None:
-    with storage.atomic(path) as scratch:
-        safetensors.torch.save_file(tensors, scratch)
+    remove_checkpoints(fit)

@@ -47,8 +47,7 @@ class Outcome:
             arrays = {f"{part}/{name}": values for part in ARRAYS for name, values in getattr(self, part).items()}
             safetensors.numpy.save_file(arrays, scratch)
         for name, table in self.tables.items():
-            with storage.atomic(folder / f"{name}.parquet") as scratch:
-                table.write_parquet(scratch)
+            storage.write_parquet(folder / f"{name}.parquet", table)
         recorded = {part: getattr(self, part) for part in RECORDED}
         storage.write_json(folder / MANIFEST, recorded | {"tables": list(self.tables)})
 
@@ -65,6 +64,15 @@ class Outcome:
 
 def bundle_folder(fit: Fit) -> Path:
     return fit.folder / "bundle"
+
+
+def checkpoint_file(fit: Fit) -> Path:
+    return fit.folder / "checkpoint.pt"
+
+
+def remove_checkpoints(fit: Fit) -> None:
+    for path in fit.folder.glob("checkpoint*"):
+        path.unlink(missing_ok=True)
 
 
 def queries_file(fit: Fit) -> Path:

@@ -9,6 +9,7 @@ import torch
 
 from boldcast.evaluation.intervals import blocks_of
 from boldcast.evaluation.retrieval import Queries, overlapping, retrieval_metrics
+from boldcast.features.extractor import look_back
 from boldcast.job.fit import Fit
 from boldcast.models.data import Samples
 from boldcast.models.decoders.decoder import Decoder, decodable
@@ -67,10 +68,6 @@ def _test_runs(fit: Fit, decoder: Decoder, reader: FeatureReader, subject: str) 
             )
 
 
-def look_back(fit: Fit) -> float:
-    return max(extractor.look_back for extractor in fit.extractors.values())
-
-
 def score_decoder(fit: Fit, decoder: Decoder, reader: FeatureReader, outcome: Outcome) -> dict[str, torch.Tensor]:
     """Returns what ranking against further candidates needs, so that the weights need not be kept."""
     kept = {f"inputs/{name}": value for name, value in decoder.inputs.state_dict().items()}
@@ -81,9 +78,8 @@ def score_decoder(fit: Fit, decoder: Decoder, reader: FeatureReader, outcome: Ou
         predictions = torch.cat([decoder(run.bold, run.centres) for run in found.runs])
         queries = Queries.of(predictions, found.pool[found.true])
         ranks = 1 + queries.rivals(found.pool, torch.stack([found.true, found.true + 1], dim=1))
-        neighbours = torch.from_numpy(overlapping(found.segments, int(ticks(look_back(fit))))).to(found.true)[
-            found.true
-        ]
+        sharing = overlapping(found.segments, int(ticks(look_back(fit.extractors))))
+        neighbours = torch.from_numpy(sharing).to(found.true)[found.true]
         ranks_apart = 1 + queries.rivals(found.pool, neighbours)
         pool_apart = len(found.pool) + 1 - neighbours.diff(dim=1)[:, 0].cpu().numpy()
         cells = [each for run in found.runs for each in run.cells]
@@ -97,7 +93,7 @@ def score_decoder(fit: Fit, decoder: Decoder, reader: FeatureReader, outcome: Ou
         outcome.extend("blocks", subject, _top10_by_block(found, ranks))
         outcome.extend("retrieved", subject, _examples(fit, reader, found, queries, ranks))
         kept |= {f"directions/{subject}": queries.directions, f"cosines/{subject}": queries.true_cosines}
-    return {name: value.cpu().contiguous() for name, value in kept.items()}
+    return kept
 
 
 def _top10_by_block(found: Retrieval, ranks: np.ndarray) -> pl.DataFrame:
@@ -143,7 +139,7 @@ def _describe(fit: Fit, reader: FeatureReader, segments: np.ndarray, vectors: to
     for code in np.unique(segments[:, 0]):
         own, stimulus = segments[:, 0] == code, fit.cohort.stimuli[reader.stimuli[code]]
         starts, ends = segments[own, 1:].T / 1e6
-        tables.append(describe_segments(stimulus, starts, ends, look_back(fit), vectors[own]))
+        tables.append(describe_segments(stimulus, starts, ends, look_back(fit.extractors), vectors[own]))
     return pl.concat(tables)
 
 

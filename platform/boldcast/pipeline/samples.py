@@ -10,6 +10,7 @@ from boldcast.evaluation.layout import RunRows
 from boldcast.features.alignment import align
 from boldcast.features.catalogue import Entries
 from boldcast.features.series import Rows
+from boldcast.job.fit import Fit
 from boldcast.models.data import Features, Samples
 from boldcast.study.clock import Placement, ticks
 
@@ -23,6 +24,13 @@ def feature_width(name: str, entries: Entries) -> int:
         found = "; ".join(f"{width} columns for {some(stimuli, 3)}" for width, stimuli in by_width.items())
         raise InputError(f"features.{name} has {found or 'no rows'}; it needs rows of one width, as time × columns")
     return next(iter(by_width))
+
+
+def feature_widths(fits: Sequence[Fit]) -> list[dict[str, int]]:
+    """For each fit. Those that share a feature read its files once."""
+    distinct = {id(found): (name, found) for fit in fits for name, found in fit.entries.items()}
+    widths = {key: feature_width(*feature) for key, feature in distinct.items()}
+    return [{name: widths[id(found)] for name, found in fit.entries.items()} for fit in fits]
 
 
 class FeatureReader:

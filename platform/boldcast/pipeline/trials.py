@@ -14,7 +14,7 @@ from boldcast import storage
 from boldcast.job.fit import Fit
 from boldcast.models.model import Curve, watching_epochs
 from boldcast.pipeline.fitting import run_fits
-from boldcast.pipeline.outcome import Outcome
+from boldcast.pipeline.outcome import Outcome, remove_checkpoints
 
 FEWEST_RIVALS = 2
 
@@ -80,8 +80,7 @@ class Trial:
             result = TrialResult("complete", fmean(scores), time.monotonic() - start, losses)
         except _Stopped:
             result = TrialResult("stopped", None, time.monotonic() - start, losses)
-            for checkpoint in first.folder.glob("checkpoint*"):
-                checkpoint.unlink(missing_ok=True)
+            remove_checkpoints(first)
         storage.write_json(self.path, asdict(result))
         return result
 

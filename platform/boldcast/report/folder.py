@@ -15,7 +15,7 @@ import yaml
 
 from boldcast import storage
 from boldcast.errors import InputError
-from boldcast.report.tables import FIT_COLUMNS, METRIC_COLUMNS, SCORE_COLUMNS
+from boldcast.report.tables import FIT_COLUMNS, FORMULA_MARK, METRIC_COLUMNS, SCORE_COLUMNS
 
 RECORD = "provenance.json"
 
@@ -131,7 +131,7 @@ def _file_of(table: str) -> str:
 def _read_metrics(path: Path) -> pl.DataFrame:
     """Without the apostrophes that keep a spreadsheet from running a name."""
     table = pl.read_csv(path, separator="\t", infer_schema=False, glob=False)
-    return table.with_columns(pl.all().str.replace(r"^'([=+\-@\t\r])", "$1"))
+    return table.with_columns(pl.all().str.replace(f"^'{FORMULA_MARK}", "$1"))
 
 
 @contextmanager

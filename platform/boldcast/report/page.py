@@ -1,6 +1,5 @@
 """Writing the report, with its figures and maps, unless it is up to date."""
 
-import hashlib
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -8,14 +7,13 @@ from typing import Any
 
 from boldcast import storage
 from boldcast.errors import InputError
-from boldcast.job.schema import Job
 from boldcast.report.folder import Folder
 from boldcast.report.results import Results
 
 PAGE, MANIFEST = "report.html", ".report.json"
 
 
-def write_page(job: Job, results: Results) -> None:
+def write_page(results: Results) -> None:
     folder = Folder(results.folder)
     folder.keep_record(results.notes, results.models)
     _draw([folder], folder.path)
@@ -67,6 +65,6 @@ def _draw(folders: Sequence[Folder], out: Path) -> None:
 def _digests(paths: Iterable[Path], root: Path) -> dict[str, str]:
     found = {}
     for path in paths:
-        with suppress(FileNotFoundError), path.open("rb") as file:
-            found[path.relative_to(root).as_posix()] = hashlib.file_digest(file, "sha256").hexdigest()[:24]
+        with suppress(FileNotFoundError):
+            found[path.relative_to(root).as_posix()] = storage.digest(path)
     return found

@@ -78,9 +78,8 @@ def write_results(inputs: Inputs, outcomes: Mapping[Fit, Outcome], analyses: Seq
         path = out / f"{name}.parquet"
         if table.is_empty() and name != "scores":
             path.unlink(missing_ok=True)  # an earlier job's
-            continue
-        with storage.atomic(path) as scratch:
-            table.write_parquet(scratch)
+        else:
+            storage.write_parquet(path, table)
     storage.write_json(out / "results.json", {"notes": notes})
     storage.write_text(out / "job.yaml", job_text(inputs.job))
     return Results(out, metrics, files["scores"], files["rank_curves"], files["attribution"], {}, notes)

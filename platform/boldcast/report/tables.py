@@ -13,6 +13,7 @@ from boldcast.job.schema import BASE
 from boldcast.pipeline.outcome import ALL, Outcome
 
 MOST_GROUP_SCORES = 5_000_000
+FORMULA_MARK = r"([=+\-@\t\r])"
 FIT_COLUMNS = {"model": pl.String, "variation": pl.String, "subject": pl.String, "fold": pl.Int64, "seed": pl.Int64}
 METRIC_COLUMNS = (
     FIT_COLUMNS | dict.fromkeys(["split", "condition", "group", "metric"], pl.String) | {"value": pl.Float64}
@@ -115,9 +116,8 @@ def summary(metrics: pl.DataFrame) -> list[dict]:
 
 def write_tsv(table: pl.DataFrame, path: Path) -> None:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    formula = r"^([=+\-@\t\r])"
-    header = pl.Series(table.columns).str.replace(formula, "'$1").to_list()
-    safe = table.with_columns(cs.string().str.replace(formula, "'$1")).rename(
+    header = pl.Series(table.columns).str.replace(f"^{FORMULA_MARK}", "'$1").to_list()
+    safe = table.with_columns(cs.string().str.replace(f"^{FORMULA_MARK}", "'$1")).rename(
         dict(zip(table.columns, header, strict=True))
     )
     with storage.atomic(path) as scratch:

@@ -10,7 +10,7 @@ import numpy as np
 
 from boldcast import storage
 from boldcast.errors import InputError, some
-from boldcast.study.tables import PARSING_LITERALS, read_number_table
+from boldcast.study.tables import read_number_table
 
 # What pandas and R call the row numbers that they add when they save a table.
 INDEX_COLUMNS = ("", "Unnamed: 0", "__index_level_0__")
@@ -83,7 +83,7 @@ def _opened(path: Path, key: str | None) -> Iterator[tuple[Any, list[str]]]:
             with _hdf5(path, key) as values:
                 yield values, []
         elif suffix == ".npy":
-            with PARSING_LITERALS:
+            with storage.PARSING_LITERALS:
                 values = np.lib.format.open_memmap(path, mode="r")
             yield values, []
         elif suffix == ".mat":

@@ -54,8 +54,7 @@ def prepare_bold(source: BoldSource, recipe: BoldRecipe) -> PreparedBold:
         return found
     raw, targets = read_raw(source, recipe)
     prepared, path = clean(raw, source, recipe), cache_path(source, recipe)
-    with storage.atomic(path) as scratch, scratch.open("wb") as file:
-        np.save(file, prepared)
+    storage.write_array(path, prepared)
     finite = np.isfinite(prepared)
     usable_targets, usable_rows = finite.any(axis=0), finite.any(axis=1)
     storage.write_json(names := path.with_name(f"{storage.key_of(targets)}.targets"), targets)

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
 
-from boldcast.options import Options, as_list
+from boldcast.options import Names, Options, as_list
 
 FEWEST_ROWS = 3
 TARGETS_AT_ONCE = 4096
@@ -27,7 +27,7 @@ class BoldRecipe(Options):
     labels: Annotated[dict[int, str], BeforeValidator(_unnamed)] = Field(default_factory=dict)  # the parcels to keep
     masks: Annotated[dict[str, Path], BeforeValidator(_by_stem)] = Field(default_factory=dict)  # a further target each
     within: Path | None = None  # a mask; nothing outside it is read
-    confounds: Annotated[list[str], BeforeValidator(as_list)] | None = None  # by default `simple`, if a run has a table
+    confounds: Names | None = None  # by default `simple`, if a run has a table
     censor: PositiveFloat | None = None  # framewise displacement in mm, above which a volume is left out
     detrend: bool = True  # remove each run's linear trend
     standardize: bool = True  # z-score each run

@@ -3,7 +3,6 @@
 import csv
 import io
 import re
-import threading
 import unicodedata
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -23,8 +22,6 @@ NUMBER = re.compile(r"[-+−]?[\d.,]*\d[.,]?(e[-+]?\d+)?", re.I)
 SECONDS = re.compile(r"[(\[](s|secs?|seconds)[)\]]$")
 MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[,.]\d{3}")
 
-# Python 3.11 can fail when two threads parse literals at once, as NumPy does for a file's header.
-PARSING_LITERALS = threading.Lock()
 
 Row = tuple[int, list[str]]  # line number, cells
 

@@ -83,6 +83,8 @@ def _read_bold(path: Path, predictor: Predictor) -> np.ndarray:
 
 def _write(table: pl.DataFrame, path: Path) -> None:
     if path.suffix == ".tsv":
-        return write_tsv(table, path)
-    with storage.atomic(path) as scratch, scratch.open("wb") as file:
-        np.save(file, table.to_numpy()) if path.suffix == ".npy" else table.write_parquet(file)
+        write_tsv(table, path)
+    elif path.suffix == ".npy":
+        storage.write_array(path, table.to_numpy())
+    else:
+        storage.write_parquet(path, table)

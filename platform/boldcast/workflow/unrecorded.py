@@ -33,8 +33,7 @@ def predict_unrecorded(inputs: Inputs, fits: Sequence[Fit], folder: Path, notes:
         predictions = {}
         for run, bold in (pair for fit in encoders if fit.name == model for pair in _predictions(inputs, fit)):
             path = folder.joinpath("predictions", *map(storage.file_name, (model, run.subject, f"{run.name}.npy")))
-            with storage.atomic(path) as scratch, scratch.open("wb") as file:
-                np.save(file, bold)
+            storage.write_array(path, bold)
             if inputs.job.export:
                 predictions[run] = bold
         try:

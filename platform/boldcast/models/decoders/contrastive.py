@@ -48,6 +48,10 @@ class ContrastiveDecoder(DecoderModel, Trained):
             )
         )
 
+    @property
+    def is_local(self) -> bool:
+        return self.shuffle != "each"  # a sample's order follows from its place in the batch
+
     def network(self, inputs: int, outputs: int) -> nn.Module:
         return Contrastive(self, self.layers(inputs, outputs))
 

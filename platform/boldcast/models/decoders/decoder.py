@@ -42,6 +42,10 @@ class DecoderModel(Model):
         # The response to the middle of a segment then peaks at the centre frame.
         return self.with_defaults(offset=round(max(SHORTEST_DEFAULT_OFFSET, RESPONSE_PEAK - amount.span / 2), 2))
 
+    @property
+    def is_local(self) -> bool:
+        return True
+
     def reach(self, spacing: float) -> float:
         return (self.frames + 1) * spacing + abs(self.offset or 0)
 

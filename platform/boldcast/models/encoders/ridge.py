@@ -38,6 +38,10 @@ class Ridge(EncoderModel):
     def all_lags(self) -> list[int]:
         return sorted({lag for feature in self.features or [""] for lag in self.lags_of(feature)})
 
+    @property
+    def is_local(self) -> bool:
+        return True
+
     def context(self) -> Context:
         return Context.of(self.all_lags)
 

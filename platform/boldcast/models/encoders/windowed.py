@@ -30,6 +30,10 @@ class WindowedEncoder(NeuralEncoder):
             .with_defaults(**{"hidden": 256, "pca": amount.components} if amount.is_small else {"hidden": 1024})
         )
 
+    @property
+    def is_local(self) -> bool:
+        return True
+
     def context(self) -> Context:
         return Context.of(self.lags)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from boldcast.errors import InputError, Problems
 from boldcast.study.clock import BoldSource, Placement, Run, Stimulus, Study
-from boldcast.study.formats.format import Format, Needs, listing
+from boldcast.study.formats.format import Format, Wanted, listing
 from boldcast.study.pickles import read_dictionary
 from boldcast.study.transcripts.word_tables import ALGONAUTS_TR
 
@@ -17,7 +17,7 @@ SILENT_FILM = "chaplin"
 
 
 class AlgonautsFormat(Format):
-    def find(self, problems: Problems, needs: Needs) -> Study:
+    def find(self, problems: Problems, wanted: Wanted) -> Study:
         folders = [path for path in listing(self.root / "fmri", "sub-*") if self.has_subject(path.name[4:])]
         if not (self.root / "stimuli").is_dir() and not (self.root / "fmri").is_dir():
             raise InputError(
@@ -25,9 +25,9 @@ class AlgonautsFormat(Format):
             )
         recordings = [path for folder in folders for path in listing(folder / "func", "*_bold.h5")]
         counts = [path for folder in folders for path in listing(folder / "target_sample_number", "*_fmri_samples.npy")]
-        counts = counts if needs.challenge_runs else []
+        counts = counts if wanted.challenge_runs else []
         runs: list[Run] = []
-        if needs.bold:
+        if wanted.bold:
             self.require([*recordings, *counts], problems)
         for path in (path for path in (*recordings, *counts) if path.exists()):
             with problems.collect():
@@ -35,17 +35,17 @@ class AlgonautsFormat(Format):
         films, transcripts = (self._files(*each) for each in (("movies", "mkv"), ("transcripts", "tsv")))
         presented = sorted({run.placements[0].stimulus for run in runs})
         stimuli = {}
-        for name in presented if needs.bold else sorted({*presented, *films, *transcripts}):
+        for name in presented if wanted.bold else sorted({*presented, *films, *transcripts}):
             # A file that is expected and lost is an error. Only the silent film has no words.
             expected = {"video": self.root / "stimuli/movies" / f"{name}.mkv", "words": None}
             if not name.startswith(SILENT_FILM):
                 expected["words"] = self.root / "stimuli/transcripts" / f"{name}.tsv"
             found = {"video": films.get(name), "words": transcripts.get(name)}
-            wanted = {
-                "video": bool({"video", "audio"} & needs.tracks),
-                "words": "words" in needs.tracks and not self.words,
+            is_read = {
+                "video": bool({"video", "audio"} & wanted.tracks),
+                "words": "words" in wanted.tracks and not self.words,
             }
-            tracks = {track: path or (wanted[track] and expected[track]) for track, path in found.items()}
+            tracks = {track: path or (is_read[track] and expected[track]) for track, path in found.items()}
             stimuli[name] = Stimulus(name, _group(name), {track: path for track, path in tracks.items() if path})
         return Study(self.root, stimuli, tuple(runs), spacing=ALGONAUTS_TR)
 

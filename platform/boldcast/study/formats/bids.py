@@ -12,7 +12,7 @@ from boldcast.storage import is_dangling
 from boldcast.study.clock import BoldSource, Placement, Run, Stimulus, Study, tr_mistake
 from boldcast.study.formats.bids_events import EventOptions, Presenter
 from boldcast.study.formats.bids_files import BidsFile, Tree, confounds_beside, number
-from boldcast.study.formats.format import Format, Needs, listing
+from boldcast.study.formats.format import Format, Wanted, listing
 from boldcast.study.names import matching, natural_order
 from boldcast.study.signals import channel_track
 
@@ -33,22 +33,22 @@ class BidsFormat(Format, EventOptions):
     def presenter(self, raw: Tree) -> Presenter:
         return Presenter(self, raw)
 
-    def find(self, problems: Problems, needs: Needs) -> Study:
+    def find(self, problems: Problems, wanted: Wanted) -> Study:
         raw = Tree(self.root)
-        prepared = raw if self.space == RAW else Tree(self._derivatives(needs))
+        prepared = raw if self.space == RAW else Tree(self._derivatives(wanted))
         acquired = {file.run for file in self._chosen_files(raw) if file.suffix in ("bold", "events")}
         found = self._in_one_space([file for file in self._chosen_files(prepared) if _is_bold(file, prepared is raw)])
         presenter, runs = self.presenter(raw), []
         for key in sorted({*acquired, *found}, key=lambda key: [natural_order(value) for _, value in key]):
             entities, label = dict(key), "_".join(map("-".join, key))
-            if key not in found and needs.bold:
+            if key not in found and wanted.bold:
                 if {"sub", "task"} <= entities.keys() and not any({*key} < {*other} for other in found):
                     presenter.notes.append(f"{label} is left out: it has no preprocessed BOLD")
                 continue
             with problems.collect():
                 placements = presenter.placements(entities, label)
-                if placements or all(track.startswith("signal") for track in needs.tracks):  # such as a pulse at rest
-                    placements += self._physio(raw, entities, label, needs, presenter)
+                if placements or all(track.startswith("signal") for track in wanted.tracks):  # such as a pulse at rest
+                    placements += self._physio(raw, entities, label, wanted, presenter)
                 if placements:
                     runs.append(self._run(entities, found.get(key, []), placements, raw, prepared))
         self.require(presenter.unfetched, problems)
@@ -62,7 +62,7 @@ class BidsFormat(Format, EventOptions):
             and (not self.tasks or matching([file.entities.get("task", "")], self.tasks))
         ]
 
-    def _derivatives(self, needs: Needs) -> Path:
+    def _derivatives(self, wanted: Wanted) -> Path:
         if self.derivatives:
             return self.derivatives
         parent = self.root / "derivatives"
@@ -73,7 +73,7 @@ class BidsFormat(Format, EventOptions):
         ]
         if len(found) > 1:
             raise InputError(f"study.derivatives: there are several, {some(found)}; name one")
-        if not found and needs.bold:
+        if not found and wanted.bold:
             raise InputError(
                 f"study.derivatives: {parent} has no preprocessed BOLD; run fMRIPrep and name its output folder, or "
                 "set `space: raw` to take the images as they are"
@@ -135,10 +135,10 @@ class BidsFormat(Format, EventOptions):
         )
 
     def _physio(
-        self, raw: Tree, entities: dict[str, str], label: str, needs: Needs, presenter: Presenter
+        self, raw: Tree, entities: dict[str, str], label: str, wanted: Wanted, presenter: Presenter
     ) -> list[Placement]:
         """One recording for the run, with a track for each column. The pulse, or else the first, is also `signal`."""
-        if not any(track.startswith("signal") for track in needs.tracks):
+        if not any(track.startswith("signal") for track in wanted.tracks):
             return []
         tracks = {}
         for file in raw.files(raw.levels(entities)[-1]):

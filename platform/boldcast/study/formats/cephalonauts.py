@@ -6,7 +6,7 @@ from typing import Any, Literal
 from boldcast import storage
 from boldcast.errors import InputError, Problems, some
 from boldcast.study.clock import BoldSource, Placement, Run, Stimulus, Study, tr_mistake
-from boldcast.study.formats.format import Format, Needs, is_listed, listing
+from boldcast.study.formats.format import Format, Wanted, is_listed, listing
 from boldcast.study.transcripts.transcript import as_table
 
 COLUMNS = ("sub", "ses", "run", "tr", "fmri_offset", "audio", "audio_offset", "audio_duration", "transcript")
@@ -15,7 +15,7 @@ COLUMNS = ("sub", "ses", "run", "tr", "fmri_offset", "audio", "audio_offset", "a
 class CephalonautsFormat(Format):
     space: Literal["fsaverage5", "T1w", "MNI"] = "fsaverage5"
 
-    def find(self, problems: Problems, needs: Needs) -> Study:
+    def find(self, problems: Problems, wanted: Wanted) -> Study:
         rows = self._metadata(bold := f"{self.space.lower()}_npy")
         names = _distinct_names({row["audio"] for row in rows})
         stimuli: dict[str, Stimulus] = {}
@@ -23,7 +23,7 @@ class CephalonautsFormat(Format):
         for row in sorted(rows, key=lambda row: (row["sub"], row["ses"], row["run"])):
             name, audio = names[row["audio"]], self.root / row["audio"]
             if name not in stimuli:
-                tracks = {"audio": audio} if "audio" in needs.tracks or is_listed(audio) else {}
+                tracks = {"audio": audio} if "audio" in wanted.tracks or is_listed(audio) else {}
                 stimuli[name] = Stimulus(name, name, tracks | _words(row))
             run = Run(
                 str(row["sub"]),

@@ -18,7 +18,7 @@ MOST_PATHS_SHOWN = 20  # past this, the command to download them names their fol
 
 
 @dataclass(frozen=True)
-class Needs:
+class Wanted:
     """What of a study a job reads."""
 
     bold: bool = True
@@ -36,23 +36,23 @@ class Format(Options):
     transcriber: str = TRANSCRIBER
     language: str | None = None  # of the speech; by default it is recognised
 
-    def find(self, problems: Problems, needs: Needs) -> Study:
+    def find(self, problems: Problems, wanted: Wanted) -> Study:
         """Whatever of the study can be read; the rest is added to `problems`."""
         raise NotImplementedError
 
     def located(self, folder: Path) -> Self:
         return self.model_copy(update={"root": (folder / self.root.expanduser()).resolve()})
 
-    def read(self, problems: Problems, needs: Needs) -> Study:
+    def read(self, problems: Problems, wanted: Wanted) -> Study:
         if not self.root.is_dir():
             raise InputError(f"study.root: {self.root} is not a folder; point it at the study's own folder")
-        study = self._chosen(self.find(problems, needs), problems)
-        if needs.bold and not problems and not any(run.bold for run in study.runs):
+        study = self._chosen(self.find(problems, wanted), problems)
+        if wanted.bold and not problems and not any(run.bold for run in study.runs):
             why = "; ".join(study.notes[:3]) or "check the folder"
             problems.append(f"study.root: {self.root} has no run with BOLD in the {self.format} format; {why}")
-        stimuli = {name: self._usable(stimulus, needs) for name, stimulus in study.stimuli.items()}
+        stimuli = {name: self._usable(stimulus, wanted) for name, stimulus in study.stimuli.items()}
         files = [path for stimulus in stimuli.values() for path in stimulus.tracks.values() if path != AUTO]
-        files += [path for run in study.runs if run.bold and needs.bold for path in run.bold.files]
+        files += [path for run in study.runs if run.bold and wanted.bold for path in run.bold.files]
         self.require(files, problems)
         return replace(study, stimuli=stimuli)
 
@@ -82,9 +82,9 @@ class Format(Options):
                 + shlex.join(["datalad", "get", *paths])
             )
 
-    def _usable(self, stimulus: Stimulus, needs: Needs) -> Stimulus:
+    def _usable(self, stimulus: Stimulus, wanted: Wanted) -> Stimulus:
         """Without the tracks that are neither downloaded nor needed, and with a transcript to come if that is asked."""
-        tracks, needed = dict(stimulus.tracks), set(needs.tracks)
+        tracks, needed = dict(stimulus.tracks), set(wanted.tracks)
         for track in [track for track in needed if track.startswith("words")]:
             name = track.partition(".")[2]
             if self.words and stimulus.track("audio", name):

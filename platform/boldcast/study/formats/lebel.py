@@ -7,7 +7,7 @@ from boldcast.errors import InputError, Problems
 from boldcast.study.arrays import outline_of
 from boldcast.study.clock import BoldSource, Placement, Run, Stimulus, Study
 from boldcast.study.formats.bids_files import read_sidecar
-from boldcast.study.formats.format import Format, Needs, is_listed, listing
+from boldcast.study.formats.format import Format, Wanted, is_listed, listing
 
 TR = 2.0  # not the 2.0045 of the lab's class defaults
 TRIMMED_VOLUMES = 20
@@ -16,7 +16,7 @@ TEST_STORY = "wheretheressmoke"
 
 
 class LebelFormat(Format):
-    def find(self, problems: Problems, needs: Needs) -> Study:
+    def find(self, problems: Problems, wanted: Wanted) -> Study:
         folders = [self.root / name for name in ("derivative", "derivatives")]
         if not (derived := next((folder for folder in folders if (folder / "TextGrids").is_dir()), None)):
             raise InputError(f"study.root: {self.root} has no derivative/TextGrids; point it at the ds003020 folder")
@@ -27,7 +27,7 @@ class LebelFormat(Format):
                 runs += self._runs(folder, derived)
         for run in runs:
             if (
-                needs.bold
+                wanted.bold
                 and run.name in volumes
                 and self.has_stimulus(run.name)
                 and run.bold
@@ -37,7 +37,7 @@ class LebelFormat(Format):
                     _check_trimmed(run.bold, volumes[run.name])
         stories = (
             {run.name for run in runs}
-            if needs.bold
+            if wanted.bold
             else {path.stem for path in listing(derived / "TextGrids", "*.TextGrid")}
         )
         stimuli = {}
@@ -49,7 +49,7 @@ class LebelFormat(Format):
             stimuli[story] = Stimulus(
                 story,
                 story,
-                {track: path for track, path in tracks.items() if track in needs.tracks or is_listed(path)},
+                {track: path for track, path in tracks.items() if track in wanted.tracks or is_listed(path)},
             )
         return Study(self.root, stimuli, tuple(runs), spacing=TR)
 

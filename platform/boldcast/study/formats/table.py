@@ -10,7 +10,7 @@ from boldcast.errors import Problems, suggest
 from boldcast.storage import is_dangling, require_file
 from boldcast.study.bold_files import bold_source
 from boldcast.study.clock import AUTO, LONGEST, TRACK_KINDS, Placement, Run, Stimulus, Study, tr_mistake
-from boldcast.study.formats.format import Format, Needs
+from boldcast.study.formats.format import Format, Wanted
 from boldcast.study.tables import Table, read_table
 
 BLANK = ("", "n/a")
@@ -31,15 +31,15 @@ RUN_COLUMNS = (
 
 
 class TableFormat(Format):
-    def find(self, problems: Problems, needs: Needs) -> Study:
+    def find(self, problems: Problems, wanted: Wanted) -> Study:
         stimuli: dict[str, Stimulus] = {}
         runs: tuple[Run, ...] = ()
         with problems.collect():
             stimuli = _read_stimuli(read_table(self._table("stimuli"), ["stimulus"]), problems)
-        if needs.bold or self._table("runs").exists():
+        if wanted.bold or self._table("runs").exists():
             with problems.collect():
                 table = read_table(self._table("runs"), ["subject", "run", "stimulus"])
-                runs = _read_runs(table, stimuli, problems, needs.bold)
+                runs = _read_runs(table, stimuli, problems, wanted.bold)
         return Study(self.root, stimuli, runs)
 
     def _table(self, name: str) -> Path:

@@ -8,16 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from boldcast.errors import InputError, some
-from boldcast.study.tables import (
-    NUMBER,
-    PARSING_LITERALS,
-    SEPARATORS,
-    Table,
-    assemble,
-    column_name,
-    read_table,
-    split_rows,
-)
+from boldcast.storage import PARSING_LITERALS
+from boldcast.study.tables import NUMBER, SEPARATORS, Table, assemble, column_name, read_table, split_rows
 from boldcast.study.transcripts.transcript import Interval, Transcript, from_cues, is_word
 
 WORD = ("word", "words", "token", "text")
