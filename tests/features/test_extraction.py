@@ -64,6 +64,23 @@ def test_silence_no_words_and_a_very_short_clip_give_finite_rows_or_none(tmp_pat
     assert np.isfinite(rows.vectors).all()
 
 
+@pytest.mark.parametrize(
+    "options", [SMALL["causal_lm"], SMALL["whisper"], {"kind": "image", "model": "microsoft/resnet-50"}]
+)
+def test_features_that_differ_only_in_layer_share_a_pass_and_equal_their_results_alone(tmp_path, monkeypatch, options):
+    words = write_words(tmp_path / "w.tsv", [(f"word{n % 7}", n, n + 0.2) for n in (*range(20), 1300)])
+    tracks = {"video": write_clip(tmp_path / "v.mkv", 55, loudness=0.3), "words": words}
+    features = [options | {"step": 8, "precision": "float32", "layer": layer} for layer in (1, [3, 0], 3)]
+    entries, models = [entry_of(each, **tracks) for each in features], Models(CPU)
+    assert len(list(extraction.shards_of(plan_tasks(entries)))) == len(entries[0].shards()) > 1
+    assert extract_here(entries, models) == [] and len(models.loaded) == 1
+    monkeypatch.setenv("BOLDCAST_HOME", str(tmp_path / "alone"))
+    for entry, each in zip(entries, features, strict=True):
+        together, alone = entry.read(), feature_rows(each, **tracks)
+        assert together.starts.tolist() == alone.starts.tolist()
+        np.testing.assert_allclose(together.vectors, alone.vectors, atol=1e-4)
+
+
 def test_short_files_share_a_batch_and_equal_their_results_alone(tmp_path, monkeypatch):
     files = [write_clip(tmp_path / f"{n}.mkv", 2, 30 * n, 0.1 * n) for n in range(1, 5)]
     options = {"kind": "audio", "step": 1, "layer": 4}

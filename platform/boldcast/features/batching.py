@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -36,7 +37,7 @@ def pool_examples(extractor: Pretrained, network: Network, work: Work) -> list[R
         for at, vectors in parts:
             np.add.at(sums, at, vectors)
             np.add.at(counts, at, 1)
-        results.append(steps.rows(sums / np.maximum(counts, 1)[:, None], counts > 0))
+        results.append(replace(steps.rows(sums / np.maximum(counts, 1)[:, None], counts > 0), widths=network.widths))
     return results
 
 
@@ -57,11 +58,12 @@ def _embed(extractor: Pretrained, network: Network, batch: list[Example]) -> lis
     network.settle_precision(lambda: _pooled_states(extractor, network, batch[:1]))
     shape = batch[0].values.shape
     try:
-        pooled = torch.cat(_pooled_states(extractor, network, batch), dim=1)
+        pooled = torch.cat(layers := _pooled_states(extractor, network, batch), dim=1)
     except torch.OutOfMemoryError:
         if len(batch) == 1:
             raise
     else:
+        network.widths = tuple(layer.shape[1] for layer in layers)
         network.batch_sizes.setdefault(shape, max(1, _state_budget(network.device) * len(batch) // network.state_size))
         return np.split(pooled.cpu().numpy(), np.cumsum([len(example.spans) for example in batch[:-1]], dtype=int))
     # Outside the handler, whose traceback would keep the failed batch's memory.

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from boldcast.errors import BoldcastError, describe
 from boldcast.features.extractor import Extractor
+from boldcast.features.layers import share_passes
 from boldcast.features.store import SHARD_SECONDS, Entry, Shard
 from boldcast.media.decord_reader import read_frames_forward
 from boldcast.media.frames import FrameRequest
@@ -23,7 +24,8 @@ Fail = Callable[[str], None]
 
 def plan_tasks(entries: Iterable[Entry]) -> list[list[Reading]]:
     """The shards still to do, grouped so that each file is decoded once and short files share a task."""
-    return _as_tasks({shard.path: shard for entry in entries for shard in entry.missing_shards()}.values())
+    missing = {shard.path: shard for entry in entries for shard in entry.missing_shards()}
+    return _as_tasks(share_passes(missing.values()))
 
 
 def still_missing(tasks: Iterable[list[Reading]]) -> list[list[Reading]]:
@@ -36,6 +38,13 @@ def shards_of(tasks: Iterable[list[Reading]]) -> Iterator[Shard]:
 
 def seconds_of(tasks: Iterable[list[Reading]]) -> float:
     return sum(shard.seconds for shard in shards_of(tasks))
+
+
+def full_loads(tasks: Iterable[list[Reading]]) -> int:
+    """About how many workers the models could keep equally busy. Short shards share a load."""
+    with_models = [shard for shard in shards_of(tasks) if shard.extractor.has_model]
+    fullness = sum(map(_fullness, _group(with_models, lambda shard: shard.extractor.reads)))
+    return max(1, round(fullness)) if with_models else 0
 
 
 def decode(task: Iterable[Reading], fail: Fail) -> Iterator[Load]:
@@ -74,7 +83,7 @@ class Models:
         return self.loaded[extractor.model_dump_json()]
 
     def run(self, load: Load, fail: Fail) -> None:
-        for work in _group(load, lambda item: item[0].path.parents[1]):
+        for work in _group(load, lambda item: item[0].extractor.model_dump_json()):
             self._compute(work, fail)
 
     def _compute(self, work: Load, fail: Fail) -> None:
@@ -93,12 +102,19 @@ class Models:
 
 def extract_here(entries: Sequence[Entry], models: Models) -> list[str]:
     """Fill the entries in this process, without Ray. Returns what failed."""
-    failures: list[str] = []
-    for task in plan_tasks(entries):
-        for load in decode(task, failures.append):
-            models.run(load, failures.append)
+    failures = run_here(plan_tasks(entries), models)
     for entry in entries:
         entry.merge()
+    return failures
+
+
+def run_here(tasks: Iterable[list[Reading]], models: Models | None) -> list[str]:
+    """Write the tasks' shards. Those that need no model need no `models`."""
+    failures: list[str] = []
+    for task in tasks:
+        for load in decode(task, failures.append):
+            assert models
+            models.run(load, failures.append)
     return failures
 
 

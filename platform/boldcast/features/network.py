@@ -52,6 +52,7 @@ class Network(LoadedModel):
         self.folder, self.layers, self.depth = folder, layers or [-1], depth
         self.taken: dict[int, torch.Tensor] = {}
         self.state_size = 0  # values in one layer's state, in the latest pass
+        self.widths: tuple[int, ...] = ()  # of each layer, once pooled
         self.batch_sizes: dict[tuple[int, ...], int] = {}  # by the shape of one input
         super().__init__(lambda: self._with_taps(build()), wanted)
         if self.untried and self.module.config.model_type in TESTED_AT_16_BITS:

@@ -18,6 +18,7 @@ class Rows:
     starts: np.ndarray
     ends: np.ndarray
     vectors: np.ndarray  # (rows, width) float32
+    widths: tuple[int, ...] = ()  # of the layers that each vector joins, as they leave a pretrained model
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -34,9 +35,8 @@ class Rows:
         filled = [part for part in parts if len(part)]
         if len(filled) < 2:
             return filled[0] if filled else Rows(np.empty(0), np.empty(0), np.empty((0, 1), np.float32))
-        return Rows(
-            *(np.concatenate([getattr(part, name) for part in filled]) for name in ("starts", "ends", "vectors"))
-        )
+        starts, ends, vectors = zip(*((part.starts, part.ends, part.vectors) for part in filled), strict=True)
+        return Rows(np.concatenate(starts), np.concatenate(ends), np.concatenate(vectors))
 
 
 @dataclass(frozen=True)

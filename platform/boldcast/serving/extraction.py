@@ -17,7 +17,7 @@ import torch
 
 from boldcast.errors import BoldcastError, InputError, describe
 from boldcast.features.catalogue import Catalogue
-from boldcast.features.extraction import Models, extract_here
+from boldcast.features.extraction import Models, extract_here, plan_tasks, shards_of
 from boldcast.features.extractor import Extractor
 from boldcast.features.pretrained import HubModel
 from boldcast.media.probe import open_media
@@ -68,7 +68,7 @@ class Extraction:
                 try:
                     with patch.dict(os.environ, BOLDCAST_HOME=folder):  # so the store and the facts go with it
                         catalogue = self._examine(order, paths[place])
-                    self._lend(models, [entry.extractor for entry in catalogue.entries()])
+                    self._lend(models, [shard.extractor for shard in shards_of(plan_tasks(catalogue.entries()))])
                     catalogues[place] = catalogue
                 except Exception as error:
                     results[place] = _for_sender(error, paths[place])
