@@ -50,7 +50,7 @@ def on_ray(job: dict, cpus: int, out: Path) -> tuple[float, float]:
     with ready_inputs(job | {"resources": {"cpus": cpus, "gpus": 0}}, needs_bold="models" in job) as (inputs, connect):
         before = time.process_time()
         if "models" in job:
-            assert not complete_fits(make_plan(inputs), inputs.job.resources, connect)
+            assert not complete_fits(make_plan(inputs), connect)
         else:
             complete_features(inputs, out, connect)
         return time.process_time() - before, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6

@@ -41,8 +41,8 @@ def test_a_job_counts_its_work(port, ray_cluster, tmp_path):
         before = scrape(port)
         for _ in range(2):
             complete_features(inputs, tmp_path / "out", connect)
-        assert len(complete_fits(fits, inputs.job.resources, connect)) == 1
-        complete_fits([fit for fit in fits if fit.name != "wild"], inputs.job.resources, connect)
+        assert len(complete_fits(fits, connect)) == 1
+        complete_fits([fit for fit in fits if fit.name != "wild"], connect)
         after = scrape(port)
     expected = {
         "stimulus_seconds_total": 2 * 5 * 160,

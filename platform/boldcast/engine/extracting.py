@@ -18,7 +18,7 @@ from boldcast.engine.extraction_workers import ModelWorker, decode_task
 from boldcast.engine.grant import Grant
 from boldcast.engine.tasks import POLL_SECONDS
 from boldcast.errors import InputError, WorkFailed
-from boldcast.features.extraction import Reading, seconds_of, shards_of, still_missing
+from boldcast.features.extraction import Reading, full_loads, seconds_of, still_missing
 
 RETRIES = 1000  # a backstop; `Attempts` gives up on a bad input long before
 MOST_ROUNDS = 5  # in a row that lose a node and finish nothing
@@ -96,8 +96,7 @@ def _dataset(tasks: Sequence[list[Reading]], weight_bytes: int, capacity: Capaci
     context.execution_options.resource_limits = ray.data.ExecutionResources.for_limits(
         capacity.cpus, capacity.gpus or None, QUEUE_BYTES_PER_CPU * capacity.cpus
     )
-    with_models = (shard for shard in shards_of(tasks) if shard.extractor.has_model)
-    loads = len({(shard.source, shard.extractor.reads, shard.number) for shard in with_models})
+    loads = full_loads(tasks)
     actors = _pool_size(loads, weight_bytes, capacity) if loads else 0
     grant = Grant.each_of(max(1, actors), capacity)
     models_reserve = bool(actors) and not grant.has_gpu
@@ -115,10 +114,11 @@ def _dataset(tasks: Sequence[list[Reading]], weight_bytes: int, capacity: Capaci
         )
         if not actors:
             return dataset
+        # With little to do, the first actor to start must not take the others' share.
         return dataset.map(
             ModelWorker,
             fn_constructor_args=(grant, attempts),
-            compute=ray.data.ActorPoolStrategy(size=actors, max_tasks_in_flight_per_actor=2),
+            compute=ray.data.ActorPoolStrategy(size=actors, max_tasks_in_flight_per_actor=1 + (loads > 2 * actors)),
             num_cpus=grant.threads if models_reserve else 0,
             num_gpus=int(grant.has_gpu),
             max_task_retries=RETRIES,

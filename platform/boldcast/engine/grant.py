@@ -1,12 +1,16 @@
 """What a worker is given along with its work."""
 
 import os
+import socket
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from boldcast import network, storage
+from boldcast import __version__, network, storage
 from boldcast.engine.capacity import Capacity
+from boldcast.engine.joining import node_faults
+from boldcast.errors import WorkFailed
 
 if TYPE_CHECKING:
     import torch
@@ -22,6 +26,8 @@ class Grant:
     has_gpu: bool
     uses_device: bool
     environment: dict[str, str]  # a cluster's workers have their own, which may not point at the driver's caches
+    version: str
+    home_sign: Path
 
     @staticmethod
     def each_of(workers: int, capacity: Capacity, uses_device: bool = True) -> "Grant":
@@ -31,9 +37,15 @@ class Grant:
             uses_device and bool(capacity.gpus),
             uses_device,
             environment | {"BOLDCAST_HOME": str(storage.home())},
+            __version__,
+            storage.home_sign(),
         )
 
     def enter(self) -> None:
+        """The checks are for a node that joined after the job connected, such as an autoscaler's."""
+        unusable = [] if os.access(self.home_sign, os.R_OK) else [self.home_sign.parent]
+        if faults := node_faults(__version__, self.version, unusable):
+            raise WorkFailed(f"{socket.gethostname()}: {'; '.join(faults)}")
         os.environ.update(self.environment)
 
     def device(self) -> "torch.device":

@@ -12,14 +12,10 @@ import ray
 import boldcast
 from boldcast.engine.capacity import Capacity
 from boldcast.errors import InputError, Problems, some
+from boldcast.network import cluster_address
 
 ANSWER_SECONDS = 5
 CHECK_SECONDS = 180  # a worker's first start can read all its packages over a network
-
-
-def cluster_address() -> str | None:
-    address = os.environ.get("RAY_ADDRESS", "").strip()
-    return None if address in ("", "local") else address
 
 
 def cannot_join(reason: str) -> InputError:
@@ -53,13 +49,16 @@ def check_nodes(capacity: Capacity, written: Sequence[Path], read: Sequence[Path
     markers = {folder: folder / f".seen-{uuid.uuid4().hex}" for folder in written}
     signs = {folder: _a_file_in(folder) for folder in read} | markers
 
-    def inspect() -> tuple[str, list[Path]]:  # sent whole, since the node may not have boldcast
+    wanted = boldcast.__version__
+
+    def inspect() -> tuple[str, str, list[Path]]:  # sent whole, since the node may not have boldcast
         try:
             from boldcast import __version__ as version
         except ImportError:
             version = "none"
         usable = {folder: os.access(sign, os.R_OK) for folder, sign in signs.items()}
-        return version, [at for at in signs if not usable[at] or (at in markers and not os.access(at, os.W_OK))]
+        unusable = [at for at in signs if not usable[at] or (at in markers and not os.access(at, os.W_OK))]
+        return version, wanted, unusable
 
     try:
         for folder, marker in markers.items():
@@ -73,7 +72,8 @@ def check_nodes(capacity: Capacity, written: Sequence[Path], read: Sequence[Path
             marker.unlink(missing_ok=True)
     faults: dict[str, list[str]] = {}
     for node, check in zip(nodes, checks, strict=True):
-        for fault in _faults(*ray.get(check)) if check in answered else ["cannot start a worker; see Ray's logs there"]:
+        found = ["cannot start a worker; see Ray's logs there"]
+        for fault in node_faults(*ray.get(check)) if check in answered else found:
             faults.setdefault(fault, []).append(node.name)
     Problems(f"{some(names)}: {fault}" for fault, names in faults.items()).raise_any()
 
@@ -83,8 +83,8 @@ def _a_file_in(folder: Path) -> Path:
     return min(entries, key=lambda path: (path.is_dir(), path), default=folder)
 
 
-def _faults(version: str, unusable: list[Path]) -> list[str]:
+def node_faults(version: str, jobs_version: str, unusable: list[Path]) -> list[str]:
     faults = [f"cannot use {folder}; put it on a file system that all nodes mount at this path" for folder in unusable]
-    if version != boldcast.__version__:
-        faults.append(f"its boldcast version is {version}, but the job's is {boldcast.__version__}; install the same")
+    if version != jobs_version:
+        faults.append(f"its boldcast version is {version}, but the job's is {jobs_version}; install the same")
     return faults

@@ -1,12 +1,10 @@
 """Trained fits on Ray Train. A trainer takes seconds to start, so one runs all the fits."""
 
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 
 import ray
 from ray import train
 from ray.train.v2._internal.exceptions import WorkerGroupStartupTimeoutError
-from ray.train.v2.api.config import ScalingConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from ray.train.v2.torch.torch_trainer import TorchTrainer
 
@@ -16,17 +14,22 @@ from boldcast.engine.capacity import Capacity, nodes_lost
 from boldcast.engine.disk import stop_if_disk_is_full
 from boldcast.engine.grant import Grant
 from boldcast.engine.tasks import as_tasks
+from boldcast.engine.trainer import run_trainer
 from boldcast.errors import WorkFailed
 from boldcast.job.fit import Fit
 from boldcast.pipeline.fitting import run_fits
 from boldcast.pipeline.outcome import is_finished
 
 FITS_AT_ONCE = 8  # these read their features once, and a full disk is noticed after them
-NO_RETRIES: dict = {"max_failures": 0, "controller_failure_limit": 0, "max_preemption_failures": 0}
 
 
-def train_apart(fits: Sequence[Fit], capacity: Capacity) -> list[str]:
-    """Each worker takes a share of the fits. Returns what failed."""
+def train_all(fits: Sequence[Fit], capacity: Capacity, workers_per_fit: int) -> list[str]:
+    """Returns what failed."""
+    return _train_together(fits, capacity, workers_per_fit) if workers_per_fit > 1 else _train_apart(fits, capacity)
+
+
+def _train_apart(fits: Sequence[Fit], capacity: Capacity) -> list[str]:
+    """Each worker takes a share of the fits."""
     workers = min(len(fits), capacity.workers)
     grant = Grant.each_of(workers, capacity)
     shares = [ray.put(fits[rank::workers]) for rank in range(workers)]
@@ -41,15 +44,15 @@ def train_apart(fits: Sequence[Fit], capacity: Capacity) -> list[str]:
             storage.write_json(scratch / f"{rank}.json", failures)
 
         # Workers that share no gradients need no process group, and so torch opens no port for one.
-        if not capacity.is_busy and not _run_trainer(DataParallelTrainer, loop, workers, grant, scratch):
+        if not capacity.is_busy and not run_trainer(DataParallelTrainer, loop, workers, grant, scratch):
             return [failure for rank in range(workers) for failure in storage.read_json(scratch / f"{rank}.json")]
     # A trainer needs all its workers at once, and ends them all when one dies. Tasks take whatever room there is,
     # and show which fit is to blame.
     return as_tasks(run_fits, [[fit] for fit in fits if not is_finished(fit)], capacity)
 
 
-def train_together(fits: Sequence[Fit], capacity: Capacity, workers: int) -> list[str]:
-    """Each fit runs on all the workers. Returns what failed."""
+def _train_together(fits: Sequence[Fit], capacity: Capacity, workers: int) -> list[str]:
+    """Each fit runs on all the workers."""
     failures: list[str] = []
     waiting, crashes = list(fits), 0
     while waiting:
@@ -81,31 +84,4 @@ def _run_team(fits: Sequence[Fit], workers: int, grant: Grant) -> Exception | No
                 raise WorkFailed(*failures)
 
     with storage.shared_scratch() as scratch:
-        return _run_trainer(TorchTrainer, loop, workers, grant, scratch)
-
-
-def _run_trainer(
-    kind: type[DataParallelTrainer], loop: Callable[[], None], workers: int, grant: Grant, scratch: Path
-) -> Exception | None:
-    """Returns the error that ended the trainer early, if one did."""
-    no_retries = train.FailureConfig(**NO_RETRIES)
-    trainer = kind(
-        loop,
-        scaling_config=ScalingConfig(
-            num_workers=workers, use_gpu=grant.has_gpu, resources_per_worker={"CPU": grant.threads}
-        ),
-        run_config=train.RunConfig("fits", str(scratch), failure_config=no_retries),
-    )
-    # Ray would take over Ctrl-C here, and answer it by ending the process with success.
-    controllers: list = []
-    trainer._register_sigint_handler = controllers.append  # type: ignore[method-assign, assignment]
-    try:
-        trainer.fit()
-    except KeyboardInterrupt:
-        for controller in controllers:
-            ray.kill(controller)  # its workers end with it
-        raise
-    except (train.TrainingFailedError, ray.exceptions.RayActorError) as error:
-        stop_if_disk_is_full([str(error)])
-        return error
-    return None
+        return run_trainer(TorchTrainer, loop, workers, grant, scratch)

@@ -59,8 +59,12 @@ class _Worker(tune.Trainable):
 
     def step(self) -> dict[str, Any]:
         try:
-            grant, attempts, trial = cloudpickle.loads(Path(self.config["work"]).read_bytes())
+            grant = cloudpickle.loads(bytes.fromhex(self.config["grant"]))
             grant.enter()
+        except WorkFailed as error:
+            return {"unfit_node": str(error), "done": True}
+        try:
+            attempts, trial = cloudpickle.loads(Path(self.config["work"]).read_bytes())
             with attempts.running(trial.key):
                 result = trial.run(grant.device())
         except Exception as error:  # Tune would take it for a crash, and replace the actor
@@ -87,8 +91,8 @@ class _Searcher(tune.search.Searcher):
             self._settle(*self.ended.popitem())
         if len(self.running) < self.workers and (assignment := self.again.pop() if self.again else self.agenda.take()):
             self.running[trial_id] = trial, _ = assignment
-            (path := self.attempts.folder / trial_id).write_bytes(cloudpickle.dumps((self.grant, self.attempts, trial)))
-            return {"work": str(path)}
+            (path := self.attempts.folder / trial_id).write_bytes(cloudpickle.dumps((self.attempts, trial)))
+            return {"work": str(path), "grant": cloudpickle.dumps(self.grant).hex()}
         return self.FINISHED if self.agenda.is_over else None
 
     def on_trial_complete(self, trial_id: str, result: dict | None = None, error: bool = False) -> None:
@@ -98,6 +102,8 @@ class _Searcher(tune.search.Searcher):
         (self.attempts.folder / trial_id).unlink()
         trial, finish = self.running.pop(trial_id)
         self.deaths_in_a_row = 0 if reported else self.deaths_in_a_row + 1
+        if reported and "unfit_node" in reported:
+            raise WorkFailed(reported["unfit_node"])
         if reported:
             result = TrialResult(**json.loads(reported["result"]))
             stop_if_disk_is_full([result.failure])

@@ -8,7 +8,7 @@ import torch
 
 from boldcast import monitoring
 from boldcast.job.fit import Fit
-from boldcast.pipeline.outcome import Outcome, is_finished
+from boldcast.pipeline.outcome import Outcome, checkpoint_file, is_finished
 
 POLL_EVERY = 0.3
 
@@ -45,7 +45,7 @@ def watching(fits: Sequence[Fit], advance: Callable[[float], None]) -> Iterator[
 
 
 def _report_loss(fit: Fit, is_done: bool, seen: dict[str, int]) -> None:
-    checkpoint, curve = fit.folder / "checkpoint.pt", []
+    checkpoint, curve = checkpoint_file(fit), []
     with suppress(Exception):  # a worker may be replacing the file, and a gauge is not worth stopping for
         if is_done:
             curve = Outcome.load(fit.folder).curve

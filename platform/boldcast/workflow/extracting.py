@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from boldcast import monitoring
+from boldcast.engine.disk import stop_if_disk_is_full
 from boldcast.errors import InputError, Problems, WorkFailed
-from boldcast.features.extraction import Reading, plan_tasks, seconds_of, shards_of
+from boldcast.features.extraction import Reading, plan_tasks, run_here, seconds_of, shards_of, still_missing
 from boldcast.job.inputs import Inputs
 from boldcast.job.schema import JobSource
 from boldcast.report.feature_folders import write_features
@@ -13,6 +14,7 @@ from boldcast.workflow.connecting import Connect
 from boldcast.workflow.display import progress, say
 from boldcast.workflow.locks import taking_turns
 from boldcast.workflow.preparing import ready_inputs
+from boldcast.workflow.slight import is_slight_extraction
 
 
 def extract(
@@ -53,8 +55,12 @@ def complete_features(inputs: Inputs, out: Path, connect: Connect) -> dict[str, 
 
 
 def _extract(tasks: list[list[Reading]], inputs: Inputs, connect: Connect) -> list[str]:
+    if connect.is_optional and is_slight_extraction(tasks):
+        stop_if_disk_is_full(failures := run_here(tasks, None))
+        monitoring.STIMULUS_SECONDS.inc(seconds_of(tasks) - seconds_of(still_missing(tasks)))
+        return failures
     problems, weight_bytes = Problems(), 0
-    for extractor in {shard.path.parents[1]: shard.extractor for shard in shards_of(tasks)}.values():
+    for extractor in {shard.extractor.model_dump_json(): shard.extractor for shard in shards_of(tasks)}.values():
         with problems.collect(inputs.job.label):
             weight_bytes += extractor.fetch()
     problems.raise_any()

@@ -7,7 +7,7 @@ from boldcast import monitoring, storage
 from boldcast.errors import Problems, WorkFailed
 from boldcast.features import hub
 from boldcast.features.transcription import transcribe_all
-from boldcast.job.inputs import Inputs, open_study, survey_inputs
+from boldcast.job.inputs import Inputs, Opened, open_study, survey_inputs
 from boldcast.job.schema import JobSource
 from boldcast.job.subjects import Preparation, prepare_all
 from boldcast.study.bold import find_prepared
@@ -24,12 +24,21 @@ def ready_inputs(
     """Yields the inputs, and the function that connects to Ray. Mistakes that headers show come before any work."""
     inputs = survey_inputs(opened := open_study(job, overrides, needs_bold))
     with ray_on_demand(inputs.job, verbose) as connect:
-        if inputs.transcriptions:
-            _transcribe(inputs, connect)
-            inputs = survey_inputs(opened)
-        if needs_bold:
-            _prepare(inputs, connect)
-        yield inputs, connect
+        yield _completed(inputs, opened, connect), connect
+
+
+def further_inputs(job: JobSource, overrides: Iterable[str], connect: Connect) -> Inputs:
+    """Those of another job, within `ready_inputs`."""
+    return _completed(survey_inputs(opened := open_study(job, overrides)), opened, connect)
+
+
+def _completed(inputs: Inputs, opened: Opened, connect: Connect) -> Inputs:
+    if inputs.transcriptions:
+        _transcribe(inputs, connect)
+        inputs = survey_inputs(opened)
+    if opened.needs_bold:
+        _prepare(inputs, connect)
+    return inputs
 
 
 def _transcribe(inputs: Inputs, connect: Connect) -> None:

@@ -7,6 +7,7 @@ import polars as pl
 
 from boldcast import storage
 from boldcast.errors import InputError, WorkFailed
+from boldcast.job.inputs import Inputs
 from boldcast.job.plan import make_plan
 from boldcast.job.schema import JobSource
 from boldcast.pipeline.analyses import plan_analyses
@@ -16,9 +17,10 @@ from boldcast.report.geometries import write_geometries
 from boldcast.report.page import write_page
 from boldcast.report.results import Results, write_results
 from boldcast.study.tables import read_text
+from boldcast.workflow.connecting import Connect
 from boldcast.workflow.display import say
 from boldcast.workflow.extracting import complete_features, output_folder
-from boldcast.workflow.fitting import complete_fits
+from boldcast.workflow.fitting import complete_analyses, complete_fits
 from boldcast.workflow.preparing import ready_inputs
 from boldcast.workflow.unrecorded import check_export, predict_unrecorded
 
@@ -27,31 +29,25 @@ BEST_JOB = "best.yaml"
 
 def run(job: JobSource, out: str | Path | None = None, overrides: Iterable[str] = (), verbose: bool = False) -> Results:
     """Do whatever of a job is not yet done. `job` is a YAML file or a mapping; `overrides` are `dotted.key=value`."""
-    return complete_job(job, out, overrides, verbose, trials=None)
-
-
-def complete_job(
-    job: JobSource, out: str | Path | None, overrides: Iterable[str], verbose: bool, trials: pl.DataFrame | None
-) -> Results:
-    """`trials` are those of the search that chose this job."""
     with ready_inputs(job, overrides, verbose=verbose) as (inputs, connect):
-        # With a corrupt file there is no plan, but the other files' features are still worth computing.
-        fits = [] if inputs.catalogue.corrupt else make_plan(inputs)
-        check_export(inputs, fits)
-        folder = output_folder(inputs.job.name, out)
-        if (record := folder / "job.yaml").exists() and "versions:" not in read_text(record):
-            raise InputError(f"--out: the results would replace your own {record}; choose another folder")
-        if inputs.job.description:
-            say(inputs.job.description.strip(), "bold")
-        complete_features(inputs, folder, connect)
-        failures = complete_fits(fits, inputs.job.resources, connect)
-        finished = [fit for fit in fits if is_finished(fit)]
-        analyses = plan_analyses(inputs, finished)
-        if waiting := [analysis for analysis in analyses if not analysis.path.exists()]:
-            from boldcast.engine.fitting import analyse_all
+        return complete_job(inputs, connect, out, trials=None)
 
-            say(f"Analysing {len(waiting)} fits.")
-            failures += analyse_all(waiting, connect())
+
+def complete_job(inputs: Inputs, connect: Connect, out: str | Path | None, trials: pl.DataFrame | None) -> Results:
+    """`trials` are those of the search that chose this job."""
+    # With a corrupt file there is no plan, but the other files' features are still worth computing.
+    fits = [] if inputs.catalogue.corrupt else make_plan(inputs)
+    check_export(inputs, fits)
+    folder = output_folder(inputs.job.name, out)
+    refuse_to_replace(folder / "job.yaml")
+    if inputs.job.description:
+        say(inputs.job.description.strip(), "bold")
+    complete_features(inputs, folder, connect)
+    failures = complete_fits(fits, connect)
+    finished = [fit for fit in fits if is_finished(fit)]
+    failures += complete_analyses(analyses := plan_analyses(inputs, finished), connect)
+    connect.release()
+
     outcomes = {fit: Outcome.load(fit.folder) for fit in finished}
     failures += predict_unrecorded(inputs, finished, folder, inputs.notes)
     inputs.notes += [f"failed: {failure}" for failure in failures]
@@ -62,18 +58,23 @@ def complete_job(
         results.models.update(record_job(inputs, outcomes, [folder / "job.yaml", folder / "metrics.tsv"]))
     except WorkFailed as error:
         failures += error.problems
-    write_page(inputs.job, results)
+    write_page(results)
     if failures:
         raise WorkFailed(*failures, f"The finished fits are reported in {folder}")
     return results
+
+
+def refuse_to_replace(path: Path) -> None:
+    """A job that a run wrote has `versions` and no `search`. Any other is the user's own."""
+    if path.exists() and ("versions:" not in (text := read_text(path)) or "\nsearch:" in text):
+        raise InputError(f"--out: the results would replace your own {path}; choose another folder")
 
 
 def _keep_search(trials: pl.DataFrame | None, folder: Path) -> None:
     """An earlier search stays in the report only while the job is the one that it chose."""
     table, best, job = folder / "search.parquet", folder / BEST_JOB, read_text(folder / "job.yaml")
     if trials is not None:
-        with storage.atomic(table) as scratch:
-            trials.write_parquet(scratch)
+        storage.write_parquet(table, trials)
         storage.write_text(best, job)
     elif not (best.exists() and read_text(best) == job):
         table.unlink(missing_ok=True)

@@ -6,9 +6,8 @@ from pathlib import Path
 import polars as pl
 
 from boldcast import storage
-from boldcast.errors import InputError, WorkFailed
+from boldcast.errors import WorkFailed
 from boldcast.job.draft import Draft
-from boldcast.job.inputs import gather_inputs
 from boldcast.job.plan import make_plan
 from boldcast.job.schema import JobSource
 from boldcast.job.search import Search, read_searches
@@ -16,13 +15,12 @@ from boldcast.job.search_plan import Planner, make_planners, preparations
 from boldcast.pipeline.searching import Agenda, Course
 from boldcast.registry.trials import TrialLog
 from boldcast.report.results import Results
-from boldcast.study.tables import read_text
 from boldcast.workflow.connecting import Connect
 from boldcast.workflow.display import progress, say
 from boldcast.workflow.extracting import complete_features, output_folder
 from boldcast.workflow.locks import taking_turns
-from boldcast.workflow.preparing import ready_inputs
-from boldcast.workflow.running import BEST_JOB, complete_job
+from boldcast.workflow.preparing import further_inputs, ready_inputs
+from boldcast.workflow.running import BEST_JOB, complete_job, refuse_to_replace
 from boldcast.workflow.unrecorded import check_export
 
 
@@ -40,17 +38,16 @@ def tune(
         planners = make_planners(draft, inputs, searches)
         folder = output_folder(inputs.job.name, out)
         for path in (folder / "job.yaml", folder / BEST_JOB):
-            if path.exists() and ("versions:" not in (text := read_text(path)) or "\nsearch:" in text):
-                raise InputError(f"--out: the results would replace your own {path}; choose another folder")
+            refuse_to_replace(path)
         with storage.shared_scratch() as scratch, taking_turns("searching", [*draft.overrides, repr(searches)]):
             # All ahead of the trials, whose actors would leave no core to extract on.
-            for prepared in [gather_inputs(each.source, each.overrides) for each in needed]:
-                complete_features(prepared, scratch, connect)
+            for each in needed:
+                complete_features(further_inputs(each.source, each.overrides, connect), scratch, connect)
             agenda, unrecorded = _search(inputs.job.name, draft, searches, planners, connect)
-    best, courses = agenda.best, [course for own in agenda.courses.values() for course in own]
-    for course in courses:
-        say(_summary(course))
-    results = complete_job(best.source, folder, best.overrides, verbose, _table(courses))
+        best, courses = agenda.best, [course for own in agenda.courses.values() for course in own]
+        for course in courses:
+            say(_summary(course))
+        results = complete_job(further_inputs(best.source, best.overrides, connect), connect, folder, _table(courses))
     results.notes.extend(note for course in courses for note in _failures(course))
     if unrecorded:
         raise WorkFailed(*unrecorded, f"The results are in {folder}")
