@@ -20,13 +20,12 @@ from pathlib import Path
 import numpy as np
 import psutil
 import requests
-from starlette.requests import Request
 from urllib3 import encode_multipart_formdata
 
 import boldcast
+import empty_endpoint
 from boldcast.devices import best_device
 from boldcast.features.extraction import Models
-from boldcast.serving.app import LOGGING
 from boldcast.serving.running import serving
 from films import write_film
 from harness import print_header, print_row, scratch_folder, timed, verdict
@@ -127,41 +126,24 @@ def throughput(port: int) -> None:
         print_row([case, f"{own:.1f}/s", f"{peer:.1f}/s", verdict(own / peer, 5)])
 
 
-class Empty:
-    async def __call__(self) -> str:
-        return ""
-
-
-class Reading:
-    """What any endpoint pays for a body, which Serve fetches from its proxy in a second call."""
-
-    async def __call__(self, request: Request) -> str:
-        await request.body()
-        return ""
-
-
 def latency(port: int) -> None:
-    from ray import serve
-
-    for name, peer in (("empty", Empty), ("reading", Reading)):
-        deployment = serve.deployment(peer, ray_actor_options={"num_cpus": 0}, logging_config=LOGGING)
-        serve.run(deployment.bind(), name=name, route_prefix=f"/{name}")
     calls = encode_calls(port, 10)
-    calls |= {"empty": (port, "/empty", b"", JSON), "reading": (port, "/reading", *calls["Arrow"][2:])}
-    seconds: dict[str, list[float]] = {name: [] for name in calls}
-    for _ in range(10):  # in turns, so that drift falls on all alike
-        for name, call in calls.items():
-            with client(call) as ask:
-                seconds[name] += [timed(ask)[0] for _ in range(60)][10:]
-    serve.delete("empty")
-    serve.delete("reading")
+    with empty_endpoint.as_ray_ships_it() as stock_port, empty_endpoint.beside_ours():
+        calls |= {"stock": (stock_port, "/empty", b"", JSON), "ours": (port, "/empty", b"", JSON)}
+        seconds: dict[str, list[float]] = {name: [] for name in calls}
+        for _ in range(10):  # in turns, so that drift falls on all alike
+            for name, call in calls.items():
+                with client(call) as ask:
+                    seconds[name] += [timed(ask)[0] for _ in range(100)][10:]
     medians = {name: 1000 * np.median(times) for name, times in seconds.items()}
-    empty, reading = medians.pop("empty"), medians.pop("reading")
-    for name, own in medians.items():
-        case = f"Median of 10 TRs as {name}, against an empty endpoint"
-        print_row([case, f"{own:.2f} ms", f"{empty:.2f} ms", within(own / empty, 1.5)])
-    case, own = "As Arrow, against an endpoint that only reads the same body", medians["Arrow"]
-    print_row([case, f"{own:.2f} ms", f"{reading:.2f} ms", f"{own / reading:.2f}×"])
+    for peer, where in (("stock", "Ray Serve with its defaults"), ("ours", "our own faster proxy")):
+        for name in ("JSON", "Arrow"):
+            case, own, empty = (
+                f"Median of 10 TRs as {name}, against an empty endpoint on {where}",
+                medians[name],
+                medians[peer],
+            )
+            print_row([case, f"{own:.2f} ms", f"{empty:.2f} ms", within(own / empty, 1.5)])
 
 
 def clip(port: int, film: Path) -> None:

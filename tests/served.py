@@ -70,11 +70,11 @@ class Server:
 
 
 @contextmanager
-def running_server(home, token="", **settings):
+def running_server(home, token="", env=None, **settings):
     port = free_port()
     command = [Path(sys.executable).with_name("boldcast"), "serve", "--port", str(port)]
     command += [f"--set={key}={value}" for key, value in settings.items()]
-    environment = os.environ | {"BOLDCAST_HOME": str(home), "BOLDCAST_TOKEN": token}
+    environment = os.environ | {"BOLDCAST_HOME": str(home), "BOLDCAST_TOKEN": token} | (env or {})
     with tempfile.NamedTemporaryFile("a") as log:
         process = psutil.Popen(command, env=environment, stdout=log, stderr=subprocess.STDOUT)
         try:

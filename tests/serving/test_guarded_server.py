@@ -8,7 +8,7 @@ import psutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from served import ARROW, as_arrow, eventually, from_arrow, running_server
+from served import ARROW, as_arrow, eventually, free_port, from_arrow, running_server
 from studies import TR
 
 pytestmark = pytest.mark.slow
@@ -29,7 +29,7 @@ DROP = """([name, bytes]) => {
 
 @pytest.fixture(scope="module")
 def server(lab):
-    with running_server(lab.home, TOKEN, max_requests=4) as server:
+    with running_server(lab.home, TOKEN, {"http_proxy": f"http://127.0.0.1:{free_port()}"}, max_requests=4) as server:
         yield server
 
 
@@ -123,6 +123,19 @@ def test_too_many_requests_or_bytes_get_a_503(server, lab, senders, size):
 def test_a_large_body_must_state_its_size(server):
     reply = server.post(RIDGE, headers={"Content-Type": ARROW}, data=(bytes(2**20) for _ in range(12)))
     assert (reply.status_code, "Content-Length" in reply.json()["detail"]) == (413, True)
+
+
+def test_a_large_reply_and_a_small_body_that_arrives_slowly_are_whole(server, lab):
+    bold = np.random.default_rng(0).normal(size=(3600, 8)).tolist()
+    reply = server.post("planted-noema-01", "decode", json={"bold": bold, "tr": TR, "top": 100})
+    assert len(reply.content) > 2**23 and len(reply.json()["steps"]) > 3590
+
+    body, connection = as_arrow(lab.features()), http.client.HTTPConnection(server.url.removeprefix("http://"))
+    headers = server.headers | {"Content-Type": ARROW, "Content-Length": len(body)}
+    connection.request("POST", f"/v1/models/{RIDGE}/encode", body[:100], headers)
+    eventually(lambda: server.total("queue_depth") == 1)
+    connection.send(body[100:])
+    assert connection.getresponse().read() == ask(server, lab).content
 
 
 def test_killed_replicas_come_back(server, lab):

@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 import pytest
+from polars.testing import assert_frame_equal
 
 from boldcast.errors import InputError
 from boldcast.media.probe import CorruptMedia, probe
@@ -86,7 +87,14 @@ def test_a_text_file_is_sorted_into_its_track(tmp_path, name, text, track):
 
 
 @pytest.mark.parametrize(
-    "model", [{"kind": "ridge", "lags": [-2, 0, 3]}, {"kind": "temporal", "epochs": 3}, {"kind": "lstm", "epochs": 1}]
+    "model",
+    [
+        {"kind": "ridge", "lags": [-2, 0, 3]},
+        {"kind": "temporal", "epochs": 3},
+        {"kind": "lstm", "epochs": 1},
+        {"kind": "attention", "epochs": 1, "lags": [-1, 2]},
+        {"kind": "transformer", "epochs": 1},
+    ],
 )
 def test_runs_in_one_batch_do_not_reach_each_other(tmp_path, model):
     (fit,) = fit_here(planted_study(tmp_path, stimuli=3, rows=60) | {"models": {"m": model}})
@@ -96,6 +104,19 @@ def test_runs_in_one_batch_do_not_reach_each_other(tmp_path, model):
     ]
     for run, together in zip(runs, predictor.predict_many(runs), strict=True):
         np.testing.assert_allclose(together, predictor.predict(features=run, allow_missing=True), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "model", [{"kind": "noema", "epochs": 2, "offset": 2.5}, {"kind": "context_mlp", "epochs": 2, "shuffle": "each"}]
+)
+def test_runs_that_are_decoded_in_one_batch_get_their_own_answers(tmp_path, model):
+    (fit,) = fit_here(planted_study(tmp_path, stimuli=3, rows=60) | {"models": {"m": model}})
+    predictor, random = Predictor(bundle_of(fit)), np.random.default_rng(0)
+    asked = [
+        (random.normal(size=(rows, len(predictor.targets))), None, top) for rows, top in [(9, 3), (30, 99), (5, 1)]
+    ]
+    for each, together in zip(asked, predictor.decode_many([predictor.question(*each) for each in asked]), strict=True):
+        assert_frame_equal(together, predictor.decode(*each), abs_tol=1e-5)
 
 
 def test_a_batch_is_what_arrived_meanwhile_less_those_who_left():

@@ -9,16 +9,16 @@ import numpy as np
 import polars as pl
 import torch
 from numpy.typing import ArrayLike
-from torch.nn.functional import normalize
 
 from boldcast.devices import best_device
 from boldcast.errors import InputError
 from boldcast.features.extraction import Models
+from boldcast.features.extractor import look_back
 from boldcast.models.data import Features
-from boldcast.models.decoders.decoder import Decoder, readable
-from boldcast.models.encoders.ridge import Ridge
-from boldcast.models.encoders.temporal import Temporal
+from boldcast.models.decoders.decoder import Decoder
+from boldcast.models.encoders.encoder import Encoder
 from boldcast.pipeline.bundle import Bundle
+from boldcast.pipeline.decoding import Pool, Question, rank_segments
 from boldcast.pipeline.needs import NEW, Needs, as_matrix
 from boldcast.pipeline.retrieving import describe_segments
 from boldcast.pipeline.uploads import as_tracks, group_inputs
@@ -71,11 +71,11 @@ class Predictor:
         return self.encode(*self._given(features, allow_missing))
 
     def predict_many(self, runs: Sequence[Mapping[str, np.ndarray]]) -> list[np.ndarray]:
-        """`predict` for several runs' features, with missing ones allowed. Linear models take them in one pass."""
-        if len(runs) == 1 or not isinstance(model := self.bundle.model, Ridge | Temporal):
+        """`predict` for several runs' features, with missing ones allowed. A local model takes them in one pass."""
+        if len(runs) == 1 or not (self.bundle.model.is_local and isinstance(encoder := self.bundle.module, Encoder)):
             return [self.predict(features=run, allow_missing=True) for run in runs]
         # Absent rows read as a run's border does, so a gap of them as long as the lags keeps the runs apart.
-        gap = max(model.context())
+        gap = max(encoder.context)
         lengths = [len(next(iter(run.values()))) for run in runs]
         starts = np.cumsum([0, *(length + gap for length in lengths)])
         joined = {name: np.full((starts[-1], width), np.nan, np.float32) for name, width in self.needs.widths.items()}
@@ -89,7 +89,6 @@ class Predictor:
     def encode(self, features: Features, present: Features) -> np.ndarray:
         return self.bundle.module(features, present, self.bundle.head).cpu().numpy()
 
-    @torch.no_grad()
     def decode(
         self,
         bold: ArrayLike,
@@ -102,35 +101,40 @@ class Predictor:
 
         `candidates` are the files of new stimuli to choose among, instead of the model's own segments.
         """
-        bundle, decoder = self.bundle, self.bundle.module
-        if not isinstance(decoder, Decoder) or bundle.candidates is None:
-            raise InputError(f"{self.name or 'this model'} is an encoder; give it a stimulus, through `predict`")
-        if tr is not None and not np.isclose(tr, bundle.tr):
-            raise InputError(f"the model was fitted at a TR of {bundle.tr:g} s, not {tr:g} s; resample the run")
-        prepared = bundle.recipe.apply(as_matrix(bold, len(self.targets), "the BOLD", float))
-        ends = np.arange(1.0, len(prepared) + 1)
-        centres = decoder.options.centres(ends, self.tr)
-        kept = readable(centres, np.isfinite(prepared).any(axis=1))
-        if not kept.any():
-            raise InputError("the BOLD is too short, or constant or NaN throughout; give a whole run")
-        queries = normalize(decoder(torch.from_numpy(prepared), torch.from_numpy(centres[kept])), dim=1)
-        table = self._candidates(decoder, candidates, allow_missing) if candidates else bundle.candidates
-        pool = normalize(table["vector"].to_torch().to(queries), dim=1)
-        best = [(part @ pool.T).topk(min(top, len(pool))) for part in queries.split(256)]
-        cosines, places = (torch.cat(side).cpu().numpy() for side in zip(*best, strict=True))
-        ranking = {
-            "time": np.repeat(ends[kept] * self.tr, places.shape[1]),
-            "rank": np.tile(np.arange(1, places.shape[1] + 1), len(places)),
-            "cosine": cosines.ravel(),
-        }
-        return pl.DataFrame(ranking).hstack(table.drop("vector")[places.ravel()])
+        question = self.question(bold, tr, top)
+        pool = Pool.of(self._candidates(candidates, allow_missing), self._decoder) if candidates else self._pool
+        return rank_segments(self._decoder, [question], pool)[0]
 
-    def _candidates(self, decoder: Decoder, files: Sequence[str | Path], allow_missing: bool) -> pl.DataFrame:
-        heard, tables = max(extractor.look_back for extractor in self.bundle.features.values()), []
+    def question(self, bold: ArrayLike, tr: float | None, top: int) -> Question:
+        """A run's raw BOLD, checked and prepared for `decode_many`."""
+        options = self._decoder.options
+        if tr is not None and not np.isclose(tr, self.bundle.tr):
+            raise InputError(f"the model was fitted at a TR of {self.bundle.tr:g} s, not {tr:g} s; resample the run")
+        prepared = self.bundle.recipe.apply(as_matrix(bold, len(self.targets), "the BOLD", float))
+        return Question.of(prepared, options, self.tr, top)
+
+    def decode_many(self, questions: Sequence[Question]) -> list[pl.DataFrame]:
+        return rank_segments(self._decoder, questions, self._pool)
+
+    @property
+    def _decoder(self) -> Decoder:
+        if not isinstance(self.bundle.module, Decoder):
+            raise InputError(f"{self.name or 'this model'} is an encoder; give it a stimulus, through `predict`")
+        return self.bundle.module
+
+    @cached_property
+    def _pool(self) -> Pool:
+        if self.bundle.candidates is None:
+            raise InputError(f"{self.name or 'this model'} was saved without segments; give it `candidates`")
+        return Pool.of(self.bundle.candidates, self._decoder)
+
+    @torch.no_grad()
+    def _candidates(self, files: Sequence[str | Path], allow_missing: bool) -> pl.DataFrame:
+        heard, tables = look_back(self.bundle.features), []
         for name, tracks in group_inputs([str(file) for file in files]).items():
             reader = self.needs.reader(self.needs.extract(tracks, allow_missing, self._models))
             starts, ends = reader.grid(NEW)
-            vectors = decoder.embed(*reader.between([Placement(NEW)], starts, ends))
+            vectors = self._decoder.embed(*reader.between([Placement(NEW)], starts, ends))
             filled = vectors.any(dim=1).cpu().numpy()
             tables.append(
                 describe_segments(Stimulus(name, name, tracks), starts[filled], ends[filled], heard, vectors[filled])

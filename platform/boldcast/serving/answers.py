@@ -38,14 +38,12 @@ class Answers:
 
     async def decode(self, request: Request, model: str, tr: float | None, top: int, allow_missing: bool) -> Response:
         arrays, said = bodies.read_arrays(DecodeRequest, bodies.sent_as(request, JSON, ARROW), await request.body())
-        tr, top, allow_missing = (
-            said.get("tr") or tr,
-            said.get("top") or top,
-            said.get("allow_missing") or allow_missing,
-        )
+        tr, top = said.get("tr") or tr, said.get("top") or top
+        allow_missing = said.get("allow_missing") or allow_missing
         if "bold" not in arrays:
             raise InputError(f"the table has the columns [{some(arrays)}]; send one named bold, with a list per row")
-        predictor = (await self._model(request, model, "decode")).predictor
+        loaded = await self._model(request, model, "decode")
+        predictor = loaded.predictor
         if tr is None:
             raise InputError("tr is missing; give the seconds between the rows, in the JSON or as ?tr=")
         bold = as_matrix(arrays["bold"], len(predictor.targets), "the BOLD", float)
@@ -53,7 +51,9 @@ class Answers:
         bodies.check_numbers(bold, "the BOLD", allow_missing)
         request.scope["ticket"].hold(bold.nbytes + len(bold) * top * BYTES_PER_SEGMENT)
         wanted = bodies.wanted_as(request, JSON, ARROW)
-        return await asyncio.to_thread(lambda: bodies.decoded(predictor, predictor.decode(bold, tr, top), wanted))
+        question = await asyncio.to_thread(predictor.question, bold, tr, top)
+        ranking = await loaded.batcher.submit(question, len(bold))
+        return await asyncio.to_thread(bodies.decoded, predictor, ranking, wanted)
 
     async def listing(self) -> Listing:
         return Listing(

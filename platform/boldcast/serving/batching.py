@@ -23,6 +23,11 @@ class Batcher(Generic[Item, Result]):
         self.worker: asyncio.Task[None] | None = None
 
     async def submit(self, item: Item, size: int = 1) -> Result:
+        if size <= self.slight and not self.worker:  # at once, since a turn of the loop lets Serve call its proxy
+            (result,) = self.work([item])
+            if isinstance(result, Exception):
+                raise result
+            return result
         answer = asyncio.get_running_loop().create_future()
         self.waiting[answer] = item, size
         self.worker = self.worker or asyncio.create_task(self._drain())

@@ -19,6 +19,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from boldcast.errors import BoldcastError
 from boldcast.serving.arrow import ARROW
 from boldcast.serving.metrics import ApiMetrics
+from boldcast.serving.proxy import ENCLOSED
 from boldcast.serving.refusals import Forbidden, TooLarge, TooSlow, Unauthorised, Unavailable, status_of
 from boldcast.serving.settings import MEGABYTE, Settings
 
@@ -115,14 +116,14 @@ class Gate:
         if scope["method"] != "POST":
             return await self.app(scope, receive, send)
         with self.load.admit(ticket):
-            await self.app(scope, self._bounded(receive, headers, ticket), send)
+            await self.app(scope, self._bounded(receive, scope.pop(ENCLOSED, []), headers, ticket), send)
 
     def _check_token(self, headers: Headers) -> None:
         scheme, _, token = headers.get("authorization", "").partition(" ")
         if scheme.lower() != "bearer" or not hmac.compare_digest(digest(token.strip()), self.token_digest or ""):
             raise Unauthorised("the token is missing or wrong; send it as `Authorization: Bearer TOKEN`")
 
-    def _bounded(self, receive: Receive, headers: Headers, ticket: Ticket) -> Receive:
+    def _bounded(self, receive: Receive, enclosed: list[Message], headers: Headers, ticket: Ticket) -> Receive:
         """A body is refused by its stated length or, if it states none, as soon as too much has arrived."""
         is_binary = headers.get("content-type", "").lower().startswith(("multipart/", ARROW))
         limit = self.settings.upload_bytes if is_binary else self.settings.text_bytes
@@ -141,11 +142,7 @@ class Gate:
 
         async def bounded() -> Message:
             nonlocal received
-            try:
-                async with asyncio.timeout(SILENCE):
-                    message = await receive()
-            except TimeoutError:
-                raise TooSlow(f"nothing of the request arrived for {SILENCE:g} s; send it again") from None
+            message = enclosed.pop(0) if enclosed else await _next_message(receive)
             received += len(message.get("body", b""))
             allow(received)
             return message
@@ -159,6 +156,14 @@ class Gate:
         self.metrics.latency.labels(endpoint, ticket.model).observe(seconds)
         if ticket.status >= 400:
             self.metrics.errors.labels(ticket.status).inc()
+
+
+async def _next_message(receive: Receive) -> Message:
+    try:
+        async with asyncio.timeout(SILENCE):
+            return await receive()
+    except TimeoutError:
+        raise TooSlow(f"nothing of the request arrived for {SILENCE:g} s; send it again") from None
 
 
 def _check_local(scope: Scope, headers: Headers) -> None:

@@ -5,17 +5,21 @@ import socket
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
+from unittest.mock import patch
 
 import ray
 from ray import serve
 
 from boldcast import storage
-from boldcast.engine.cluster import Capacity, connected
+from boldcast.engine.capacity import Capacity
+from boldcast.engine.cluster import connected
 from boldcast.errors import InputError, WorkFailed
 from boldcast.job.schema import Resources
+from boldcast.network import cluster_address
 from boldcast.options import parse
 from boldcast.serving.app import LOGGING, application, read_token
 from boldcast.serving.gate import is_loopback
+from boldcast.serving.proxy import PROXY_SETTINGS
 from boldcast.serving.settings import Settings
 
 NAME = "boldcast"
@@ -30,10 +34,13 @@ def serving(host: str, port: int, given: Mapping[str, Any], verbose: bool = Fals
         raise InputError(
             f"--host: other machines could reach '{host}'; set BOLDCAST_TOKEN to a long secret, or leave the option out"
         )
-    if not ray.is_initialized() and os.environ.get("RAY_ADDRESS", "local") == "local":
+    if not ray.is_initialized() and not cluster_address():
         _require_free(host, port)
     environment = {name: value for name, value in os.environ.items() if name.startswith("MLFLOW_")}
-    with connected(Resources(), verbose) as capacity:
+    with (
+        patch.dict(os.environ, {} if cluster_address() else PROXY_SETTINGS),
+        connected(Resources(), verbose) as capacity,
+    ):
         settings = parse(Settings, _fitted_to(capacity, given), "--set")
         try:
             serve.start("HeadOnly", {"host": host, "port": port}, logging_config=LOGGING)

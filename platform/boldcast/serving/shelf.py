@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections import OrderedDict
 from collections.abc import Callable
@@ -9,8 +10,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
-
-import numpy as np
 
 from boldcast.errors import BoldcastError, InputError, describe
 from boldcast.pipeline.bundle import Bundle
@@ -32,14 +31,13 @@ SLIGHT_ROWS, SLIGHT_WORK = 32, 2**27  # rows, and rows × bytes of weights, that
 
 Answer = TypeVar("Answer")
 Key = tuple[str, int, str]  # name, version and source: the numbers start again if a model is deleted
-Run = dict[str, np.ndarray]
 log = logging.getLogger("ray.serve")
 
 
 @dataclass(frozen=True)
 class Loaded:
     predictor: Predictor
-    batcher: Batcher[Run, np.ndarray]
+    batcher: Batcher[Any, Any]  # of runs' features, or of a decoder's questions
     size_bytes: int
 
 
@@ -48,8 +46,8 @@ class Resolution:
     """What a reference, such as `name@alias`, stood for when the registry was last asked."""
 
     version: Any = None
-    asked: float = -np.inf
-    answered: float = -np.inf
+    asked: float = -math.inf
+    answered: float = -math.inf
     asking: asyncio.Task[Loaded] | None = None
 
 
@@ -123,15 +121,18 @@ class Shelf:
             raise Unavailable(f"version {version.version} of '{version.name}' cannot be loaded: {cause}") from None
         predictor = Predictor(bundle, version.name, int(version.version))
 
-        def predict(runs: list[Run]) -> list[np.ndarray]:
-            self.metrics.batch_size.observe(len(runs))
-            return predictor.predict_many(runs)
-
-        weights = sum(tensor.nbytes for tensor in bundle.module.state_dict().values())
-        candidates = 0 if bundle.candidates is None else int(bundle.candidates.estimated_size())
-        return Loaded(
-            predictor, Batcher(predict, BATCH_ROWS, min(SLIGHT_ROWS, SLIGHT_WORK // weights)), weights + candidates
+        work: Callable[[list[Any]], list[Any]] = (
+            predictor.decode_many if predictor.is_decoder else predictor.predict_many
         )
+
+        def counted(runs: list[Any]) -> list[Any]:
+            self.metrics.batch_size.observe(len(runs))
+            return work(runs)
+
+        size = sum(tensor.nbytes for tensor in bundle.module.state_dict().values())
+        if bundle.candidates is not None:
+            size += 2 * int(bundle.candidates.estimated_size())  # as they were saved, and at unit length
+        return Loaded(predictor, Batcher(counted, BATCH_ROWS, min(SLIGHT_ROWS, SLIGHT_WORK // size)), size)
 
     def _add(self, key: Key, loaded: Loaded) -> None:
         self.loaded[key] = loaded

@@ -1,0 +1,77 @@
+"""Ranking candidate segments for new runs of BOLD."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+import torch
+from torch.nn.functional import normalize
+
+from boldcast.devices import product
+from boldcast.errors import InputError
+from boldcast.models.decoders.decoder import Decoder, DecoderModel, readable
+
+STEPS_AT_ONCE = 256
+
+
+@dataclass(frozen=True, eq=False)
+class Question:
+    """One run, and how many segments to rank for each of its steps."""
+
+    bold: np.ndarray  # prepared
+    centres: np.ndarray  # of each step's frames, in rows
+    times: np.ndarray  # at which the steps end
+    top: int
+
+    @staticmethod
+    def of(prepared: np.ndarray, options: DecoderModel, spacing: float, top: int) -> "Question":
+        if top < 1:
+            raise InputError(f"top: ask for one segment or more, not {top}")
+        ends = np.arange(1.0, len(prepared) + 1)
+        centres = options.centres(ends, spacing)
+        kept = readable(centres, np.isfinite(prepared).any(axis=1))
+        if not kept.any():
+            raise InputError("the BOLD is too short, or constant or NaN throughout; give a whole run")
+        return Question(prepared, centres[kept], ends[kept] * spacing, top)
+
+
+@dataclass(frozen=True, eq=False)
+class Pool:
+    segments: pl.DataFrame
+    directions: torch.Tensor
+
+    @staticmethod
+    def of(candidates: pl.DataFrame, decoder: Decoder) -> "Pool":
+        return Pool(candidates.drop("vector"), normalize(candidates["vector"].to_torch().to(decoder.bold_mean), dim=1))
+
+
+@torch.no_grad()
+def rank_segments(decoder: Decoder, questions: Sequence[Question], pool: Pool) -> list[pl.DataFrame]:
+    """For each question, a row for each step and rank."""
+    passes = [questions] if decoder.options.is_local else [[question] for question in questions]
+    queries = normalize(torch.cat([_predict(decoder, together) for together in passes]), dim=1)
+    most = min(max(question.top for question in questions), len(pool.segments))
+    best = [product(part, pool.directions.T).topk(most) for part in queries.split(STEPS_AT_ONCE)]
+    borders = np.cumsum([len(question.times) for question in questions])[:-1]
+    cosines, places = (np.split(torch.cat(side).cpu().numpy(), borders) for side in zip(*best, strict=True))
+    return [_ranking(*parts, pool) for parts in zip(questions, cosines, places, strict=True)]
+
+
+def _predict(decoder: Decoder, questions: Sequence[Question]) -> torch.Tensor:
+    """NaN rows read as a run's border does, so a gap of them as long as the frames keeps the runs apart."""
+    gap = np.full((decoder.options.frames + 1, questions[0].bold.shape[1]), np.nan, np.float32)
+    firsts = np.cumsum([0, *(len(question.bold) + len(gap) for question in questions)])
+    bold = np.concatenate([part for question in questions for part in (question.bold, gap)])
+    centres = np.concatenate([question.centres + first for question, first in zip(questions, firsts, strict=False)])
+    return decoder(torch.from_numpy(bold), torch.from_numpy(centres))
+
+
+def _ranking(question: Question, cosines: np.ndarray, places: np.ndarray, pool: Pool) -> pl.DataFrame:
+    top = min(question.top, places.shape[1])
+    columns = {
+        "time": np.repeat(question.times, top),
+        "rank": np.tile(np.arange(1, top + 1), len(places)),
+        "cosine": cosines[:, :top].ravel(),
+    }
+    return pl.DataFrame(columns).hstack(pool.segments[places[:, :top].ravel()])
