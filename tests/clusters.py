@@ -23,10 +23,11 @@ from boldcast import network
 TESTS = Path(__file__).parent
 PYTHONPATH = os.pathsep.join(filter(None, [str(TESTS), os.environ.get("PYTHONPATH")]))
 DEADLINE = 200
+TIDYING_SECONDS = 30  # Ray's own wait for a killed driver is a minute
 
 
-def wait_until(condition, command=None):
-    give_up = time.monotonic() + DEADLINE
+def wait_until(condition, command=None, seconds=DEADLINE):
+    give_up = time.monotonic() + seconds
     while not (found := condition()):
         assert not command or command.process.poll() is None, command.output
         assert time.monotonic() < give_up, command and command.output
@@ -69,7 +70,7 @@ class Command:
     def ends(self, *statuses):
         """With one of these, without a traceback, and leaving no process."""
         assert self.process.wait(DEADLINE) in statuses, f"status {self.process.returncode}: {self.output}"
-        wait_until(lambda: not tagged(self.tag))
+        wait_until(lambda: not tagged(self.tag), seconds=TIDYING_SECONDS)
         assert "Traceback" not in self.output, self.output
         return self.output
 
@@ -141,7 +142,8 @@ def loopback_cluster(dashboard=False):
 
 def _host():
     from ray import cluster_utils
-    from ray._raylet import GcsClient
+    from ray._private.state import GlobalState
+    from ray._raylet import GcsClient, GcsClientOptions
     from ray.core.generated.autoscaler_pb2 import ClusterConfig, NodeGroupConfig
 
     cluster, nodes = cluster_utils.Cluster(), {}
@@ -156,7 +158,15 @@ def _host():
         config = ClusterConfig(node_group_configs=[NodeGroupConfig(**group) for group in groups])
         GcsClient(cluster.address).report_cluster_config(config.SerializeToString())
 
+    def actors(name):
+        """The node of each living one with this in its name."""
+        state = GlobalState()
+        state._initialize_global_state(GcsClientOptions.create(cluster.address, None, True, True))
+        living = state.actor_table(None, actor_state_name="ALIVE").values()
+        return [actor["Address"]["NodeID"] for actor in living if name in actor["Name"]]
+
     actions = {
+        "actors": actors,
         "add": add,
         "announce": announce,
         "kill": lambda node: cluster.remove_node(nodes.pop(node), allow_graceful=False),

@@ -6,11 +6,13 @@ import time
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 import pytest
 import yaml
 
 from boldcast.media.writing import AudioTrack, write_media
 from my_package import Peak, TwoRowsAgo
+from searches import history, search_here
 from studies import delayed, fit_here, metrics_of, read_metrics, write_table
 
 
@@ -55,7 +57,7 @@ class Learner(TwoRowsAgo):
 class Watched:
     """A job with both, written to job.yaml in the working folder."""
 
-    def __init__(self, stimuli=4, seconds=90, seeds=3):
+    def __init__(self, stimuli=4, seconds=90, seeds=3, **further):
         self.folder, random, runs = Path.cwd(), np.random.default_rng(0), []
         (root := self.folder / "study").mkdir()
         for n in range(stimuli):
@@ -71,8 +73,11 @@ class Watched:
             "study": {"root": str(root)},
             "features": {"peak": {"kind": "witnesses:Listener", "folder": str(self.folder)}},
             "models": {"linear": {"kind": "ridge"}, "net": net},
-        }
-        Path("job.yaml").write_text(yaml.safe_dump(self.job))
+        } | further
+        self.save()
+
+    def save(self):
+        (self.folder / "job.yaml").write_text(yaml.safe_dump(self.job))
 
     def hold(self, stage):
         """Also forgets who has been there."""
@@ -96,3 +101,10 @@ class Watched:
         both = expected.join(read_metrics(out), on=labels)
         assert len(both) == len(expected) > 0
         np.testing.assert_allclose(both["value_right"], both["value"], atol=1e-5)
+
+    def assert_search_undisturbed(self):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("BOLDCAST_HOME", str(self.folder / "undisturbed"))
+            _, states, scores = zip(*history(*search_here(self.job)), strict=True)
+        trials = pl.read_parquet("out/search.parquet")
+        assert tuple(trials["state"]) == states and trials["score"].to_list() == pytest.approx(scores, abs=1e-4)

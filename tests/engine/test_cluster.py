@@ -11,6 +11,7 @@ from boldcast import InputError
 from boldcast.engine.capacity import Capacity, Node
 from boldcast.engine.joining import require_reachable
 from clusters import PYTHONPATH, loopback_cluster, wait_until
+from studies import plan_here
 from witnesses import Watched
 
 RUN = ("run", "job.yaml", "--out", "out")
@@ -83,6 +84,22 @@ def test_joining_checks_the_nodes_and_waits_only_for_what_can_come(start, tmp_pa
     assert [line for line in errors if "version is 0.0.1" in line and stale[:8] in line and late[:8] not in line]
     for folder in ("home", "out", "study"):
         assert [line for line in errors if f"cannot use {tmp_path / folder};" in line and late[:8] in line]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("command", ["extract", "run", "tune"])
+def test_a_node_that_joins_later_is_checked_before_it_works(command, start, home):
+    job = Watched(stimuli=4, seconds=30, seeds=1, search={"models.net.learning_rate": [0.1, 0.01]})
+    if command != "extract":
+        plan_here(job.job)
+    home.mkdir(exist_ok=True)
+    with loopback_cluster() as cluster:
+        cluster.ask("announce", groups=[{"resources": {"CPU": 2, "GPU": 1}, "max_count": 1}])
+        unshared = f"cp -a {home} copy && mount --bind copy {home} && rm -f {home}/.home-*"
+        running = start(command, "job.yaml", "--set", "resources.gpus=1", env=cluster.env, before=unshared)
+        wait_until(lambda: "autoscaler" in running.output, running)
+        cluster.add(num_cpus=2, num_gpus=1)
+        assert f"cannot use {home}; put it on a file system" in running.ends(1)
 
 
 def test_a_wrong_address_is_refused_at_once():

@@ -2,47 +2,28 @@
 
 import os
 import signal
-from contextlib import suppress
 from pathlib import Path
 
-import psutil
 import pytest
 import torch
 
 import boldcast
-from clusters import tagged, wait_until
+from boldcast.registry.client import open_client, writing_lock
+from clusters import loopback_cluster, wait_until
+from faults import (
+    fill_the_disk,
+    kill_the_driver,
+    kill_the_node,
+    press_ctrl_c,
+    reach_the_time_limit,
+    small_disk,
+    terminate,
+)
+from registered import numbers
 from studies import plan_here, planted_study
 from witnesses import Watched
 
 RUN = ("run", "job.yaml", "--out", "out")
-
-
-def press_ctrl_c(command, worker):
-    os.killpg(command.process.pid, signal.SIGINT)
-    assert "run the same command" in command.ends(130)
-
-
-def terminate(command, worker):
-    command.process.terminate()
-    assert "run the same command" in command.ends(143)
-
-
-def reach_the_time_limit(command, worker):
-    """Slurm signals every process of the job, and Ray's node may take the driver with it."""
-    for process in tagged(command.tag):
-        with suppress(psutil.Error):
-            process.terminate()
-    assert "is done is kept" in command.ends(143, 1)
-
-
-def kill_the_driver(command, worker):
-    command.process.kill()
-    command.ends(-signal.SIGKILL)
-
-
-def kill_the_node(command, worker):
-    next(parent for parent in psutil.Process(worker).parents() if parent.name() == "raylet").kill()
-    assert "run the job again" in command.ends(1)
 
 
 @pytest.mark.slow
@@ -92,14 +73,36 @@ def test_a_killed_worker_is_replaced_and_a_second_job_waits_for_the_first(start)
 def test_a_full_disk_stops_the_job(stage, folder, start, home):
     job = Watched()
     job.hold(stage)
-    (home / folder).mkdir(parents=True)
-    command = start(*RUN, before=f"mount -t tmpfs -o size=1m none {home / folder}")
+    command = start(*RUN, before=small_disk(home / folder))
     wait_until(lambda: job.seen(stage), command)
-    with pytest.raises(OSError, match="No space"):
-        Path(f"/proc/{command.process.pid}/root{home / folder}/filler").write_bytes(bytes(2**21))
+    fill_the_disk(command, home / folder)
     job.release(stage)
     (error,) = (line for line in command.ends(1).splitlines() if line.startswith("Error"))
     assert "is full" in error and "boldcast cache" in error
+    start(*RUN).ends(0)
+    job.assert_undisturbed()
+
+
+@pytest.mark.slow
+def test_registering_needs_no_node_and_can_be_stopped_in_every_way(start):
+    job = Watched(seeds=1)
+
+    def waiting_to_register(**options):
+        Path("out/metrics.tsv").unlink(missing_ok=True)
+        wait_until(Path("out/metrics.tsv").exists, command := start(*RUN, **options))
+        return command
+
+    with writing_lock():
+        for fault in (press_ctrl_c, terminate, kill_the_driver):
+            fault(waiting_to_register(), None)
+        with loopback_cluster() as cluster:
+            cluster.add(num_cpus=2)
+            job.job["models"]["net"]["epochs"] = 4
+            job.save()
+            command = waiting_to_register(env=cluster.env)
+    command.ends(0)
+    job.assert_undisturbed()
+    assert numbers(open_client()) == [("watched-linear-01", 1), ("watched-net-01", 1)]
 
 
 @pytest.mark.slow
