@@ -3,6 +3,7 @@
 import asyncio
 import io
 import threading
+from pathlib import Path
 
 import av
 import numpy as np
@@ -14,7 +15,7 @@ from polars.testing import assert_frame_equal
 from boldcast.errors import InputError
 from boldcast.media.probe import CorruptMedia, probe
 from boldcast.pipeline.prediction import Predictor
-from boldcast.pipeline.uploads import track_of
+from boldcast.pipeline.uploads import group_inputs, track_of
 from boldcast.serving.arrow import read_matrices
 from boldcast.serving.batching import Batcher
 from boldcast.serving.gate import Gate, digest
@@ -117,6 +118,13 @@ def test_runs_that_are_decoded_in_one_batch_get_their_own_answers(tmp_path, mode
     ]
     for each, together in zip(asked, predictor.decode_many([predictor.question(*each) for each in asked]), strict=True):
         assert_frame_equal(together, predictor.decode(*each), abs_tol=1e-5)
+
+
+def test_files_with_their_tracks_named_are_one_stimulus_whatever_they_are_called():
+    assert group_inputs(["video=video_s1.npy", "audio=audio_s1.npy"]) == {
+        "video_s1": {"video": Path("video_s1.npy"), "audio": Path("audio_s1.npy")}
+    }
+    assert list(group_inputs(["video=a.mp4", "video=b.mp4", "words=b.srt"])) == ["a", "b"]
 
 
 def test_a_batch_is_what_arrived_meanwhile_less_those_who_left():

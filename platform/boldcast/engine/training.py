@@ -25,11 +25,19 @@ FITS_AT_ONCE = 8  # these read their features once, and a full disk is noticed a
 
 def train_all(fits: Sequence[Fit], capacity: Capacity, workers_per_fit: int) -> list[str]:
     """Returns what failed."""
-    return _train_together(fits, capacity, workers_per_fit) if workers_per_fit > 1 else _train_apart(fits, capacity)
+    if workers_per_fit > 1:
+        return _train_together(fits, capacity, workers_per_fit)
+    # A trainer needs all its workers at once, and starts more slowly than a few small fits end.
+    is_brief = len(fits) <= capacity.workers and all(fit.cohort.amount.is_small for fit in fits)
+    failures = None if capacity.is_busy or is_brief else _train_apart(fits, capacity)
+    if failures is not None:
+        return failures
+    # It also ends all its workers when one dies. Tasks take whatever room there is, and show which fit is to blame.
+    return as_tasks(run_fits, [[fit] for fit in fits if not is_finished(fit)], capacity)
 
 
-def _train_apart(fits: Sequence[Fit], capacity: Capacity) -> list[str]:
-    """Each worker takes a share of the fits."""
+def _train_apart(fits: Sequence[Fit], capacity: Capacity) -> list[str] | None:
+    """Each worker takes a share of the fits. None if the trainer ended early."""
     workers = min(len(fits), capacity.workers)
     grant = Grant.each_of(workers, capacity)
     shares = [ray.put(fits[rank::workers]) for rank in range(workers)]
@@ -44,11 +52,9 @@ def _train_apart(fits: Sequence[Fit], capacity: Capacity) -> list[str]:
             storage.write_json(scratch / f"{rank}.json", failures)
 
         # Workers that share no gradients need no process group, and so torch opens no port for one.
-        if not capacity.is_busy and not run_trainer(DataParallelTrainer, loop, workers, grant, scratch):
-            return [failure for rank in range(workers) for failure in storage.read_json(scratch / f"{rank}.json")]
-    # A trainer needs all its workers at once, and ends them all when one dies. Tasks take whatever room there is,
-    # and show which fit is to blame.
-    return as_tasks(run_fits, [[fit] for fit in fits if not is_finished(fit)], capacity)
+        if run_trainer(DataParallelTrainer, loop, workers, grant, scratch):
+            return None
+        return [failure for rank in range(workers) for failure in storage.read_json(scratch / f"{rank}.json")]
 
 
 def _train_together(fits: Sequence[Fit], capacity: Capacity, workers: int) -> list[str]:

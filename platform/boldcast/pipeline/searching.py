@@ -110,6 +110,10 @@ class Agenda:
                 self._next = self._advance(courses[index])
         return self._next is not None
 
+    def peek(self) -> Trial | None:
+        """The trial that `take` would give."""
+        return self._next[0] if self.has_work() and self._next else None
+
     def take(self) -> Assignment | None:
         self.has_work()
         assignment, self._next = self._next, None

@@ -14,6 +14,7 @@ Tracks = dict[str, Path]  # keyed as a column of stimuli.tsv, or by the name of 
 
 TRANSCRIPTS = (".textgrid", ".srt", ".vtt", ".json")
 TABLES = (".tsv", ".csv", ".txt")
+MEDIA = ("video", "audio")
 ARRAYS = (".npy", ".parquet", ".h5")
 
 
@@ -52,17 +53,18 @@ def as_tracks(files: Sequence[str | Path], named: Mapping[str, str | Path]) -> T
 def group_inputs(arguments: Sequence[str]) -> dict[str, Tracks]:
     """Stimuli by name, from arguments of the form FILE or TRACK=FILE.
 
-    One file of each track makes a single stimulus. Otherwise, files that share a name belong together.
+    One file of each track makes a single stimulus, unless a film and a sound differ in name and neither has its track.
+    Otherwise, files that share a name belong together.
     """
-    files = []
+    files, guessed_media = [], set()
     for argument in arguments:
         track, equals, name = argument.partition("=")
-        is_named = bool(equals) and not Path(argument).exists()
-        files.append((track, Path(name)) if is_named else (track_of(Path(argument)), Path(argument)))
-    tracks = [track for track, _ in files]
-    media_stems = {path.stem for track, path in files if track in ("video", "audio")}
-    if len(set(tracks)) == len(tracks) and len(media_stems) <= 1:
-        return {min(media_stems, default=files[0][1].stem): dict(files)}
+        if not equals or Path(argument).exists():
+            track, name = track_of(Path(argument)), argument
+            guessed_media |= {Path(name).stem} if track in MEDIA else set()
+        files.append((track, Path(name)))
+    if len(dict(files)) == len(files) and len(guessed_media) <= 1:
+        return {next((path for track, path in files if track in MEDIA), files[0][1]).stem: dict(files)}
     stimuli: dict[str, Tracks] = {}
     for track, path in files:
         found = stimuli.setdefault(path.stem, {})

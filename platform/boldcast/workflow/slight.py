@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from boldcast.engine.disk import stop_if_disk_is_full
 from boldcast.features.extraction import Reading, shards_of
 from boldcast.job.schema import Resources
 
@@ -11,11 +12,13 @@ if TYPE_CHECKING:
     import torch
 
     from boldcast.job.fit import Fit
+    from boldcast.pipeline.searching import Agenda
 
 # Each limit is a few seconds on two cores.
 MOST_FILES, MOST_BYTES = 500, 2**28
 MOST_FITS, MOST_MULTIPLICATIONS = 200, 4e11
 MOST_THREADS = 8
+RAY_START = 6.0  # seconds
 
 
 def is_slight_extraction(tasks: Sequence[list[Reading]]) -> bool:
@@ -40,6 +43,19 @@ def are_slight_fits(fits: Sequence["Fit"]) -> bool:
         repeats = getattr(fit.model, "band_candidates", 1) if getattr(fit.model, "banded", False) else 1
         multiplications += repeats * rows * columns * (min(rows, columns) + outputs)
     return multiplications <= MOST_MULTIPLICATIONS
+
+
+def run_slight_trials(agenda: "Agenda", resources: Resources) -> None:
+    """Until the search ends, a trial is not slight, or they have taken as long as Ray's start."""
+    spent = 0.0
+    with driver_device(resources) as device:
+        while spent < RAY_START and (trial := agenda.peek()) and trial.fits[0].model.is_closed_form:
+            if not are_slight_fits(trial.fits) or not (assignment := agenda.take()):
+                return
+            result = trial.run(device)
+            stop_if_disk_is_full([result.failure])
+            assignment[1](result)
+            spent += result.seconds
 
 
 @contextmanager

@@ -21,6 +21,7 @@ from boldcast.workflow.extracting import complete_features, output_folder
 from boldcast.workflow.locks import taking_turns
 from boldcast.workflow.preparing import further_inputs, ready_inputs
 from boldcast.workflow.running import BEST_JOB, complete_job, refuse_to_replace
+from boldcast.workflow.slight import run_slight_trials
 from boldcast.workflow.unrecorded import check_export
 
 
@@ -66,7 +67,10 @@ def _search(
             logs.setdefault(course, TrialLog(name, course)).record()
             advance(1)
 
-        if (agenda := Agenda(draft, searches, planners, ended)).has_work():
+        agenda = Agenda(draft, searches, planners, ended)
+        if connect.is_optional:
+            run_slight_trials(agenda, connect.resources)
+        if agenda.has_work():
             from boldcast.engine.tuning import run_trials
 
             run_trials(agenda, connect())
