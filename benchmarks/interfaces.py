@@ -28,11 +28,11 @@ from scale import TR, WIDTHS, algonauts_shape
 from searches import search_here
 from served import ARROW, Server, as_arrow, film_study, register, running_server
 
-SIZES = {"small": (0.8, 2, 100, 8), "large": (9, 4, 1000, 240)}  # hours, subjects, parcels, and a clip's seconds
+SIZES = {"small": (0.8, 2, 100, 20), "large": (9, 4, 1000, 120)}  # hours, subjects, parcels, and a clip's seconds
 MODELS = {
     "ridge": {"kind": "ridge", "pca": 100},
-    "temporal": {"kind": "temporal", "subjects": "pooled", "epochs": 5},
-    "noema": {"kind": "noema", "pca": 100, "subjects": "pooled", "epochs": 5},
+    "temporal": {"kind": "temporal", "subjects": "pooled", "epochs": 5, "bagging": False},
+    "noema": {"kind": "noema", "pca": 100, "subjects": "pooled", "epochs": 2, "width": 256, "batch": 512},
 }
 
 Row = tuple[str, str, float, float | None]  # the work, the interface, its seconds, and the bare seconds

@@ -5,6 +5,8 @@ import torch
 from scipy.stats import pearsonr
 
 from boldcast.errors import InputError
+from boldcast.models.data import UNSEEN, Shape
+from boldcast.models.encoders.encoder import SubjectHeads
 from boldcast.pipeline.fitting import training_data
 from boldcast.pipeline.outcome import Outcome, validation_file
 from boldcast.pipeline.prediction import Predictor
@@ -58,6 +60,21 @@ def test_nonlinear_models_beat_temporal_on_a_planted_interaction(interaction, ki
         )
     )
     assert overall(metrics, "r", model="m") > overall(metrics, "r", model="linear") + 0.05
+
+
+@pytest.mark.parametrize("most_copied", [0, 10**6])
+@pytest.mark.parametrize("subjects", [[2, UNSEEN, 0, 2, 0], [UNSEEN], [1]])
+def test_each_example_gets_its_own_subjects_head_and_gradient(monkeypatch, most_copied, subjects):
+    monkeypatch.setattr("boldcast.models.encoders.encoder.MOST_COPIED_WEIGHTS", most_copied)
+    heads, hidden = SubjectHeads(4, Shape({}, targets=6, subjects=3), own_pace=0.5), torch.randn(len(subjects), 2, 4)
+    torch.nn.init.normal_(heads.own)
+    own = [
+        0.5 * (subject != UNSEEN) * rows @ heads.own[subject] for rows, subject in zip(hidden, subjects, strict=True)
+    ]
+    both = heads(hidden, torch.tensor(subjects)), heads.shared(hidden) + torch.stack(own)
+    torch.testing.assert_close(*both)
+    gradients = [torch.autograd.grad(each.square().sum(), heads.own, materialize_grads=True) for each in both]
+    torch.testing.assert_close(*gradients)
 
 
 def test_temporal_does_not_lose_to_ridge(tmp_path):

@@ -94,9 +94,9 @@ class Contrastive(nn.Module):
 
 
 def clip_loss(predicted: torch.Tensor, targets: torch.Tensor, temperature: torch.Tensor | float) -> torch.Tensor:
-    logits = (normalize(predicted, dim=1) @ normalize(targets, dim=1).T).float() / temperature
+    logits = ((normalize(predicted, dim=1) / temperature) @ normalize(targets, dim=1).T).float()
     own = torch.arange(len(logits), device=logits.device)
-    return (cross_entropy(logits, own) + cross_entropy(logits.T, own)) / 2
+    return (cross_entropy(logits, own) + cross_entropy(logits[None], own[None])) / 2  # by columns, with no copy
 
 
 class ClipLoss:

@@ -14,6 +14,8 @@ from boldcast.models.model import Model
 from boldcast.models.scaling import Inputs
 from boldcast.options import as_list
 
+MOST_COPIED_WEIGHTS = 2**18  # up to here, a copy of its head for each example is quicker than sorting them by subject
+
 Lags = Annotated[
     list[Annotated[int, Field(ge=-1000, le=1000)]],
     BeforeValidator(as_list),
@@ -54,9 +56,14 @@ class SubjectHeads(nn.Module):
         if self.own is None:
             return predicted
         hidden = hidden * self.own_pace
-        if len(subject) == 1:
-            return predicted if subject == UNSEEN else predicted + hidden @ self.own[int(subject)]
-        return predicted + torch.bmm(hidden, self.own[subject]) * (subject != UNSEEN)[:, None, None]
+        if len(subject) * self.own[0].numel() <= MOST_COPIED_WEIGHTS:
+            heads = self.own.index_select(0, subject.clamp(min=0))
+            return predicted + torch.bmm(hidden, heads) * (subject != UNSEEN)[:, None, None]
+        order = subject.argsort(stable=True)
+        counts = torch.bincount(subject - UNSEEN, minlength=len(self.own) + 1).tolist()
+        unseen, *parts = hidden.index_select(0, order).split(counts)
+        own = [part @ head for part, head in zip(parts, self.own.unbind(), strict=True) if len(part)]
+        return predicted.index_add(0, order[len(unseen) :], torch.cat(own)) if own else predicted
 
 
 class Encoder(nn.Module):
