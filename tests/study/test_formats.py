@@ -157,6 +157,7 @@ def test_bids(tmp_path):
         ("sub-01/ses-a/sub-01_ses-a_task-story_bold.json", '{"VolumeTiming": [0, 2]}', "VolumeTiming"),
         ("sub-01/sub-01_bold.json", "{}", "both apply"),
         ("sub-01/sub-01_task-story_bold.json", '{"RepetitionTime": 2000}', "not milliseconds"),
+        ("sub-01/sub-01_task-story_bold.json", '{"RepetitionTime": NaN}', "RepetitionTime as a number"),
         ("sub-01/sub-01_task-story_bold.json", '{"RepetitionTime": 2,}', "not a JSON object"),
     ],
 )

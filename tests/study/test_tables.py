@@ -8,6 +8,7 @@ from boldcast.study.arrays import read_series
 from boldcast.study.clock import Placement
 from boldcast.study.formats.format import Wanted
 from boldcast.study.formats.table import TableFormat
+from boldcast.study.tables import read_text
 from boldcast.study.words import read_words
 from studies import write_table
 
@@ -88,6 +89,19 @@ GRIDS = {
     + '"TextTier" "bell" 0 4\n"IntervalTier" "words" 0 4\n1 0.5 "ding"\n'
     + "".join(f'! words:\n2 {a} {b}\n"{t}"\n' for a, b, t in INTERVALS),
 }
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        *(("x\ty\n−0.25\t1\n0.5\t2\n", encoding) for encoding in ("utf-8", "utf-8-sig", "utf-16")),
+        ("a\tb\nÉ\t1\nÀ\t2\n", "cp1252"),
+        ("", "utf-8"),
+    ],
+)
+def test_a_few_accents_or_signs_among_numbers_are_read_as_they_were_saved(tmp_path, text, encoding):
+    (path := tmp_path / "table.tsv").write_bytes(text.encode(encoding))
+    assert read_text(path) == text
 
 
 @pytest.mark.parametrize("form", GRIDS)

@@ -14,7 +14,7 @@ import boldcast
 from boldcast.errors import InputError
 from boldcast.features.extraction import Models
 from boldcast.job.inputs import gather_inputs
-from boldcast.pipeline.needs import Wanted
+from boldcast.pipeline.needs import Needs
 from boldcast.study.transcripts.transcript import as_table, is_word
 from boldcast.study.words import read_words
 from downloads import write_algonauts_words
@@ -169,6 +169,6 @@ def test_whisper_transcribes_what_has_sound_and_no_words(tmp_path, real_data):
             found.offsets[[each.lower() for each in found.text].index(word.lower())] for found in (heard, subtitles)
         ]
         assert times[0] == pytest.approx(times[1], abs=1)
-    needs = Wanted({"rate": entries["nasa_13013.mp4"].extractor}, {"rate": 2}, 1.0)
+    needs = Needs({"rate": entries["nasa_13013.mp4"].extractor}, {"rate": 2}, 1.0)
     rows = needs.rows(needs.extract({"video": films[0]["video"], "words": Path("auto")}, False, Models(CPU)))
     assert rows["rate"][:, 0].sum() == pytest.approx(subtitles.ended_before(13.0), abs=4)

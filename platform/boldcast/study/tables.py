@@ -8,13 +8,14 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import charset_normalizer
 import numpy as np
+from bs4.dammit import UnicodeDammit
 
 from boldcast.errors import InputError, some
 from boldcast.storage import require_file
 
 LARGEST_TEXT_BYTES = 2**30
+ENCODINGS = ("utf-8", "windows-1252", "utf-16le", "utf-16be", None)  # an empty file has none
 SEPARATORS = "\t;,|"
 HEADER_WITHIN_LINES = 30
 MISSING_NUMBERS = {"", "n/a", "na", "nan", "null", "none", "#n/a"}
@@ -30,10 +31,12 @@ def read_text(path: Path) -> str:
     require_file(path)
     if path.stat().st_size > LARGEST_TEXT_BYTES:
         raise InputError(f"{path} is over the 1 GiB limit for text; save an array as .npy")
-    text = charset_normalizer.from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-    if text is None or "\0" in str(text):
+    decoded = UnicodeDammit(
+        path.read_bytes(), user_encodings=["utf-8", "windows-1252"]
+    )  # after a byte order mark, in this order
+    if decoded.original_encoding not in ENCODINGS or (text := decoded.unicode_markup) is None or "\0" in text:
         raise InputError(f"{path} is not UTF-8, UTF-16 or Windows-1252 text; save it as UTF-8")
-    return str(text)
+    return text
 
 
 def plain(name: str) -> str:

@@ -1,6 +1,8 @@
 """BIDS file names, and the sidecars that a file inherits."""
 
 import json
+import math
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -87,10 +89,10 @@ def read_sidecar(path: Path) -> dict[str, Any]:
 
 
 def number(sidecar: dict[str, Any], key: str, where: object, default: Any = None) -> float:
-    try:
-        return float(sidecar.get(key, default))
-    except (TypeError, ValueError):
-        raise InputError(f"{where}: no sidecar gives {key} as a number; add it") from None
+    with suppress(TypeError, ValueError):
+        if math.isfinite(value := float(sidecar.get(key, default))):
+            return value
+    raise InputError(f"{where}: no sidecar gives {key} as a number; add it")
 
 
 def confounds_beside(bold: Path, tree: Tree | None = None) -> Path | None:
