@@ -70,6 +70,7 @@ def test_help_imports_nothing_heavy(cli):
 
 
 def test_a_preset_is_written_once_and_checked(cli, real_data):
+    assert "alice, conversation" in cli("init", status=2).stderr
     cli("init", "alice")
     assert "already exists" in cli("init", "alice", status=2).stderr
     assert "study.root" in cli("check", "alice.yaml", status=2).stderr

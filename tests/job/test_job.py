@@ -96,7 +96,7 @@ def test_unusable_targets_and_subjects_are_reported_and_left_out(tmp_path):
     for run in range(5):
         np.save(tmp_path / f"data/02_s{run}.npy", np.zeros((80, 8)))
     assert gather_inputs(job).notes == [
-        "subject 01: constant or NaN targets are left out: 2, 4",
+        "subject 01: constant or NaN, and left out: target 2, 4",
         "subject 02 is left out: every target is constant or NaN",
     ]
     (fit,) = fit_here(job)

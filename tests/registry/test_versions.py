@@ -12,6 +12,7 @@ from mlflow.exceptions import MlflowException
 import boldcast
 from boldcast.registry.catalogue import describe, job_file, list_models
 from boldcast.registry.versions import download, find, promote
+from boldcast.workflow.predicting import predict_files
 from registered import features_of, numbers, register
 from studies import fit_here, metrics_of, overall, planted_study
 
@@ -83,6 +84,16 @@ def test_a_version_keeps_where_its_targets_lie_on_the_cortex_and_needs_no_atlas_
     np.testing.assert_array_equal(boldcast.load("planted-linear-01").bundle.cortex, targets)
     assert boldcast.load("planted-linear-01/1").bundle.cortex is None
     assert [version["has_cortex"] for version in list_models(client)[0]["versions"]] == [False, True]
+
+    files = [f"{name}={tmp_path}/data/{name}_s4.npy" for name in "ab"]
+    written = [path for path, _ in predict_files("planted-linear-01", files, tmp_path / "seen.func.gii", False)]
+    assert [path.name for path in written] == ["seen_hemi-L.func.gii", "seen_hemi-R.func.gii"]
+    painted = np.hstack([[row.data for row in nibabel.load(path).darrays] for path in written])
+    bold = boldcast.load("planted-linear-01").predict(features=features_of(tmp_path))
+    np.testing.assert_allclose(painted, np.where(targets < 0, np.nan, bold[:, targets]), atol=1e-5)
+    for name, cause in (("seen.gii", "no place on the cortex"), ("seen.nii.gz", "not saved as .gz")):
+        with pytest.raises(boldcast.InputError, match=cause):
+            list(predict_files("planted-linear-01/1", files, tmp_path / name, False))
 
 
 def test_going_back_to_earlier_options_makes_them_the_latest_version_again(client, tmp_path):

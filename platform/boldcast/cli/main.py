@@ -26,11 +26,17 @@ for module in iter_modules(commands.__path__):
     import_module(f"{commands.__name__}.{module.name}").add(app)
 
 
+def _skip_last_collection() -> None:
+    """It would walk all of torch's objects for nothing. But triton reports those that it then misses as leaks."""
+    if "triton" not in sys.modules:
+        gc.freeze()
+
+
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # batch jobs often run in an ASCII locale
     gc.set_threshold(COLLECT_EVERY)
-    atexit.register(gc.freeze)  # the last collection would walk all of torch's objects for nothing
+    atexit.register(_skip_last_collection)
     try:
         app()
     except BoldcastError as error:

@@ -68,8 +68,11 @@ def print_plan(inputs: Inputs, fits: Sequence[Fit]) -> None:
             for name, own in models.items()
         ],
     )
-    for fit in list({fit.fold: fit for fit in reversed(fits)}.values())[::-1][:MOST_FOLDS]:
-        print(f"Fold {fit.fold} tests {_tested(fit, inputs.job.split.by)}.")
+    firsts = list({fit.fold: fit for fit in reversed(fits)}.values())[::-1][:MOST_FOLDS]
+    tested = {f"Fold {fit.fold}": _tested(fit, inputs.job.split.by) for fit in firsts}
+    is_alike = len(tested) > 1 == len(set(tested.values()))
+    for folds, what in [("Each fold", next(iter(tested.values())))] if is_alike else tested.items():
+        print(f"{folds} tests {what}.")
     if inputs.gaps:
         print(f"{len(inputs.gaps)} runs do not end with their stimuli: {'; '.join(inputs.gaps[:3])}.")
     footprint = Footprint.of(inputs, fits)

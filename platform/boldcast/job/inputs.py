@@ -33,14 +33,15 @@ class Inputs:
     headers: dict[BoldSource, Header] = field(default_factory=dict)
     gaps: list[str] = field(default_factory=list)  # between a run's length and its stimuli's, where that is allowed
     transcriptions: list[Transcription] = field(default_factory=list)  # still to be done
-    _geometries: dict[str, "Geometry | None"] = field(default_factory=dict)
+    _geometries: dict[object, "Geometry | None"] = field(default_factory=dict)
 
     def geometry(self, subject: str) -> "Geometry | None":
-        """Where the subject's targets lie, if that is known."""
-        if subject not in self._geometries:
-            source = next(run.bold for run in self.subjects[subject].bold if run.bold)
-            self._geometries[subject] = geometry_of(source, self.job.bold)
-        return self._geometries[subject]
+        """Where the subject's targets lie, if that is known. Arrays in one atlas share the answer."""
+        source = next(run.bold for run in self.subjects[subject].bold if run.bold)
+        key = source if source.is_image else (self.headers[source].columns, source.atlas, source.mask)
+        if key not in self._geometries:
+            self._geometries[key] = geometry_of(source, self.job.bold)
+        return self._geometries[key]
 
     def take_bold(self) -> None:
         """Prepare what BOLD is not yet prepared, in this process, and sort it into subjects."""

@@ -116,5 +116,5 @@ def _subject(name: str, runs: dict[Run, PreparedBold], notes: list[str]) -> Subj
         return None
     notes += [f"{run} is left out: every target is constant or NaN" for run in runs if run not in alive]
     if not usable.all():
-        notes.append(f"subject {name}: constant or NaN targets are left out: {some(np.array(targets)[~usable])}")
+        notes.append(f"subject {name}: constant or NaN, and left out: target {some(np.array(targets)[~usable])}")
     return Subject(alive, targets, usable)

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from boldcast import storage
-from boldcast.errors import InputError, Problems
+from boldcast.errors import InputError, Problems, some
 from boldcast.pipeline.prediction import Predictor
 from boldcast.pipeline.uploads import Tracks, group_inputs
 from boldcast.report.tables import write_tsv
@@ -17,7 +17,8 @@ from boldcast.study.clock import BoldSource
 from boldcast.study.recipe import BoldRecipe
 from boldcast.workflow.loading import load
 
-FORMATS = (".tsv", ".npy", ".parquet")
+FORMATS = (".tsv", ".npy", ".parquet", ".gii")
+OTHER_FILES = (".nii", ".gz", ".csv", ".txt", ".json", ".h5", ".mat", ".npz", ".xlsx")  # not taken for folders
 
 
 def predict_files(
@@ -25,8 +26,7 @@ def predict_files(
 ) -> Iterator[tuple[Path, str]]:
     """Yields each file as it is written, with a description. A bad input does not stop the others."""
     predictor = load(model)
-    if predictor.is_decoder and out.suffix == ".npy":
-        raise InputError("--out: ranked segments are a table; use .tsv or .parquet")
+    _check_out(out, predictor)
     if candidates and not predictor.is_decoder:
         raise InputError(f"--candidates: {model} is an encoder, which has none; leave the option out")
     inputs = _bold_files(arguments) if predictor.is_decoder else group_inputs(arguments)
@@ -46,9 +46,17 @@ def predict_files(
                 bold = predictor.predict(features=None, allow_missing=allow_missing, **tracks)
                 table = pl.DataFrame(bold, schema=predictor.targets, orient="row")
                 description = f"{table.height} rows of {predictor.tr:g} s × {table.width} targets"
-            _write(table, path)
-            yield path, description
+            yield from ((written, description) for written in _write(table, path, predictor))
     problems.raise_any()
+
+
+def _check_out(out: Path, predictor: Predictor) -> None:
+    if out.suffix in OTHER_FILES and not out.is_dir():
+        raise InputError(f"--out: predictions are not saved as {out.suffix}; give a folder, or use {some(FORMATS)}")
+    if predictor.is_decoder and out.suffix in (".npy", ".gii"):
+        raise InputError("--out: ranked segments are a table; use .tsv or .parquet")
+    if out.suffix == ".gii" and predictor.bundle.cortex is None:
+        raise InputError(f"--out: the targets of {predictor.name} have no place on the cortex; use .tsv")
 
 
 def _bold_files(arguments: Sequence[str]) -> dict[str, Tracks]:
@@ -81,10 +89,16 @@ def _read_bold(path: Path, predictor: Predictor) -> np.ndarray:
     return values
 
 
-def _write(table: pl.DataFrame, path: Path) -> None:
+def _write(table: pl.DataFrame, path: Path, predictor: Predictor) -> list[Path]:
+    if path.suffix == ".gii":
+        from boldcast.study.brain.grids import Surface
+
+        by_target = np.pad(table.to_numpy().T, [(0, 1), (0, 0)], constant_values=np.nan)  # the last is for no target
+        return Surface().save(by_target[predictor.bundle.cortex], path.with_name(path.stem.removesuffix(".func")))
     if path.suffix == ".tsv":
         write_tsv(table, path)
     elif path.suffix == ".npy":
         storage.write_array(path, table.to_numpy())
     else:
         storage.write_parquet(path, table)
+    return [path]

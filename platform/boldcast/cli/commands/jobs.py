@@ -9,6 +9,8 @@ import boldcast
 from boldcast.cli.arguments import JobFile, Out, Overrides, Verbose
 from boldcast.errors import InputError
 
+OUT = Path("predictions")
+
 
 def demo(out: Out = None, overrides: Overrides = None, verbose: Verbose = False) -> None:
     """Simulate a small study and run the whole pipeline on it."""
@@ -19,13 +21,15 @@ def demo(out: Out = None, overrides: Overrides = None, verbose: Verbose = False)
 
 
 def init(
-    preset: Annotated[str, typer.Argument(help="The name of a ready job, such as alice.")],
+    preset: Annotated[str, typer.Argument(metavar="PRESET", help="A ready job. Leave it out to list them.")] = "",
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="[default: <preset>.yaml]")] = None,
 ) -> None:
     """Write a commented job file to start from."""
     from boldcast import storage
     from boldcast.job import document
 
+    if not preset:
+        raise InputError(f"name a preset to start from: {', '.join(document.presets())}")
     text, path = document.preset(preset).read_text(encoding="utf-8"), out or Path(f"{preset}.yaml")
     if path.exists():
         raise InputError(f"{path} already exists; move it, or choose another name with --out")
@@ -67,9 +71,7 @@ def predict(
     inputs: Annotated[
         list[str], typer.Argument(metavar="INPUT...", help="Media, words or TRACK=FILE; BOLD for a decoder.")
     ],
-    out: Annotated[Path, typer.Option(help="A folder or, for one stimulus, a .tsv, .npy or .parquet file.")] = Path(
-        "predictions"
-    ),
+    out: Annotated[Path, typer.Option(help="A folder or, for one input, a .tsv, .npy, .parquet or .gii file.")] = OUT,
     allow_missing: Annotated[
         bool, typer.Option("--allow-missing", help="Use the training mean for a missing track.")
     ] = False,

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from boldcast.errors import InputError, some
-from boldcast.storage import require_file
+from boldcast.storage import fingerprint
 from boldcast.study.brain.grids import Cifti, Grid, Surface, Volume
 from boldcast.study.brain.images import left_first, open_image, reading
 
@@ -61,8 +62,12 @@ def _describe(grid: Grid) -> str:
 
 
 def read_atlas(paths: Sequence[Path]) -> Atlas:
-    for path in paths:
-        require_file(path)
+    return _read_atlas(tuple(paths), tuple(map(fingerprint, paths)))
+
+
+@lru_cache(4)
+def _read_atlas(paths: tuple[Path, ...], fingerprints: tuple[str, ...]) -> Atlas:
+    """Every run and subject asks for it."""
     with reading(some(paths)):
         if all(path.suffix.lower() in (".annot", ".gii") for path in paths):
             return _surface_atlas(left_first(paths))

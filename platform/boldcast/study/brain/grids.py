@@ -53,10 +53,13 @@ class Surface:
         return dict(zip(sides, np.split(values, np.cumsum(counts)[:-1]), strict=True))
 
     def save(self, values: np.ndarray, stem: Path) -> list[Path]:
+        """`values` is (vertices,) or, for a time series, (vertices, rows)."""
         paths = []
         for side, part in self.by_hemisphere(values.astype(np.float32)).items():
             about = nibabel.gifti.GiftiMetaData({"AnatomicalStructurePrimary": STRUCTURES[side]} if side else {})
-            image = nibabel.GiftiImage(meta=about, darrays=[nibabel.gifti.GiftiDataArray(part)])
+            image = nibabel.GiftiImage(
+                meta=about, darrays=list(map(nibabel.gifti.GiftiDataArray, np.atleast_2d(part.T)))
+            )
             paths.append(_write(image, stem, f"_hemi-{side}.func.gii" if side else ".func.gii"))
         return paths
 
