@@ -29,9 +29,11 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# One benchmark, as in `make bench NAME=ridge ARGS="--only tall"`.
+# All the benchmarks, which take hours, or one, as in `make bench NAME=ridge ARGS="--only tall"`.
+NAME := commands interfaces extract_film extract_models model_rate ridge encoders decoders check search \
+	statistics_speed report registry serving scale
 bench: install
-	PYTHONPATH=tests $(BIN)/python benchmarks/$(NAME).py $(ARGS)
+	set -e; for name in $(NAME); do PYTHONPATH=tests $(BIN)/python benchmarks/$$name.py $(ARGS); done
 
 docs: install
 	$(BIN)/boldcast schema --page > docs/reference.md

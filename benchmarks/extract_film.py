@@ -14,6 +14,7 @@ from films import TR, job_for, write_film
 from harness import command, print_header, print_row, scratch_folder, timed, verdict
 
 XCLIP, WHISPER = "microsoft/xclip-base-patch32", "openai/whisper-base"
+FEATURES = {"video": {"kind": "xclip", "model": XCLIP}, "audio": {"kind": "whisper", "model": WHISPER}}
 
 
 @torch.inference_mode()
@@ -50,38 +51,34 @@ def papers_loop(film: Path) -> torch.Tensor:
     return torch.stack(video)
 
 
+def race(folder: Path, minutes: float) -> None:
+    film = write_film(folder / "film.mkv", 60 * minutes)
+    ours, _ = command("extract", job_for(folder, FEATURES, video=film), folder)
+    peer, reference = timed(lambda: papers_loop(film))
+    vectors = pl.read_parquet(folder / "out/features/video")["vector"].to_torch()[: len(reference)]
+    cosine = torch.cosine_similarity(vectors, reference).min()
+    print_header("Work", "The paper's loop", "boldcast", "Speed-up", "Lowest X-CLIP cosine")
+    print_row([f"{minutes:g} min film", f"{peer:.0f} s", f"{ours:.0f} s", verdict(peer / ours, 4), f"{cosine:.4f}"])
+
+
+def memory(folder: Path, minutes: float) -> None:
+    print_header("Film", "Peak memory, all processes", "Time")
+    longer_steps = {name: given | {"step": 3 * TR} for name, given in FEATURES.items()}  # to save time
+    for length in (minutes, 10 * minutes):
+        job = job_for(folder, longer_steps, video=write_film(folder / "film.mkv", 60 * length))
+        seconds, gigabytes = command("extract", job, folder, peak_memory=True)
+        print_row([f"{length:g} min", f"{gigabytes:.2f} GB", f"{seconds:.0f} s"])
+
+
 def main() -> None:
+    cases = {"race": race, "memory": memory}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--minutes", type=float, default=10)
-    parser.add_argument(
-        "--memory", action="store_true", help="instead, compare peak memory at one and ten times the length"
-    )
+    parser.add_argument("--only", nargs="+", choices=list(cases), default=list(cases))
     options = parser.parse_args()
-    features = {"video": {"kind": "xclip", "model": XCLIP}, "audio": {"kind": "whisper", "model": WHISPER}}
-    with scratch_folder() as folder:
-        if options.memory:
-            print_header("Film", "Peak memory, all processes", "Time")
-            for minutes in (options.minutes, 10 * options.minutes):
-                longer_steps = {name: given | {"step": 3 * TR} for name, given in features.items()}  # to save time
-                job = job_for(folder, longer_steps, video=write_film(folder / "film.mkv", 60 * minutes))
-                seconds, gigabytes = command("extract", job, folder, peak_memory=True)
-                print_row([f"{minutes:g} min", f"{gigabytes:.2f} GB", f"{seconds:.0f} s"])
-            return
-        film = write_film(folder / "film.mkv", 60 * options.minutes)
-        ours, _ = command("extract", job_for(folder, features, video=film), folder)
-        peer, reference = timed(lambda: papers_loop(film))
-        vectors = pl.read_parquet(folder / "out/features/video")["vector"].to_torch()[: len(reference)]
-        print_header("Work", "The paper's loop", "boldcast", "Speed-up", "Lowest X-CLIP cosine")
-        cosine = torch.cosine_similarity(vectors, reference).min()
-        print_row(
-            [
-                f"{options.minutes:g} min film",
-                f"{peer:.0f} s",
-                f"{ours:.0f} s",
-                verdict(peer / ours, 4),
-                f"{cosine:.4f}",
-            ]
-        )
+    for case in options.only:
+        with scratch_folder() as folder:
+            cases[case](folder, options.minutes)
 
 
 if __name__ == "__main__":

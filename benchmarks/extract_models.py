@@ -6,11 +6,11 @@
 import argparse
 import json
 import subprocess
+import sys
 from pathlib import Path
 
 import transformers
 
-import boldcast
 from boldcast.devices import best_device
 from boldcast.features.extraction import Models, extract_here
 from boldcast.job.inputs import gather_inputs
@@ -20,6 +20,7 @@ from harness import command, print_header, print_row, scratch_folder, timed, ver
 
 REPOSITORY = Path(__file__).parents[1]
 ALICE = REPOSITORY.parent / "shared/data/alice/alice.TextGrid"
+PEER_PACKAGES = ("neuralset==0.4.*", "transformers", "torchvision", "moviepy", "julius", "soundfile")
 WORD_SAMPLING = 24  # neuralset runs a pass for each word, so it is timed on a share of them and scaled up
 # Options, seconds of stimulus, target. Both sides give the last layer, except for GPT-2.
 CASES = {
@@ -33,6 +34,18 @@ CASES = {
     "wav2vec2": ({"kind": "audio", "model": "facebook/wav2vec2-base-960h", "layer": 12}, 480, 2),
     "gpt2": ({"kind": "causal_lm", "model": "openai-community/gpt2", "layer": 8, "context": 512, "step": 2}, 744, 30),
 }
+
+
+def peer_environment() -> str:
+    """Kept beside the checkout's own, for the next run."""
+    uv, folder = Path(sys.executable).with_name("uv"), REPOSITORY / ".venv/neuralset"
+    if not (folder / "installed").exists():
+        subprocess.run([uv, "venv", "--quiet", "--clear", "--python", "3.12", folder], check=True)
+        subprocess.run(
+            [uv, "pip", "install", "--quiet", "--compile-bytecode", "--python", folder, *PEER_PACKAGES], check=True
+        )
+        (folder / "installed").touch()
+    return str(folder / "bin/python")
 
 
 def race(name: str, peer_python: str, folder: Path) -> None:
@@ -69,8 +82,6 @@ def race(name: str, peer_python: str, folder: Path) -> None:
         f"{whole:.0f} s",
     ]
     print_row([name, f"{seconds} s", *times, f"{peer_whole / whole:.1f}×"])
-    if name == "gpt2":
-        compare_on_alice(folder)
 
 
 def write_contexts(path: Path) -> Path:
@@ -82,16 +93,9 @@ def write_contexts(path: Path) -> Path:
     return path
 
 
-def compare_on_alice(folder: Path) -> None:
-    """`stride: 1` gives each word a pass of its own with the full context, as neuralset does."""
-    for label, overrides in {"the default stride": [], "a pass for each word": ["features.text.stride=1"]}.items():
-        scores = boldcast.run(REPOSITORY / "jobs/alice.yaml", folder / "alice", overrides).scores
-        print(f"Alice r with {label}: {scores['r'].mean():.3f}")
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("peer_python", help="a Python with neuralset 0.4, transformers, moviepy, julius and soundfile")
+    parser.add_argument("--peer", help=f"a Python that has {' '.join(PEER_PACKAGES)}; by default one is made")
     parser.add_argument("--only", nargs="+", choices=list(CASES), default=list(CASES))
     options = parser.parse_args()
     _ = transformers.GPT2Model  # so that importing is not timed
@@ -100,7 +104,7 @@ def main() -> None:
     )
     for name in options.only:
         with scratch_folder() as folder:
-            race(name, options.peer_python, folder)
+            race(name, options.peer or peer_environment(), folder)
 
 
 if __name__ == "__main__":

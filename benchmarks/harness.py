@@ -39,6 +39,13 @@ def best_of(count: int, work: Callable[[], Any]) -> tuple[float, Any]:
     return min((timed(work) for _ in range(count)), key=lambda run: run[0])
 
 
+def timed_command(*arguments: object) -> float:
+    words = [Path(sys.executable).with_name("boldcast"), *map(str, arguments)]
+    seconds, done = timed(lambda: subprocess.run(words, capture_output=True, text=True))
+    assert not done.returncode, done.stderr
+    return seconds
+
+
 def command(
     name: str, job: dict, folder: Path, peak_memory: bool = False, home: Path | None = None
 ) -> tuple[float, float]:

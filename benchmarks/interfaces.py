@@ -7,8 +7,6 @@ report. A command's time is the whole program's.
 import argparse
 import os
 import shutil
-import subprocess
-import sys
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -23,7 +21,7 @@ from boldcast.job.inputs import gather_inputs
 from boldcast.job.plan import make_plan
 from boldcast.pipeline.fitting import run_fits
 from films import write_film
-from harness import best_of, print_header, print_row, scratch_folder, timed
+from harness import best_of, print_header, print_row, scratch_folder, timed, timed_command
 from scale import TR, WIDTHS, algonauts_shape
 from searches import search_here
 from served import ARROW, Server, as_arrow, film_study, register, running_server
@@ -36,13 +34,6 @@ MODELS = {
 }
 
 Row = tuple[str, str, float, float | None]  # the work, the interface, its seconds, and the bare seconds
-
-
-def command(*arguments: object) -> float:
-    words = [Path(sys.executable).with_name("boldcast"), *map(str, arguments)]
-    seconds, done = timed(lambda: subprocess.run(words, capture_output=True, text=True))
-    assert not done.returncode, done.stderr
-    return seconds
 
 
 def saved(job: dict) -> str:
@@ -66,21 +57,21 @@ def jobs(job: dict) -> Iterator[Row]:
     def fit(job: dict) -> None:
         assert not run_fits(make_plan(gather_inputs(job)), best_device())
 
-    yield "check", "command", command("check", saved(job)), None
-    yield "extract, precomputed", "command", command("extract", saved(job)), bare(extract)
+    yield "check", "command", timed_command("check", saved(job)), None
+    yield "extract, precomputed", "command", timed_command("extract", saved(job)), bare(extract)
     for name, model in MODELS.items():
         one = job | {"models": {name: model}}
-        yield f"run, {name}", "command", command("run", saved(one)), bare(lambda one=one: fit(one))
+        yield f"run, {name}", "command", timed_command("run", saved(one)), bare(lambda one=one: fit(one))
     one = job | {"models": {"ridge": MODELS["ridge"] | {"lags": [2, 3, 4]}}}
     yield "run, ridge", "Python", timed(lambda: boldcast.run(one))[0], bare(lambda: fit(one))
-    yield "run again", "command", command("run", saved(one)), None
+    yield "run again", "command", timed_command("run", saved(one)), None
     analysed = one | {"analyses": ["significance", "ceiling"]}
-    yield "run, adding significance and ceilings", "command", command("run", saved(analysed)), None
+    yield "run, adding significance and ceilings", "command", timed_command("run", saved(analysed)), None
     searched = one | {"name": "searched", "search": {"pca": [20, 40, 60, 80]}}
-    yield "tune, 4 trials", "command", command("tune", saved(searched)), bare(lambda: search_here(searched))
-    yield "report, comparing two", "command", command("report", "results/shape", "results/searched"), None
+    yield "tune, 4 trials", "command", timed_command("tune", saved(searched)), bare(lambda: search_here(searched))
+    yield "report, comparing two", "command", timed_command("report", "results/shape", "results/searched"), None
     for words in (["models", "list"], ["models", "promote", "shape-ridge-0", 1, "best"], ["cache"]):
-        yield " ".join(map(str, words[:2])), "command", command(*words), None
+        yield " ".join(map(str, words[:2])), "command", timed_command(*words), None
 
 
 def predictions(server: Server, study: Path, film: Path) -> Iterator[Row]:
@@ -95,12 +86,12 @@ def predictions(server: Server, study: Path, film: Path) -> Iterator[Row]:
     yield "load", "Python", loading, None
     own = best_of(3, lambda: encoder.predict(features=features))[0]
     files = [f"{name}={study}/{name}_s000.npy" for name in WIDTHS]
-    yield "encode 480 rows", "command", command("predict", encoder.name, *files), own
+    yield "encode 480 rows", "command", timed_command("predict", encoder.name, *files), own
     yield "encode 480 rows", "HTTP", posted(encoder.name, "encode", **as_table(features)), own
 
     bold, decoder = np.load(study / "0_s000.npy"), boldcast.load("shape-noema-0")
     own = best_of(3, lambda: decoder.decode(bold))[0]
-    yield "decode 480 rows", "command", command("predict", decoder.name, study / "0_s000.npy"), own
+    yield "decode 480 rows", "command", timed_command("predict", decoder.name, study / "0_s000.npy"), own
     yield "decode 480 rows", "HTTP", posted(decoder.name, "decode", params={"tr": TR}, **as_table({"bold": bold})), own
 
     def from_film() -> float:
@@ -109,7 +100,7 @@ def predictions(server: Server, study: Path, film: Path) -> Iterator[Row]:
 
     watcher = boldcast.load("film-linear-01")
     own = min(from_film(), from_film())
-    yield "encode a film", "command", command("predict", watcher.name, film), own
+    yield "encode a film", "command", timed_command("predict", watcher.name, film), own
     yield "encode a film", "HTTP", posted(watcher.name, "encode", files={"video": (film.name, film.read_bytes())}), own
 
 
