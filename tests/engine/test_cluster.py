@@ -54,6 +54,7 @@ def test_a_job_outlives_a_node_in_each_stage_and_stops_when_none_is_left(start):
         command.ends(0)
         job.assert_undisturbed()
 
+        cluster.kill(cluster.add(num_cpus=1))  # Ray may still list it when the job checks its nodes
         job.hold("extract")
         command = start(*RUN, "--set", "features.peak.step=2", env=cluster.env)
         wait_until(lambda: job.seen("extract"), command)
@@ -87,9 +88,13 @@ def test_joining_checks_the_nodes_and_waits_only_for_what_can_come(start, tmp_pa
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("command", ["extract", "run", "tune"])
-def test_a_node_that_joins_later_is_checked_before_it_works(command, start, home):
+@pytest.mark.parametrize(
+    ("command", "feature"), [("extract", {}), ("extract", {"kind": "envelope"}), ("run", {}), ("tune", {})]
+)
+def test_a_node_that_joins_later_is_checked_before_it_works(command, feature, start, home):
     job = Watched(stimuli=4, seconds=30, seeds=1, search={"models.net.learning_rate": [0.1, 0.01]})
+    job.job["features"]["peak"] = feature or job.job["features"]["peak"]
+    job.save()
     if command != "extract":
         plan_here(job.job)
     home.mkdir(exist_ok=True)

@@ -1,5 +1,4 @@
 import os
-from pathlib import Path
 
 from boldcast import storage
 from boldcast.engine.tasks import as_tasks
@@ -15,4 +14,4 @@ def test_an_item_that_kills_its_worker_is_named_and_its_neighbours_finish(ray_cl
 
     failures = as_tasks(run, [["a", "fatal", "b"], [], ["c"]], ray_cluster, uses_device=False)
     assert sorted(failure.split()[0] for failure in failures) == ["c", "fatal"]
-    assert {path.name for path in Path(storage.home()).iterdir()} == set("abc")
+    assert {path.name for path in storage.home().glob("[!.]*")} == set("abc")

@@ -1,5 +1,6 @@
 """Connecting to Ray: the cluster at `RAY_ADDRESS`, or else a private one that stays on loopback."""
 
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
@@ -29,8 +30,13 @@ def connected(resources: Resources, verbose: bool = False) -> Iterator[Capacity]
             yield survey(resources, is_shared=bool(address))
         except ray.exceptions.RayError as error:
             stop_if_disk_is_full([str(error)])
-            cause = str(error).strip() if verbose else str(error).strip().splitlines()[-1]
+            cause = str(error).strip() if verbose else _cause(str(error))
             raise WorkFailed(f"Ray could not finish the work; what is done is kept. {cause}") from error
+
+
+def _cause(traceback: str) -> str:
+    """A worker's own message, which Ray Data follows with advice, or else the last line."""
+    return (re.findall(r"^boldcast\.errors\.\w+: (.+)", traceback, re.M) or traceback.strip().splitlines())[-1]
 
 
 @contextmanager

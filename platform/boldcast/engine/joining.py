@@ -72,10 +72,16 @@ def check_nodes(capacity: Capacity, written: Sequence[Path], read: Sequence[Path
             marker.unlink(missing_ok=True)
     faults: dict[str, list[str]] = {}
     for node, check in zip(nodes, checks, strict=True):
-        found = ["cannot start a worker; see Ray's logs there"]
-        for fault in node_faults(*ray.get(check)) if check in answered else found:
+        for fault in _answer(check) if check in answered else ["cannot start a worker; see Ray's logs there"]:
             faults.setdefault(fault, []).append(node.name)
     Problems(f"{some(names)}: {fault}" for fault, names in faults.items()).raise_any()
+
+
+def _answer(check: ray.ObjectRef) -> list[str]:
+    try:
+        return node_faults(*ray.get(check))
+    except (ray.exceptions.TaskUnschedulableError, ray.exceptions.NodeDiedError):  # the job goes on without that node
+        return []
 
 
 def _a_file_in(folder: Path) -> Path:
