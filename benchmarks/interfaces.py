@@ -37,7 +37,7 @@ Row = tuple[str, str, float, float | None]  # the work, the interface, its secon
 
 
 def saved(job: dict) -> str:
-    Path("job.yaml").write_text(yaml.safe_dump(job))
+    Path("job.yaml").write_text(yaml.safe_dump(job, sort_keys=False))
     return "job.yaml"
 
 

@@ -157,8 +157,8 @@ def main() -> None:
     cases = {"extraction": extraction, "fits": fits, "stimuli": stimuli, "algonauts": algonauts}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=list(cases), default=list(cases))
-    parser.add_argument("--pieces", type=int, default=200, help="shards, and fits, that the workers share")
-    parser.add_argument("--stimuli", type=int, default=200, help="the smaller number of stimuli")
+    parser.add_argument("--pieces", type=int, default=120, help="shards, and fits, that the workers share")
+    parser.add_argument("--stimuli", type=int, default=100, help="the smaller number of stimuli")
     parser.add_argument("--hours", type=float, default=65)
     options = parser.parse_args()
     for case in options.only:

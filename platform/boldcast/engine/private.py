@@ -44,6 +44,11 @@ def private_cluster(resources: Resources, verbose: bool) -> Iterator[None]:
             "RAY_gcs_rpc_server_reconnect_timeout_s": "5",  # or a killed job leaves workers waiting for it for a minute
             # Decoding waits on the models. Ray would end its worker after a second, and pay the imports again.
             "RAY_idle_worker_killing_time_threshold_ms": "120000",
+            # With no dashboard to show them, these would only take a tenth of two cores.
+            "RAY_enable_metrics_collection": "0",
+            "RAY_enable_timeline": "0",
+            "RAY_task_events_report_interval_ms": "0",
+            "RAY_TRAIN_METRICS_ENABLED": "0",
         }
         for_daemons = {
             "HOME": scratch,

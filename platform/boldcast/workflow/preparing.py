@@ -14,7 +14,7 @@ from boldcast.study.bold import find_prepared
 from boldcast.workflow.connecting import Connect, ray_on_demand
 from boldcast.workflow.display import say
 
-WORTH_RAY = 2**25  # values of BOLD; fewer are prepared here before a worker could start
+WORTH_RAY = 2**27  # values of BOLD; fewer are prepared here before a worker could start
 
 
 @contextmanager
