@@ -89,6 +89,11 @@ class Agenda:
         )
 
     @property
+    def trials_left(self) -> int:
+        ended = sum(len(course.results) for own in self.courses.values() for course in own)
+        return len(self.courses) * sum(search.trials for search in self.searches) - ended
+
+    @property
     def most_at_once(self) -> int:
         return len(self.courses) * sum(min(search.options.parallel, search.trials) for search in self.searches)
 

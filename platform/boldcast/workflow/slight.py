@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 MOST_FILES, MOST_BYTES = 500, 2**28
 MOST_FITS, MOST_MULTIPLICATIONS = 200, 4e11
 MOST_THREADS = 8
-RAY_START = 6.0  # seconds
+LONGEST_SEARCH = 12.0  # seconds
 
 
 def is_slight_extraction(tasks: Sequence[list[Reading]]) -> bool:
@@ -46,16 +46,17 @@ def are_slight_fits(fits: Sequence["Fit"]) -> bool:
 
 
 def run_slight_trials(agenda: "Agenda", resources: Resources) -> None:
-    """Until the search ends, a trial is not slight, or they have taken as long as Ray's start."""
-    spent = 0.0
+    """Until a trial is not slight, or at the pace of the last one the rest would be worth starting Ray for."""
+    seconds_each = 0.0
     with driver_device(resources) as device:
-        while spent < RAY_START and (trial := agenda.peek()) and trial.fits[0].model.is_closed_form:
-            if not are_slight_fits(trial.fits) or not (assignment := agenda.take()):
+        while (trial := agenda.peek()) and seconds_each * agenda.trials_left <= LONGEST_SEARCH:
+            if not (trial.fits[0].model.is_closed_form and are_slight_fits(trial.fits) and (taken := agenda.take())):
                 return
+            _, finish = taken
             result = trial.run(device)
             stop_if_disk_is_full([result.failure])
-            assignment[1](result)
-            spent += result.seconds
+            finish(result)
+            seconds_each = result.seconds
 
 
 @contextmanager
