@@ -10,6 +10,7 @@ from pydantic import Field, field_validator
 
 from boldcast.features import survey
 from boldcast.features.series import Rows, Steps
+from boldcast.features.word_facts import word_facts
 from boldcast.media.decord_reader import require_timeable
 from boldcast.media.frames import FrameRequest
 from boldcast.media.probe import Span
@@ -85,8 +86,12 @@ class Extractor(Plugin):
         steps = Steps.covering(Span(0.0, duration), self.spacing)
         if self.reads != "words":
             return steps
-        last_word_step = int(ticks(survey.word_facts(path).last_offset) // ticks(self.spacing))
+        last_word_step = int(ticks(word_facts(path).last_offset) // ticks(self.spacing))
         return replace(steps, stop=max(steps.stop, last_word_step + 1))
+
+    def corrections(self, path: Path) -> Sequence[str]:
+        """The ways in which this file is not read plainly. They join its key, so a new one redoes only such files."""
+        return word_facts(path).corrections if self.reads == "words" else ()
 
     def identity(self) -> dict[str, Any]:
         return super().identity() | {"track": None}  # the file's content stands for it

@@ -57,7 +57,7 @@ class Entry:
     @staticmethod
     def of(extractor: Extractor, source: Path, steps: Steps) -> "Entry":
         folder = storage.home() / "features" / storage.key_of(FORMAT, extractor.identity())
-        name = storage.key_of(storage.content_key(source), steps.first, steps.stop)
+        name = storage.key_of(storage.content_key(source), steps.first, steps.stop, *extractor.corrections(source))
         return Entry(extractor, source, steps, folder / f"{name}.parquet")
 
     @property

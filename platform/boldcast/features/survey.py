@@ -2,23 +2,16 @@
 
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple, get_args
+from typing import Any, get_args
 
 import av
 
 from boldcast import storage
+from boldcast.features.word_facts import word_facts
 from boldcast.media.probe import MediaKind, Span, main_stream, open_media, probe
 from boldcast.study.clock import Stimulus
-from boldcast.study.words import read_words, stated_end
 
 VERSION = 2
-
-
-class WordFacts(NamedTuple):
-    last_offset: float = 0.0
-    end: float = 0.0  # of the transcript
-    estimated: int = 0
-    dropped: int = 0
 
 
 def media_spans(path: Path) -> dict[str, Span]:
@@ -34,17 +27,6 @@ def _stated_spans(path: Path) -> dict[Any, Span] | None:
             return None
         kinds = [kind for kind in get_args(MediaKind) if main_stream(media, kind)]
         return dict.fromkeys(kinds, Span(0.0, media.duration / av.time_base)) if media.duration else None
-
-
-def word_facts(path: Path) -> WordFacts:
-    def measure() -> WordFacts:
-        words = read_words(path)
-        return WordFacts(float(words.offsets.max(initial=0)), words.end, words.estimated, words.dropped)
-
-    def estimate() -> WordFacts | None:
-        return WordFacts(0.0, end) if (end := stated_end(path)) else None
-
-    return WordFacts(*storage.remembered_of(path, ("words", VERSION), measure, estimate))
 
 
 def track_end(track: str, path: Path) -> float:

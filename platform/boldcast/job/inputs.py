@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from boldcast.errors import InputError, Problems, WorkFailed, some
-from boldcast.features import survey
 from boldcast.features.catalogue import Catalogue, build_catalogue
 from boldcast.features.transcription import Transcriber, Transcription, transcribe_all
+from boldcast.features.word_facts import word_facts
 from boldcast.job.lengths import Lengths
 from boldcast.job.schema import Job, JobSource, read_job
 from boldcast.job.subjects import Subject, gather_subjects, read_headers
@@ -148,7 +148,7 @@ def _check_regions(inputs: Inputs, problems: Problems) -> None:
 
 def _word_notes(catalogue: Catalogue) -> list[str]:
     paths = {entry.source for entry in catalogue.entries() if entry.extractor.reads == "words"}
-    facts = {path.name: survey.word_facts(path) for path in sorted(paths)}
+    facts = {path.name: word_facts(path) for path in sorted(paths)}
     notes = []
     for field_name, what in (("estimated", "have estimated times"), ("dropped", "were not aligned, and are left out")):
         if counts := {name: count for name, found in facts.items() if (count := getattr(found, field_name))}:
