@@ -91,6 +91,8 @@ class Extractor(Plugin):
 
     def corrections(self, path: Path) -> Sequence[str]:
         """The ways in which this file is not read plainly. They join its key, so a new one redoes only such files."""
+        if self.reads in ("video", "audio"):
+            return survey.media_corrections(path, self.reads)
         return word_facts(path).corrections if self.reads == "words" else ()
 
     def identity(self) -> dict[str, Any]:

@@ -19,6 +19,11 @@ def media_spans(path: Path) -> dict[str, Span]:
     return {kind: Span(*span) for kind, span in spans.items()}
 
 
+def media_corrections(path: Path, kind: MediaKind) -> tuple[str, ...]:
+    """The ways in which a file's picture or sound is not decoded plainly, for the key of whatever is made from it."""
+    return ()
+
+
 @cache
 def _stated_spans(path: Path) -> dict[Any, Span] | None:
     """By the header alone, for the containers whose header tells."""
