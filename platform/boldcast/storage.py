@@ -5,6 +5,8 @@ import json
 import os
 import re
 import shlex
+import shutil
+import stat
 import tempfile
 import threading
 import uuid
@@ -52,22 +54,45 @@ def file_name(identifier: str) -> str:
 
 @contextmanager
 def atomic(path: Path, ending: str = "") -> Iterator[Path]:
-    """Yield a scratch path that becomes `path` if the block succeeds. Some writers go by the `ending` of a name."""
+    """Yield a scratch path that becomes `path` if the block succeeds. Some writers go by the `ending` of a name.
+
+    The file gets the permissions of any new file in its folder, whatever its writer chose.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{uuid.uuid4().hex}.partial{ending}")
     try:
+        mode = _mode_of_new_file(scratch)
         yield scratch
+        if scratch.stat().st_mode != mode:  # safetensors always writes 0600, and SQLite at most 0644
+            scratch.chmod(stat.S_IMODE(mode))
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
 
 
+def _mode_of_new_file(path: Path) -> int:
+    """Making one heeds the folder's default ACL as well as the umask, which cannot be read without changing it."""
+    path.touch()
+    mode = path.stat().st_mode
+    path.unlink()
+    return mode
+
+
+def umask() -> int:
+    """Found without setting it, which would affect the files of other threads."""
+    with tempfile.TemporaryDirectory() as scratch:
+        (probe := Path(scratch, "probe")).mkdir()
+        return ~probe.stat().st_mode & 0o777
+
+
 @contextmanager
 def shared_scratch() -> Iterator[Path]:
     """A temporary folder that every node of a cluster can see."""
-    home().mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".scratch", dir=home(), ignore_cleanup_errors=True) as folder:
-        yield Path(folder)
+    (folder := home() / f".scratch{uuid.uuid4().hex}").mkdir(parents=True)  # tempfile's would ignore the umask
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def write_text(path: Path, text: str) -> None:
@@ -158,10 +183,10 @@ def require_file(path: Path) -> None:
 def fingerprint(path: Path) -> str:
     """Changes whenever the file does, and is quick for a file of any size."""
     require_file(path)
-    stat = path.stat()
-    if stat.st_size <= SMALL_FILE_BYTES:
+    found = path.stat()
+    if found.st_size <= SMALL_FILE_BYTES:
         return digest(path)
-    return key_of(str(path.resolve()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+    return key_of(str(path.resolve()), found.st_size, found.st_mtime_ns, found.st_ctime_ns)
 
 
 def content_key(path: Path) -> str:

@@ -28,6 +28,7 @@ class Grant:
     environment: dict[str, str]  # a cluster's workers have their own, which may not point at the driver's caches
     version: str
     home_sign: Path
+    umask: int  # the driver's; a cluster's workers have that of whoever started it
 
     @staticmethod
     def each_of(workers: int, capacity: Capacity, uses_device: bool = True) -> "Grant":
@@ -39,6 +40,7 @@ class Grant:
             environment | {"BOLDCAST_HOME": str(storage.home())},
             __version__,
             storage.home_sign(),
+            storage.umask(),
         )
 
     def enter(self) -> None:
@@ -47,6 +49,7 @@ class Grant:
         if faults := node_faults(__version__, self.version, unusable):
             raise WorkFailed(f"{socket.gethostname()}: {'; '.join(faults)}")
         os.environ.update(self.environment)
+        os.umask(self.umask)
 
     def device(self) -> "torch.device":
         from boldcast.devices import worker_device

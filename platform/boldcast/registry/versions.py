@@ -88,7 +88,8 @@ def download(client: MlflowClient, version: ModelVersion) -> Path:
         folder.mkdir(exist_ok=True)
         for path in fetched.iterdir():  # file by file, so that a process reading this folder never finds it gone
             if path.is_file():
-                path.replace(folder / path.name)
+                with storage.atomic(folder / path.name) as arriving:
+                    path.replace(arriving)
     return folder
 
 

@@ -86,7 +86,7 @@ def parse_size(text: str) -> int:
 
 def _leftovers() -> Iterator[Path]:
     """What a killed job was writing."""
-    yield from storage.home().glob(".scratch????????")
+    yield from storage.home().glob(".scratch????????*")
     for cache in CACHES:
         yield from (storage.home() / cache).glob(f"**/{PARTIAL}")
 
