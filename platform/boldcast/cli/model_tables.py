@@ -66,11 +66,14 @@ def _value(value: Any) -> str:
 def _rows(side: Mapping[str, Any]) -> str:
     if not side["rows"]:
         return "nothing"
-    subjects, stimuli = (
-        ", ".join(side[names][:5]) + (f" and {side[count] - 5} more" if side[count] > 5 else "")
-        for names, count in (("subjects", "subject_count"), ("stimuli", "stimulus_count"))
-    )
-    return f"{side['rows']:,} rows; subjects {subjects}; stimuli {stimuli}"
+    subjects = _counted("subjects", side["subjects"][:5], side["subject_count"])
+    return f"{side['rows']:,} rows; {subjects}; {_counted('stimuli', side['stimuli'][:5], side['stimulus_count'])}"
+
+
+def _counted(what: str, names: Sequence[str], count: int) -> str:
+    if not names:
+        return f"{what}: {count}, not named"
+    return f"{what} {', '.join(names)}" + (f" and {count - len(names)} more" if count > len(names) else "")
 
 
 def _print_columns(rows: Sequence[Sequence[str]]) -> None:

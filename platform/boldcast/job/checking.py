@@ -21,6 +21,7 @@ UNKNOWN_WIDTH = 512
 RAY_BYTES = 3e9  # the driver, Ray's daemons and one worker's libraries
 MATRIX_COPIES = 30  # of columns × columns, over the inner folds of a ridge fit
 BLOCK_BYTES = 1e9
+VERSION_BYTES = 16e3  # a registered version's small files, and its rows in the database
 
 
 def rehearse(opened: Opened) -> tuple[Inputs, list[Fit]]:
@@ -79,20 +80,24 @@ class Footprint:
             for bold in subject.bold.values()
             if not bold.path.exists()
         )
-        sizes = [
-            _sizes(fit, {name: widths.get(id(found), 0) for name, found in fit.entries.items()})
+        singles = {
+            fit: {name: widths.get(id(found), 0) for name, found in fit.entries.items()}
             for fit in fits
             if not fit.members
-        ]
-        weights = sum(
-            size
-            for (_, size), fit in zip(sizes, (fit for fit in fits if not fit.members), strict=True)
-            if fit.keeps_weights
+        }
+
+        def weights(fit: Fit, subjects: int) -> float:
+            return sum(_weights(member, singles[member], subjects) for member in fit.members or [fit])
+
+        kept = sum(weights(fit, len(fit.cohort.subjects)) for fit in fits if fit.keeps_weights)
+        registered = sum(
+            (4 * weights(fit, 1) + VERSION_BYTES) * (1 if fit.cohort.holds_out_subjects else len(fit.cohort.subjects))
+            for fit in fits
+            if fit.is_registered
         )
-        # Features are in the store and the results, and weights in the fit's folder and the registry.
-        return Footprint(
-            4 * (2 * features + bold + 2 * weights), RAY_BYTES + max((4 * held for held, _ in sizes), default=0)
-        )
+        held = max((_values_held(fit, own) for fit, own in singles.items()), default=0)
+        # Features are in the store and in the results.
+        return Footprint(4 * (2 * features + bold + kept) + registered, RAY_BYTES + 4 * held)
 
 
 def _width(entry: Entry) -> int:
@@ -122,15 +127,22 @@ def _reduced(fit: Fit, widths: dict[str, int]) -> int:
     return sum(min(width, of_feature(fit.single_model.pca, name, None) or width) for name, width in widths.items())
 
 
-def _sizes(fit: Fit, widths: dict[str, int]) -> tuple[float, float]:
-    """How many values the fit holds at once, and how many of them are weights."""
-    model, cohort, reduced = fit.model, fit.cohort, _reduced(fit, widths)
-    rows, columns, outputs = design_shape(fit, widths)
-    features = cohort.amount.hours * 3600 / cohort.spacing * (sum(widths.values()) + reduced)
-    if not model.is_closed_form:
-        width, targets = getattr(model, "width", None) or 256, len(next(iter(cohort.subjects.values())).targets)
-        weights = width * (reduced + targets * len(cohort.subjects) + 12 * width)
-        return features + rows * targets + 6 * weights + BLOCK_BYTES / 4, weights
+def _weights(fit: Fit, widths: dict[str, int], subjects: int) -> float:
+    """How many weights the model has, with heads for this many subjects."""
+    _, columns, outputs = design_shape(fit, widths)
+    heads = 1 if subjects == 1 or fit.decodes or fit.cohort.holds_out_subjects else 1 + subjects
+    if fit.model.is_closed_form:
+        return columns * outputs * heads
+    width, targets = getattr(fit.model, "width", None) or 256, len(next(iter(fit.cohort.subjects.values())).targets)
+    return width * (_reduced(fit, widths) + targets * heads + 12 * width)
+
+
+def _values_held(fit: Fit, widths: dict[str, int]) -> float:
+    """How many values the fit holds at once."""
+    cohort, weights = fit.cohort, _weights(fit, widths, len(fit.cohort.subjects))
+    rows, columns, _ = design_shape(fit, widths)
+    features = cohort.amount.hours * 3600 / cohort.spacing * (sum(widths.values()) + _reduced(fit, widths))
+    if not fit.model.is_closed_form:
+        return features + rows * len(next(iter(cohort.subjects.values())).targets) + 6 * weights + BLOCK_BYTES / 4
     whole = rows * columns if fit.decodes or columns > rows else 0
-    weights = columns * outputs * (1 if len(cohort.subjects) == 1 else 1 + len(cohort.subjects))
-    return features + 2 * whole + MATRIX_COPIES * min(rows, columns) ** 2 + weights + BLOCK_BYTES / 4, weights
+    return features + 2 * whole + MATRIX_COPIES * min(rows, columns) ** 2 + weights + BLOCK_BYTES / 4

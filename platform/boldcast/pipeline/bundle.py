@@ -18,6 +18,7 @@ from boldcast.features.kinds import parse_feature
 from boldcast.models.data import UNSEEN, Shape
 from boldcast.models.kinds import parse_model
 from boldcast.models.model import Model
+from boldcast.models.one_subject import one_subject
 from boldcast.study.bold import BoldRecipe
 
 FORMAT = 2  # raise it when an older boldcast could not read what this one saves
@@ -52,6 +53,17 @@ class Bundle:
 
     def for_subject(self, subject: str | None) -> "Bundle":
         return replace(self, subject=subject)
+
+    def of_one_subject(self, subject: str | None) -> "Bundle":
+        """Predicts as `for_subject` does, up to rounding, and holds no other subject's head or id."""
+        head = self.for_subject(subject).head
+        return replace(
+            self,
+            module=one_subject(self.model, self.module, self.shape, head) if self.shape.subjects > 1 else self.module,
+            shape=replace(self.shape, subjects=1),
+            subjects=[name for name in self.subjects if name == subject],
+            subject=subject,
+        )
 
     def save(self, folder: Path) -> None:
         write_tensors(folder / WEIGHTS, self.module.state_dict())

@@ -12,24 +12,27 @@ from boldcast.job.fit import Fit
 from boldcast.job.inputs import Inputs
 from boldcast.pipeline.outcome import Outcome
 from boldcast.registry.catalogue import bundle_summary
+from boldcast.registry.privacy import Discretion
 from boldcast.registry.tracking import mean_scores
 
 MOST_NAMES = 50
 
 
-def summarise(inputs: Inputs, fit: Fit, outcome: Outcome, description: dict[str, Any]) -> dict[str, Any]:
+def summarise(
+    inputs: Inputs, fit: Fit, outcome: Outcome, description: dict[str, Any], discretion: Discretion
+) -> dict[str, Any]:
     """`description` is the registered bundle's. The scores are its subject's own, also where the fit was pooled."""
     layout, job = fit.cohort.layout, inputs.job.document()
     scores = mean_scores(outcome, description["subject"])
-    data = {"study": job["study"], "split": job["split"], "key": fit.cohort.key}
+    data = {"study": discretion.study(job["study"]), "split": discretion.split(job["split"]), "key": fit.cohort.key}
     for side, rows in {"train": fit.partition.train, "test": fit.partition.test}.items():
         subjects, stimuli = layout.names("subject", rows), layout.names("stimulus", rows)
         data[side] = {
             "rows": int(rows.sum()),
             "subject_count": len(subjects),
-            "subjects": subjects[:MOST_NAMES],
+            "subjects": discretion.subjects(subjects),
             "stimulus_count": len(stimuli),
-            "stimuli": stimuli[:MOST_NAMES],
+            "stimuli": discretion.stimuli(stimuli)[:MOST_NAMES],
         }
     summary = bundle_summary(description)
     return summary | {

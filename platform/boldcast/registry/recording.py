@@ -8,6 +8,7 @@ from mlflow import MlflowClient
 from boldcast.errors import BoldcastError, WorkFailed
 from boldcast.job.fit import Fit
 from boldcast.job.inputs import Inputs
+from boldcast.models.one_subject import Inseparable
 from boldcast.pipeline.bundle import DESCRIPTION, DamagedBundle
 from boldcast.pipeline.outcome import Outcome, bundle_folder
 from boldcast.registry.client import connection, writing_lock
@@ -33,17 +34,19 @@ def _record(client: MlflowClient, inputs: Inputs, outcomes: Mapping[Fit, Outcome
         if fit.is_registered
         for subject in ([None] if job.split.by == "subject" else fit.cohort.subjects)
     ]
-    tracker, registrar = Tracker(client, job.name, outcomes), Registrar(client, job.name)
+    tracker, registrar = Tracker(client, job.name, outcomes), Registrar(client, inputs)
     waiting = [offer for offer in offers if not offer.is_held_by(registrar.latest(offer))]
     if waiting or not tracker.is_recorded():
-        runs, damaged = tracker.record(files), []
+        runs, failures = tracker.record(files), []
         for offer in waiting:
             try:
                 registrar.add(offer, outcomes[offer.fit], runs[offer.fit])
             except DamagedBundle:
                 (bundle_folder(offer.fit) / DESCRIPTION).unlink(missing_ok=True)  # marks the fit as unfinished
-                damaged.append(f"{offer.fit}: its saved model is damaged, and will be fitted again")
+                failures.append(f"{offer.fit}: its saved model is damaged, and will be fitted again")
+            except Inseparable as error:
+                failures.append(f"models.{offer.fit.name}: {error}")
         registrar.refresh()
-        if damaged:
-            raise WorkFailed(*damaged)
+        if failures:
+            raise WorkFailed(*failures)
     return {offer.name: registrar.number(offer) for offer in offers}

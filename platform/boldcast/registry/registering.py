@@ -2,14 +2,13 @@
 
 import hashlib
 import json
-import tempfile
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import polars as pl
 from mlflow import MlflowClient
 from mlflow.entities import RunInfo
 from mlflow.entities.model_registry import ModelVersion
@@ -17,11 +16,12 @@ from mlflow.entities.model_registry import ModelVersion
 from boldcast import storage
 from boldcast.job.fit import Fit
 from boldcast.job.inputs import Inputs
-from boldcast.pipeline.bundle import DESCRIPTION, check_whole, read_description, save_cortex
+from boldcast.pipeline.bundle import Bundle, read_description
 from boldcast.pipeline.outcome import Outcome, bundle_folder
 from boldcast.registry.catalogue import SUMMARY_TAG
 from boldcast.registry.client import every, ignoring
 from boldcast.registry.flavour import write_mlmodel
+from boldcast.registry.privacy import Discretion, personal_stimuli
 from boldcast.registry.provenance import summarise
 from boldcast.registry.versions import FILES_TAG, FIT_TAG, is_intact, local_folder, model_name
 
@@ -29,6 +29,8 @@ if TYPE_CHECKING:
     from boldcast.study.brain.geometry import Geometry
 
 GEOMETRY_TAG = "boldcast.geometry"
+CONTENTS_TAG = "boldcast.contents"
+CONTENTS = "2"  # raise it when a version should hold something else of the same fit
 FOLLOWS_TAG = "boldcast.follows"  # the version that was the latest when this one was found to be needed
 
 
@@ -52,7 +54,7 @@ class Offer:
     def identity(self) -> dict[str, str]:
         """The tags of a version that holds this."""
         place = {GEOMETRY_TAG: hashlib.sha256(self.geometry.index.tobytes()).hexdigest()[:24]} if self.geometry else {}
-        return {FIT_TAG: self.fit.key} | place
+        return {FIT_TAG: self.fit.key, CONTENTS_TAG: CONTENTS} | place
 
     def matches(self, version: ModelVersion) -> bool:
         return self.identity.items() <= version.tags.items()
@@ -66,8 +68,10 @@ class Offer:
 class Registrar:
     """The models of one job."""
 
-    def __init__(self, client: MlflowClient, job_name: str) -> None:
-        self.client, self.job_name = client, job_name
+    def __init__(self, client: MlflowClient, inputs: Inputs) -> None:
+        self.client, self.job_name = client, inputs.job.name
+        self.personal = personal_stimuli(inputs.study)
+        self.loaded: dict[Fit, Bundle] = {}  # the last one, which the next subject's version may come from too
         self.versions: dict[str, list[ModelVersion]] = {}  # oldest first
         self.cortices: dict[tuple[str, str], np.ndarray | None] = {}
         self.refresh()
@@ -95,13 +99,13 @@ class Registrar:
         return max(int(version.version) for version in self.versions[offer.name] if offer.matches(version))
 
     def add(self, offer: Offer, outcome: Outcome, run: RunInfo) -> None:
-        bundle, latest = bundle_folder(offer.fit), self.latest(offer)
-        check_whole(bundle)
-        description = read_description(bundle) | {"subject": offer.subject}
-        cortex = self._cortex(offer)
-        with tempfile.TemporaryDirectory() as scratch:
-            files = _gather_files(bundle, Path(scratch), description, cortex, offer.fit.decodes)
-            hashes = {name: storage.content_key(path) for name, path in sorted(files.items())}
+        latest, cortex = self.latest(offer), self._cortex(offer)
+        discretion = Discretion(offer.subject, self.personal)
+        with storage.shared_scratch() as scratch:
+            replace(self._bundle(offer.fit, discretion), cortex=cortex).save(scratch)
+            write_mlmodel(scratch, offer.fit.decodes)
+            description, files = read_description(scratch), {path.name: path for path in scratch.iterdir()}
+            hashes = {name: storage.digest(path) for name, path in sorted(files.items())}
             place = f"versions/{storage.key_of(hashes)}"  # by content, so that no other version's files change
             for path in files.values():
                 self.client.log_artifact(run.run_id, str(path), place)
@@ -110,7 +114,8 @@ class Registrar:
         if not latest:
             with ignoring("RESOURCE_ALREADY_EXISTS"):
                 self.client.create_registered_model(offer.name)
-        summary = summarise(offer.inputs, offer.fit, outcome, description) | {"has_cortex": cortex is not None}
+        summary = summarise(offer.inputs, offer.fit, outcome, description, discretion)
+        summary["has_cortex"] = cortex is not None
         tags = {
             FOLLOWS_TAG: str(latest.version if latest else 0),
             FILES_TAG: json.dumps(hashes),
@@ -119,6 +124,16 @@ class Registrar:
         self.client.create_model_version(
             offer.name, f"{run.artifact_uri}/{place}", run.run_id, tags | offer.identity, description=_caption(summary)
         )
+
+    def _bundle(self, fit: Fit, discretion: Discretion) -> Bundle:
+        """The fit's bundle, without what belongs to other participants."""
+        if fit not in self.loaded:
+            self.loaded.clear()
+            self.loaded[fit] = Bundle.load(bundle_folder(fit))
+        bundle = self.loaded[fit].of_one_subject(discretion.subject)
+        if bundle.candidates is None or not (pseudonyms := discretion.pseudonyms):
+            return bundle
+        return replace(bundle, candidates=bundle.candidates.with_columns(pl.col("stimulus").replace(pseudonyms)))
 
     def _cortex(self, offer: Offer) -> np.ndarray | None:
         """Subjects in one atlas share the work of putting it on the cortex."""
@@ -137,17 +152,6 @@ class Registrar:
                 self.client.delete_model_version(version.name, version.version)
             return True
         return False
-
-
-def _gather_files(
-    bundle: Path, scratch: Path, description: Mapping[str, Any], cortex: np.ndarray | None, decodes: bool
-) -> dict[str, Path]:
-    """The fit's own files, and in `scratch` those that a version adds or replaces."""
-    storage.write_json(scratch / DESCRIPTION, description)
-    write_mlmodel(scratch, decodes)
-    if cortex is not None:
-        save_cortex(cortex, scratch)
-    return {path.name: path for folder in (bundle, scratch) for path in folder.glob("[!.]*")}
 
 
 def _caption(summary: Mapping[str, Any]) -> str:

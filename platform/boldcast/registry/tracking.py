@@ -10,6 +10,7 @@ from mlflow.exceptions import MlflowException
 
 from boldcast import __version__, storage
 from boldcast.job.fit import Fit
+from boldcast.job.schema import BASE
 from boldcast.pipeline.outcome import Outcome
 from boldcast.registry.client import every, experiment_id
 
@@ -25,7 +26,7 @@ class Tracker:
     def __init__(self, client: MlflowClient, job_name: str, outcomes: Mapping[Fit, Outcome]) -> None:
         self.client, self.job_name, self.outcomes = client, job_name, outcomes
         self.experiment = experiment_id(client, job_name)
-        self.keys = {fit: storage.key_of(fit.key, fit.name, fit.variation, fit.fold, fit.seed) for fit in outcomes}
+        self.keys = {fit: storage.key_of(fit.key, _labels(fit)) for fit in outcomes}
         self.job_key = storage.key_of(sorted(self.keys.values()))
 
     def is_recorded(self) -> bool:
@@ -44,7 +45,7 @@ class Tracker:
 
         parent, children = run_of(self.job_name, self.job_key, {"boldcast.version": __version__}), {}
         for fit, key in self.keys.items():
-            children[fit] = run_of(str(fit), key, {PARENT_TAG: parent.run_id, "boldcast.fit": fit.key})
+            children[fit] = run_of(_run_name(fit), key, {PARENT_TAG: parent.run_id, "boldcast.fit": fit.key})
             if children[fit].status != FINISHED:
                 self._fill(children[fit], fit, self.outcomes[fit])
         if parent.status != FINISHED:
@@ -54,8 +55,7 @@ class Tracker:
         return children
 
     def _fill(self, run: RunInfo, fit: Fit, outcome: Outcome) -> None:
-        labels = {"model": fit.name, "variation": fit.variation, "subject": ",".join(fit.cohort.subjects)}
-        parameters = fit.model.model_dump(exclude_none=True) | labels | {"fold": fit.fold, "seed": fit.seed}
+        parameters = fit.model.model_dump(exclude_none=True) | _labels(fit)
         now = run.start_time  # MLflow drops a point that it has already, if the time is the same too
         metrics = [Metric(name, value, now, 0) for name, value in mean_scores(outcome).items()]
         metrics += [
@@ -70,6 +70,18 @@ class Tracker:
             # The same job on another host inserted these rows at the same moment. Now they are seen to be there.
             self.client.log_batch(run.run_id, metrics, params)
         self.client.set_terminated(run.run_id)
+
+
+def _labels(fit: Fit) -> dict[str, str | int]:
+    """Each version links to its fit's run, so the run of several subjects names none of them."""
+    subject, *others = fit.cohort.subjects
+    subject = "all" if others else subject
+    return {"model": fit.name, "variation": fit.variation, "subject": subject, "fold": fit.fold, "seed": fit.seed}
+
+
+def _run_name(fit: Fit) -> str:
+    variation = "" if fit.variation == BASE else f" ({fit.variation})"
+    return f"{fit.name}{variation}, subject {_labels(fit)['subject']}, fold {fit.fold}, seed {fit.seed}"
 
 
 def mean_scores(outcome: Outcome, subject: str | None = None) -> dict[str, float]:

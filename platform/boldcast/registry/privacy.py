@@ -1,0 +1,53 @@
+"""Keeping the ids of other participants out of what a version holds and says."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from boldcast.study.clock import Study
+
+
+def personal_stimuli(study: Study) -> dict[str, str]:
+    """The stimuli that only one participant had and that are named after them, such as a conversation; and whose."""
+    audiences: dict[str, set[str]] = {}
+    for run in study.runs:
+        for at in run.placements:
+            audiences.setdefault(at.stimulus, set()).add(run.subject)
+    return {
+        name: subject for name, (subject, *others) in sorted(audiences.items()) if not others and _names(name, subject)
+    }
+
+
+def _names(text: str, subject: str) -> bool:
+    """A bare number in a stimulus's name is more likely its own than a participant's."""
+    label = f"sub[-_]?{subject}" if subject.isdecimal() else re.escape(subject)
+    return bool(re.search(rf"(?<![^\W_]){label}(?![^\W_])", text))
+
+
+@dataclass(frozen=True)
+class Discretion:
+    """What the version of one subject, or of none in particular, may name."""
+
+    subject: str | None
+    personal: Mapping[str, str]  # as `personal_stimuli` gives them
+
+    @property
+    def pseudonyms(self) -> dict[str, str]:
+        """For the stimuli that are named after someone else."""
+        theirs = [name for name, owner in self.personal.items() if owner != self.subject]
+        return {name: f"other-{number}" for number, name in enumerate(theirs, 1)}
+
+    def subjects(self, names: Sequence[str]) -> list[str]:
+        return [name for name in names if name == self.subject]
+
+    def stimuli(self, names: Sequence[str]) -> list[str]:
+        return [name for name in names if self.personal.get(name, self.subject) == self.subject]
+
+    def study(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        hidden = ("subjects", "stimuli", "exclude") if self.personal else ("subjects",)
+        return {key: value for key, value in options.items() if key not in hidden}
+
+    def split(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        hides_names = options["by"] == "subject" or self.personal
+        return {key: value for key, value in options.items() if not (hides_names and isinstance(value, list))}
