@@ -7,11 +7,13 @@ from mlflow import MlflowClient
 
 from boldcast.errors import BoldcastError, WorkFailed
 from boldcast.job.fit import Fit
+from boldcast.job.identity import StudyIdentity
 from boldcast.job.inputs import Inputs
 from boldcast.models.one_subject import Inseparable
 from boldcast.pipeline.bundle import DESCRIPTION, DamagedBundle
 from boldcast.pipeline.outcome import Outcome, bundle_folder
 from boldcast.registry.client import connection, writing_lock
+from boldcast.registry.ownership import Ownership
 from boldcast.registry.registering import Offer, Registrar
 from boldcast.registry.tracking import Tracker
 
@@ -34,6 +36,10 @@ def _record(client: MlflowClient, inputs: Inputs, outcomes: Mapping[Fit, Outcome
         if fit.is_registered
         for subject in ([None] if job.split.by == "subject" else fit.cohort.subjects)
     ]
+    ownership = Ownership(client, StudyIdentity(inputs))
+    ownership.require()
+    for offer in offers:
+        ownership.claim(offer.name)
     tracker, registrar = Tracker(client, job.name, outcomes), Registrar(client, inputs)
     waiting = [offer for offer in offers if not offer.is_held_by(registrar.latest(offer))]
     if waiting or not tracker.is_recorded():

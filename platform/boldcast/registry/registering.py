@@ -16,6 +16,7 @@ from mlflow.entities.model_registry import ModelVersion
 from boldcast import storage
 from boldcast.job.fit import Fit
 from boldcast.job.inputs import Inputs
+from boldcast.job.model_names import ModelName
 from boldcast.pipeline.bundle import Bundle, read_description
 from boldcast.pipeline.outcome import Outcome, bundle_folder
 from boldcast.registry.catalogue import SUMMARY_TAG
@@ -23,7 +24,7 @@ from boldcast.registry.client import every, ignoring
 from boldcast.registry.flavour import write_mlmodel
 from boldcast.registry.privacy import Discretion, personal_stimuli
 from boldcast.registry.provenance import summarise
-from boldcast.registry.versions import FILES_TAG, FIT_TAG, is_intact, local_folder, model_name
+from boldcast.registry.versions import FILES_TAG, FIT_TAG, is_intact, local_folder
 
 if TYPE_CHECKING:
     from boldcast.study.brain.geometry import Geometry
@@ -44,7 +45,7 @@ class Offer:
 
     @property
     def name(self) -> str:
-        return model_name(self.inputs.job.name, self.fit.name, self.subject)
+        return str(ModelName(self.inputs.job.name, self.fit.name, self.subject))
 
     @cached_property
     def geometry(self) -> "Geometry | None":
@@ -99,6 +100,7 @@ class Registrar:
         return max(int(version.version) for version in self.versions[offer.name] if offer.matches(version))
 
     def add(self, offer: Offer, outcome: Outcome, run: RunInfo) -> None:
+        """To a model that exists."""
         latest, cortex = self.latest(offer), self._cortex(offer)
         discretion = Discretion(offer.subject, self.personal)
         with storage.shared_scratch() as scratch:
@@ -111,9 +113,6 @@ class Registrar:
                 self.client.log_artifact(run.run_id, str(path), place)
         if offer.is_held_by(latest):  # its files were damaged, and are now restored
             return
-        if not latest:
-            with ignoring("RESOURCE_ALREADY_EXISTS"):
-                self.client.create_registered_model(offer.name)
         summary = summarise(offer.inputs, offer.fit, outcome, description, discretion)
         summary["has_cortex"] = cortex is not None
         tags = {

@@ -21,10 +21,6 @@ FILES_TAG = "boldcast.files"  # each file's hash; versions from 0.1.0 have none
 ABSENT = ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE")
 
 
-def model_name(job: str, model: str, subject: str | None) -> str:
-    return f"{job}-{model}-{'all' if subject is None else storage.file_name(subject)}"
-
-
 def find(client: MlflowClient, reference: str) -> ModelVersion:
     """`reference` is `name` for the latest version, `name@alias` or `name/version`."""
     if FIT_TAG not in (version := _look_up(client, reference)).tags:
@@ -37,7 +33,8 @@ def _look_up(client: MlflowClient, reference: str) -> ModelVersion:
     with reading(client):
         latest = _latest(client, name)
         if not latest:
-            known = [model.name for model in every(client.search_registered_models, max_results=1000)]
+            models = every(client.search_registered_models, max_results=1000)
+            known = [model.name for model in models if model.latest_versions]
             raise InputError(f"no model '{name}' is registered; {suggest(name, known) if known else 'run a job first'}")
         if not mark or choice == "latest":
             return latest

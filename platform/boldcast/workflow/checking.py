@@ -7,6 +7,7 @@ from boldcast.job.checking import rehearse
 from boldcast.job.draft import Draft
 from boldcast.job.fit import Fit
 from boldcast.job.inputs import Inputs, open_study
+from boldcast.job.model_names import model_names
 from boldcast.job.schema import JobSource
 from boldcast.job.search import read_searches
 from boldcast.study.clock import Study
@@ -20,6 +21,7 @@ def check(job: JobSource, overrides: Sequence[str], show_runs: Callable[[Study],
         show_runs(opened.study)
         inputs, fits = rehearse(opened)
     check_export(inputs, fits)
+    model_names(inputs)
     if "search" in (draft := Draft.of(job, overrides)).document:
         read_searches(draft, draft.read())
     return inputs, fits

@@ -13,6 +13,7 @@ from boldcast.report.feature_folders import write_features
 from boldcast.workflow.connecting import Connect
 from boldcast.workflow.display import progress, say
 from boldcast.workflow.locks import taking_turns
+from boldcast.workflow.ownership import claim_folder, require_own_folder
 from boldcast.workflow.preparing import ready_inputs
 from boldcast.workflow.slight import is_slight_extraction
 
@@ -21,15 +22,23 @@ def extract(
     job: JobSource, out: str | Path | None = None, overrides: Iterable[str] = (), verbose: bool = False
 ) -> dict[str, Path]:
     """Compute a job's features, and return the Parquet folder of each. `job` is a YAML file or a mapping."""
-    with ready_inputs(job, overrides, needs_bold=False, verbose=verbose) as (inputs, connect):
+
+    def check(inputs: Inputs) -> None:
+        require_own_folder(inputs, output_path(inputs.job.name, out))
+
+    with ready_inputs(job, overrides, needs_bold=False, verbose=verbose, check=check) as (inputs, connect):
         folder = output_folder(inputs.job.name, out)
         for note in inputs.notes:
             say(f"Note: {note}", "yellow")
         return complete_features(inputs, folder, connect)
 
 
+def output_path(name: str, out: str | Path | None) -> Path:
+    return Path(out or Path("results", name)).absolute()
+
+
 def output_folder(name: str, out: str | Path | None) -> Path:
-    folder = Path(out or Path("results", name)).absolute()
+    folder = output_path(name, out)
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -48,6 +57,7 @@ def complete_features(inputs: Inputs, out: Path, connect: Connect) -> dict[str, 
         elif not failures:
             say("The features are already computed.")
         incomplete = [entry for entry in missing if not entry.merge()]
+        claim_folder(inputs, out)
         folders = write_features(inputs, out)
     if failures or incomplete:
         raise WorkFailed(*(failures or [f"{entry.source}: some shards are missing; run again" for entry in incomplete]))

@@ -1,6 +1,6 @@
 """The first stage of a job: check its inputs, transcribe what lacks words, and prepare the BOLD."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 from boldcast import monitoring, storage
@@ -19,10 +19,18 @@ WORTH_RAY = 2**27  # values of BOLD; fewer are prepared here before a worker cou
 
 @contextmanager
 def ready_inputs(
-    job: JobSource, overrides: Iterable[str] = (), needs_bold: bool = True, verbose: bool = False
+    job: JobSource,
+    overrides: Iterable[str] = (),
+    needs_bold: bool = True,
+    verbose: bool = False,
+    check: Callable[[Inputs], None] = lambda inputs: None,
 ) -> Iterator[tuple[Inputs, Connect]]:
-    """Yields the inputs, and the function that connects to Ray. Mistakes that headers show come before any work."""
+    """Yields the inputs, and the function that connects to Ray.
+
+    Mistakes that headers show, and whatever `check` raises, come before any work.
+    """
     inputs = survey_inputs(opened := open_study(job, overrides, needs_bold))
+    check(inputs)
     with ray_on_demand(inputs.job, verbose) as connect:
         yield _completed(inputs, opened, connect), connect
 

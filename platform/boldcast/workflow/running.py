@@ -1,6 +1,7 @@
 """A whole job: extract, fit, score, register and report."""
 
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -19,8 +20,9 @@ from boldcast.report.results import Results, write_results
 from boldcast.study.tables import read_text
 from boldcast.workflow.connecting import Connect
 from boldcast.workflow.display import say
-from boldcast.workflow.extracting import complete_features, output_folder
+from boldcast.workflow.extracting import complete_features, output_folder, output_path
 from boldcast.workflow.fitting import complete_analyses, complete_fits
+from boldcast.workflow.ownership import require_own_folder, require_own_models
 from boldcast.workflow.preparing import ready_inputs
 from boldcast.workflow.unrecorded import check_export, predict_unrecorded
 
@@ -29,7 +31,7 @@ BEST_JOB = "best.yaml"
 
 def run(job: JobSource, out: str | Path | None = None, overrides: Iterable[str] = (), verbose: bool = False) -> Results:
     """Do whatever of a job is not yet done. `job` is a YAML file or a mapping; `overrides` are `dotted.key=value`."""
-    with ready_inputs(job, overrides, verbose=verbose) as (inputs, connect):
+    with ready_inputs(job, overrides, verbose=verbose, check=partial(require_own_names, out=out)) as (inputs, connect):
         return complete_job(inputs, connect, out, trials=None)
 
 
@@ -62,6 +64,12 @@ def complete_job(inputs: Inputs, connect: Connect, out: str | Path | None, trial
     if failures:
         raise WorkFailed(*failures, f"The finished fits are reported in {folder}")
     return results
+
+
+def require_own_names(inputs: Inputs, out: str | Path | None) -> None:
+    """Neither the job's folder nor its models may be a different study's."""
+    require_own_folder(inputs, output_path(inputs.job.name, out))
+    require_own_models(inputs)
 
 
 def refuse_to_replace(path: Path) -> None:

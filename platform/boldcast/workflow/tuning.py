@@ -1,6 +1,7 @@
 """A search, and then the whole job with the best setting."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -20,7 +21,7 @@ from boldcast.workflow.display import progress, say
 from boldcast.workflow.extracting import complete_features, output_folder
 from boldcast.workflow.locks import taking_turns
 from boldcast.workflow.preparing import further_inputs, ready_inputs
-from boldcast.workflow.running import BEST_JOB, complete_job, refuse_to_replace
+from boldcast.workflow.running import BEST_JOB, complete_job, refuse_to_replace, require_own_names
 from boldcast.workflow.slight import run_slight_trials
 from boldcast.workflow.unrecorded import check_export
 
@@ -32,7 +33,8 @@ def tune(
     draft = Draft.of(job, overrides)
     searches = read_searches(draft, draft.read())
     needed = preparations(draft, searches)
-    with ready_inputs(draft.source, draft.overrides, verbose=verbose) as (inputs, connect):
+    check = partial(require_own_names, out=out)
+    with ready_inputs(draft.source, draft.overrides, verbose=verbose, check=check) as (inputs, connect):
         if inputs.catalogue.corrupt:
             raise WorkFailed(*inputs.catalogue.corrupt)
         check_export(inputs, make_plan(inputs))  # these mistakes would otherwise show only after the search

@@ -1,0 +1,140 @@
+"""Telling whether two jobs are about the same study, by its data and not by its name."""
+
+import hashlib
+import math
+import os
+import zlib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from boldcast import storage
+from boldcast.errors import InputError, Problems
+from boldcast.job.inputs import Inputs
+from boldcast.study.clock import Study
+from boldcast.study.formats.format import Wanted
+from boldcast.study.formats.kinds import parse_format
+
+BLOCKS, BLOCK_BYTES = 16, 4096  # read of each file, so that terabytes are recognised in seconds
+STRIDE = (math.sqrt(5) - 1) / 2  # even steps could fall on the same empty voxels of every volume
+MOST_LOOKED_UP = 64
+MOST_STIMULUS_FILES = 256
+
+
+@dataclass(frozen=True)
+class StudyRecord:
+    """What is kept with results or a model, to know their study again."""
+
+    root: str
+    home: str | None  # of the job that made the record
+    bold: list[str]  # a sketch of each file
+    stimuli: list[str]
+    paths: list[str] = field(default_factory=list)  # of the BOLD files within the root
+
+
+@dataclass(frozen=True)
+class StudyOutline:
+    """What results and versions without a record say of their study. Any part may be unknown."""
+
+    options: Mapping[str, Any]  # the job's `study` section
+    recipe: Mapping[str, Any]  # and its `bold` section
+    stimuli: frozenset[str]  # names
+    targets: int | None
+
+
+class StudyIdentity:
+    """The study of the job at hand."""
+
+    def __init__(self, inputs: Inputs) -> None:
+        self.inputs, self.root = inputs, inputs.study.root
+        self._opened: dict[str, StudyRecord | None] = {}
+
+    @cached_property
+    def record(self) -> StudyRecord:
+        sources = [entry.source for entry in self.inputs.catalogue.entries()]
+        return _record_of(self.inputs.study, storage.home_sign().name, sources)
+
+    def brief_record(self, subject: str | None, most: int) -> StudyRecord:
+        """Without paths, which name participants. The subject's own files come first."""
+        own = _sketches(_bold_files(self.inputs.study, subject)) if subject else []
+        bold = list(dict.fromkeys([*own[: most // 2], *self.record.bold]))
+        return StudyRecord(self.record.root, self.record.home, bold[:most], self.record.stimuli[: most // 2])
+
+    def is_same(self, other: StudyRecord) -> bool:
+        """One BOLD file in common is enough. Stimuli are not, since two studies can show the same film."""
+        own = self.record
+        if set(own.bold) & set(other.bold):
+            return True
+        shares_stimuli = bool(set(own.stimuli) & set(other.stimuli))
+        # On another machine or in a container, the same path may hold anything.
+        if Path(other.root).resolve() == self.root and (shares_stimuli or other.home in (None, own.home)):
+            return True
+        if not (own.bold and other.bold):  # features alone
+            return shares_stimuli
+        # This job may have chosen other subjects or runs of a study that still holds the earlier ones.
+        paths = other.paths[:: 1 + len(other.paths) // MOST_LOOKED_UP]
+        return bool(set(_sketches(self.root / path for path in paths)) & set(other.bold))
+
+    def fits_outline(self, other: StudyOutline) -> bool:
+        """By the other study's files if they are still in their place, and otherwise by names and sizes."""
+        if other.options and Path(other.options["root"]).resolve() == self.root:
+            return True
+        if other.options and (record := self._open(other.options)):
+            return self.is_same(record)
+        if other.stimuli and not other.stimuli & self.inputs.study.stimuli.keys():
+            return False
+        takes_all_columns = not any(other.recipe.get(key) for key in ("atlas", "masks", "within"))
+        widths = {header.columns for source, header in self.inputs.headers.items() if not source.is_image}
+        return not (other.targets and takes_all_columns and widths) or other.targets in widths
+
+    def _open(self, options: Mapping[str, Any]) -> StudyRecord | None:
+        if (key := storage.key_of(options)) not in self._opened:
+            try:
+                record = _record_of(parse_format(dict(options)).read(Problems(), Wanted()), None, [])
+                self._opened[key] = record if record.bold else None
+            except (InputError, OSError):  # moved, or someone else's
+                self._opened[key] = None
+        return self._opened[key]
+
+
+def _record_of(study: Study, home: str | None, feature_files: list[Path]) -> StudyRecord:
+    bold = _bold_files(study, None)
+    tracks = [path for stimulus in study.stimuli.values() for path in stimulus.tracks.values()]
+    paths = [str(path.relative_to(study.root)) for path in bold if path.is_relative_to(study.root)]
+    stimuli = sorted({*tracks, *feature_files}, key=lambda path: (storage.key_of(path.name), path))
+    return StudyRecord(str(study.root), home, _sketches(bold), _sketches(stimuli[:MOST_STIMULUS_FILES]), paths)
+
+
+def _bold_files(study: Study, subject: str | None) -> list[Path]:
+    runs = [run for run in study.runs if subject in (None, run.subject)]
+    return sorted({path for run in runs if run.bold for path in run.bold.paths})
+
+
+def _sketches(paths: Iterable[Path]) -> list[str]:
+    """Sorted, so that the first few of two studies that share most files are mostly the same."""
+    return sorted({sketch for path in set(paths) if (sketch := _sketch(path))})
+
+
+def _sketch(path: Path) -> str | None:
+    try:
+        if path.stat().st_size <= storage.SMALL_FILE_BYTES:
+            return _hash_of_blocks(path)
+        return storage.remembered(storage.key_of("sketch", storage.fingerprint(path)), lambda: _hash_of_blocks(path))
+    except (InputError, OSError):  # a job need not be able to read every file of its study
+        return None
+
+
+def _hash_of_blocks(path: Path) -> str | None:
+    """Of the file's size and of blocks from all over it. None for a file that could be any study's."""
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        if size <= BLOCKS * BLOCK_BYTES:
+            sample = file.read()
+        else:
+            starts = sorted(int(block * STRIDE % 1 * (size - BLOCK_BYTES)) for block in range(BLOCKS))
+            sample = b"".join(os.pread(file.fileno(), BLOCK_BYTES, start) for start in starts)
+    if not sample or len(zlib.compress(sample, 1)) < len(sample) / 10:  # as the zeros that stand in for a lost run
+        return None
+    return hashlib.sha256(b"%d %b" % (size, sample)).hexdigest()[:16]
