@@ -1,6 +1,7 @@
 # The conversation paper: 17 regions predicted from the partner's face and voice and the participant's pulse.
 #
 # The dataset ships raw BOLD, so run fMRIPrep first. Bring the Brainnetome atlas and a hypothalamus mask in its space.
+# The atlas comes on FSL's MNI grid, which fMRIPrep gives with --output-spaces MNI152NLin6Asym.
 # The four comparison models are our adaptations; the paper gives no sizes.
 name: conversation
 

@@ -35,7 +35,7 @@ def raw(*paths, **recipe):
 
 def test_parcels_equal_nilearns_and_those_outside_the_image_stay_as_missing_columns(real_data):
     bold, atlas = real_data / "formats/nifti_gifti/functional.nii", real_data / SCHAEFER
-    values, names = raw(bold, atlas=[atlas])
+    values, names = raw(bold, atlas=[atlas], coverage=0)
     masker = NiftiLabelsMasker(atlas, standardize=None)
     expected = masker.fit_transform(bold)
     labels = [int(label) for key, label in masker.region_ids_.items() if key != "background"]

@@ -6,14 +6,17 @@ from typing import TYPE_CHECKING
 
 from boldcast.errors import InputError, Problems, WorkFailed, some
 from boldcast.features.catalogue import Catalogue, build_catalogue
+from boldcast.features.named_columns import NamedColumns
 from boldcast.features.transcription import Transcriber, Transcription, transcribe_all
 from boldcast.features.word_facts import word_facts
+from boldcast.job.copies import copied_files, copied_values
 from boldcast.job.lengths import Lengths
+from boldcast.job.pairing import pair_runs
 from boldcast.job.schema import Job, JobSource, read_job
 from boldcast.job.subjects import Subject, gather_subjects, read_headers
 from boldcast.storage import require_file
 from boldcast.study.bold import prepare_bold
-from boldcast.study.bold_files import Header, count_targets, geometry_of
+from boldcast.study.bold_files import Header, check_fit, count_targets, geometry_of, read_regions
 from boldcast.study.clock import BoldSource, Stimulus, Study, tr_mistake
 from boldcast.study.formats.format import Wanted
 from boldcast.study.names import matching
@@ -38,7 +41,9 @@ class Inputs:
     def geometry(self, subject: str) -> "Geometry | None":
         """Where the subject's targets lie, if that is known. Arrays in one atlas share the answer."""
         source = next(run.bold for run in self.subjects[subject].bold if run.bold)
-        key = source if source.is_image else (self.headers[source].columns, source.atlas, source.mask)
+        header = self.headers[source]
+        columns = header.columns, source.columns or header.names, header.space
+        key = source if source.is_image else (columns, source.atlas, source.mask)
         if key not in self._geometries:
             self._geometries[key] = geometry_of(source, self.job.bold)
         return self._geometries[key]
@@ -49,7 +54,7 @@ class Inputs:
         for source in self.headers:
             with problems.collect():
                 prepared[source] = prepare_bold(source, self.job.bold)
-        problems.raise_any()
+        Problems(problems + copied_values(self.study, prepared, self.catalogue.durations)).raise_any()
         self.subjects = gather_subjects(self.study, prepared, self.notes)
 
 
@@ -103,6 +108,10 @@ def survey_inputs(opened: Opened) -> Inputs:
         inputs.headers = read_headers(study, job.bold, problems)
         inputs.distractors = _distractors(job, study, problems)
         _check_regions(inputs, problems)
+        study = pair_runs(study, inputs.headers, job, problems)
+        # Sources compare equal whatever they are paired with, so the keys must be replaced by the paired ones.
+        inputs.headers = {run.bold: inputs.headers[run.bold] for run in study.runs if run.bold in inputs.headers}
+        problems += copied_files(study, inputs.headers, catalogue.durations)
     timed = tuple(run for run in study.runs if not tr_mistake(run.tr))
     lengths = Lengths(replace(study, runs=timed), catalogue, inputs.headers, problems)
     inputs.study, inputs.gaps = lengths.settle(), lengths.gaps
@@ -114,13 +123,17 @@ def survey_inputs(opened: Opened) -> Inputs:
 
 
 def pin_features(job: Job, study: Study, problems: Problems) -> None:
-    """Fill in steps and revisions. A feature for which that fails is dropped."""
+    """Fill in steps, revisions and the names of columns. A feature for which that fails is dropped."""
     tr = min((run.tr for run in study.runs if not tr_mistake(run.tr)), default=study.spacing)
     features, job.features = job.features, {}
     for name, feature in features.items():
         with problems.collect(f"{job.label}: features.{name}"):
             if step := feature.step or (tr and tr * job.bold.average):
-                job.features[name] = feature.model_copy(update={"step": round(step, 9)}).pinned(job.folder)
+                pinned = feature.model_copy(update={"step": round(step, 9)}).pinned(job.folder)
+                if isinstance(pinned, NamedColumns):
+                    files = (pinned.source(stimulus, study.root) for stimulus in study.stimuli.values())
+                    pinned = pinned.with_columns_of(path for path in files if path and path.is_file())
+                job.features[name] = pinned
             elif not study.runs and not problems:
                 raise InputError("step: there is no runs.tsv to take the TR from; give the step in seconds")
 
@@ -137,13 +150,20 @@ def _with_transcripts(job: Job, study: Study, problems: Problems) -> tuple[Study
 
 
 def _check_regions(inputs: Inputs, problems: Problems) -> None:
-    """That the atlas and masks suit the BOLD, tried on the first run."""
+    """That the atlas and masks suit the BOLD. Their voxels are tried on the first run alone."""
     recipe = inputs.job.bold
     with problems.collect(f"{inputs.job.label}: bold"):
         for path in recipe.files:
             require_file(path)
-        for source, header in list(inputs.headers.items())[: bool(recipe.files)]:
-            count_targets(source, recipe, header)
+        if recipe.files and inputs.headers:
+            atlases = read_regions(recipe)
+            kinds = {
+                (each.space, each.columns, each.names): source for source, each in reversed(inputs.headers.items())
+            }
+            for source in reversed(kinds.values()):
+                check_fit(source, recipe, inputs.headers[source], atlases)
+            first = next(iter(inputs.headers))
+            count_targets(first, recipe, inputs.headers[first])
 
 
 def _word_notes(catalogue: Catalogue) -> list[str]:

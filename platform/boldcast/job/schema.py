@@ -13,6 +13,7 @@ from boldcast.errors import InputError, Problems, suggest
 from boldcast.evaluation.splits import Split
 from boldcast.features.extractor import Extractor
 from boldcast.features.kinds import parse_feature
+from boldcast.features.named_columns import NamedColumns
 from boldcast.job.document import overridden, read_document, with_value, without_nulls
 from boldcast.options import Names, Options, as_list, parse
 from boldcast.study.formats.format import Format
@@ -106,7 +107,9 @@ class Job:
             "description": self.description,
             "study": written(self.study),
             "bold": written(self.bold),
-            "features": {name: written(feature) for name, feature in self.features.items() if "=" not in name},
+            "features": {
+                name: written(_unpinned(feature)) for name, feature in self.features.items() if "=" not in name
+            },
             "split": written(self.split),
             "models": {
                 name: written(entry.variations[BASE].model) | written(entry.repeats)
@@ -115,6 +118,11 @@ class Job:
             "analyses": list(self.analyses),
             "distractors": list(self.distractors),
         } | ({"export": self.export} if self.export else {})
+
+
+def _unpinned(feature: Extractor) -> Extractor:
+    """Without the names of its columns, which a variation that reads other tables would inherit."""
+    return feature.model_copy(update={"columns": None}) if isinstance(feature, NamedColumns) else feature
 
 
 def read_job(source: JobSource, overrides: Iterable[str], problems: Problems) -> Job:

@@ -1,15 +1,18 @@
 """Each subject's BOLD: checked by its headers first, and then as it is once prepared."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from boldcast.errors import InputError, Problems, some
 from boldcast.study.bold import PreparedBold, cache_path, check_confounds, prepare_bold
 from boldcast.study.bold_files import Header, count_targets, read_header
+from boldcast.study.brain.space import Space
 from boldcast.study.clock import LONGEST, BoldSource, Run, Study
 from boldcast.study.recipe import FEWEST_ROWS, BoldRecipe
+
+MOST_NAMED = 30
 
 
 @dataclass
@@ -19,6 +22,13 @@ class Subject:
     bold: dict[Run, PreparedBold]
     targets: list[str]
     usable: np.ndarray  # the targets that vary, and are not NaN, in every one of those runs
+    space: Space = field(default_factory=Space)  # of the targets
+
+    def shares_targets(self, other: "Subject") -> bool:
+        """Whether each target is the same in both. Voxel 3_4_5 of two subjects' own anatomies is not."""
+        if self is other or self.targets != other.targets or self.space.conflict(other.space):
+            return self is other
+        return "table" in (self.space.kind, other.space.kind) or self.space.has_columns_of(other.space)
 
 
 @dataclass(frozen=True)
@@ -45,7 +55,7 @@ def read_headers(study: Study, recipe: BoldRecipe, problems: Problems) -> dict[B
     for run in study.runs:
         if run.bold and all(path.is_file() for path in run.bold.paths):
             with problems.collect(str(run)):
-                header = read_header(run.bold)
+                header = read_header(run.bold, recipe.assume_same_space)
                 _check_header(run, header, recipe)
                 check_confounds(run.bold, recipe)
                 headers[run.bold] = header
@@ -94,7 +104,9 @@ def gather_subjects(study: Study, prepared: Mapping[BoldSource, PreparedBold], n
             if subject := _subject(name, runs, notes):
                 subjects[name] = subject
     if not subjects and not problems:
-        problems.append(f"{study.root}: no run has BOLD with a target that varies; check the bold column")
+        is_uncovered = any(bold.uncovered for bold in prepared.values())
+        cover = ", and that the BOLD covers each region by the share in bold.coverage" * is_uncovered
+        problems.append(f"{study.root}: no run has BOLD with a target that varies; check the bold column{cover}")
     problems.raise_any()
     return subjects
 
@@ -106,7 +118,7 @@ def _subject(name: str, runs: dict[Run, PreparedBold], notes: list[str]) -> Subj
         if bold.targets != targets:
             raise InputError(
                 f"{run.bold} has {len(bold.targets)} targets ({some(bold.targets, 3)}), but {first.bold} has "
-                f"{len(targets)} ({some(targets, 3)}); give a subject the same columns, in one order, in every run, "
+                f"{len(targets)} ({some(targets, 3)}); give a subject the same columns in every run, "
                 "and check that neither is transposed"
             )
     alive = {run: bold for run, bold in runs.items() if bold.usable_targets.any()}
@@ -115,6 +127,9 @@ def _subject(name: str, runs: dict[Run, PreparedBold], notes: list[str]) -> Subj
         notes.append(f"subject {name} is left out: every target is constant or NaN")
         return None
     notes += [f"{run} is left out: every target is constant or NaN" for run in runs if run not in alive]
-    if not usable.all():
-        notes.append(f"subject {name}: constant or NaN, and left out: target {some(np.array(targets)[~usable])}")
-    return Subject(alive, targets, usable)
+    is_covered = np.ones(len(targets), bool)
+    is_covered[[target for bold in alive.values() for target in bold.uncovered]] = False
+    for why, is_lost in (("constant or NaN", ~usable & is_covered), ("too little covered by the BOLD", ~is_covered)):
+        if is_lost.any():
+            notes.append(f"subject {name}: {why}, and left out: target {some(np.array(targets)[is_lost], MOST_NAMED)}")
+    return Subject(alive, targets, usable, (first.bold and first.bold.space) or Space())

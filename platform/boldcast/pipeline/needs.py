@@ -14,12 +14,14 @@ from boldcast.errors import InputError, Problems, some, suggest
 from boldcast.features.catalogue import Catalogue, build_catalogue
 from boldcast.features.extraction import Models, extract_here
 from boldcast.features.extractor import Extractor
+from boldcast.features.named_columns import NamedColumns, column_order
 from boldcast.features.series import Steps
 from boldcast.features.transcription import Transcriber, transcribe_all
 from boldcast.media.probe import Span
 from boldcast.pipeline.samples import FeatureReader, feature_width
 from boldcast.pipeline.uploads import Tracks
 from boldcast.study.clock import TRACK_KINDS, TRANSCRIBER, Placement, Stimulus
+from boldcast.study.names import only_count, order_of
 
 NEW = "new"  # the name of the stimulus being predicted
 
@@ -87,7 +89,7 @@ class Needs:
                 raise InputError(f"the model has no feature '{name}'; {suggest(name, self.widths)}")
         self._check_missing([name for name in self.widths if name not in arrays], allow_missing)
         given = {
-            name: as_matrix(values, self.widths[name], f"feature '{name}'", np.float32)
+            name: as_matrix(values, self.widths[name], f"feature '{name}'", np.float32, self._columns(name))
             for name, values in arrays.items()
         }
         if len(lengths := {len(values) for values in given.values()}) > 1:
@@ -98,6 +100,12 @@ class Needs:
                     f"feature '{name}' has a row that is partly NaN or infinite; fill it, or make it all NaN"
                 )
         return given
+
+    def _columns(self, name: str) -> Sequence[str]:
+        """The names of a feature's columns, if it has one value for each."""
+        extractor = self.extractors[name]
+        columns = extractor.columns or () if isinstance(extractor, NamedColumns) else ()
+        return columns if len(columns) == self.widths[name] else ()
 
     def _check_missing(self, missing: Sequence[str], allow_missing: bool) -> None:
         needs = [f"{name} ({self.extractors[name].needs})" for name in missing]
@@ -122,7 +130,8 @@ def require_unchanged(extractor: Extractor) -> None:
         raise InputError(f"the pretrained model of {extractor.kind} has changed since the fit; restore its folder")
 
 
-def as_matrix(values: ArrayLike, width: int, what: str, dtype: DTypeLike) -> np.ndarray:
+def as_matrix(values: ArrayLike, width: int, what: str, dtype: DTypeLike, names: Sequence[str] = ()) -> np.ndarray:
+    """(rows, width). If the model has `names` for the columns, a data frame's are paired with them."""
     try:
         with np.errstate(over="ignore"):
             matrix = np.asarray(values, dtype=dtype)
@@ -131,4 +140,7 @@ def as_matrix(values: ArrayLike, width: int, what: str, dtype: DTypeLike) -> np.
     matrix = matrix[:, None] if matrix.ndim == 1 else matrix
     if matrix.ndim != 2 or matrix.shape[1] != width or not len(matrix):
         raise InputError(f"{what} has the shape {matrix.shape}; the model needs (rows, {width})")
+    given = [str(name) for name in getattr(values, "columns", ())]
+    if names and given and (order_of(given, names) or not (only_count(given) or only_count(names))):
+        matrix = matrix[:, column_order(what, given, names, "what the model was fitted on")]
     return np.ascontiguousarray(matrix)

@@ -1,6 +1,7 @@
 """Time × series arrays, from NumPy, HDF5, MATLAB, Parquet and text files."""
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,10 +11,17 @@ import numpy as np
 
 from boldcast import storage
 from boldcast.errors import InputError, some
-from boldcast.study.tables import read_number_table
+from boldcast.study.number_tables import is_steady, read_number_table
+from boldcast.study.tables import column_name
 
+VERSION = 2  # of how a file's columns are told
 # What pandas and R call the row numbers that they add when they save a table.
-INDEX_COLUMNS = ("", "Unnamed: 0", "__index_level_0__")
+INDEX_COLUMN = re.compile(r"|Unnamed: \d+(\.\d+)*|__index_level_\d+__|\.\.\.1")
+# Names that mean the row number if the column counts up by one, and those that mean time if it only rises.
+COUNTER = re.compile(
+    r"#|x|i|n|id|idx|index|level_0|(row|vol|volume|scan|frame|sample|step|tr)s?(_?(no|nr|number|index))?"
+)
+CLOCK = re.compile(r"t|tr|(frame_)?times?|time_?(s|secs?|seconds|ms|stamps?|points?)|secs?|seconds|onsets?")
 HDF5 = (".h5", ".hdf5", ".hf5")
 TEXT = (".csv", ".tsv", ".txt", ".1d")
 SUFFIXES = (".npy", *HDF5, ".mat", ".parquet", *TEXT)
@@ -25,11 +33,28 @@ class Series(NamedTuple):
     values: np.ndarray  # (time, series)
     names: list[str]
 
+    @property
+    def times(self) -> list[str]:
+        """The names of the columns that say when each row is."""
+        named = [(column, name) for column, name in enumerate(self.names) if CLOCK.fullmatch(column_name(name))]
+        return [name for column, name in named if len(self.values) > 2 and (np.diff(self.values[:, column]) > 0).all()]
+
+    def without_times(self) -> "Series":
+        if not (times := self.times):
+            return self
+        kept = [column for column, name in enumerate(self.names) if name not in times]
+        return Series(self.values[:, kept], [self.names[column] for column in kept])
+
 
 class Outline(NamedTuple):
     rows: int
     columns: int
     names: list[str]  # none, if the file does not name its columns
+    times: Sequence[str] = ()  # as `Series.times`
+
+    def without_times(self) -> "Outline":
+        names = [name for name in self.names if name not in self.times]
+        return Outline(self.rows, self.columns - len(self.times), [] if names == numbered(len(names)) else names)
 
 
 def read_series(path: Path, key: str | None = None) -> Series:
@@ -44,11 +69,20 @@ def outline_of(path: Path, key: str | None = None) -> Outline:
 
     def measure() -> Outline:
         with _opened(path, key) as (values, names):
-            return _checked(path, values, names)
+            return _checked(path, values, names)._replace(times=Series(values, names).times)
 
     if path.suffix.lower() in (".npy", *HDF5):
         return measure()
-    return Outline(*storage.remembered(storage.key_of("outline", storage.fingerprint(path), path.suffix, key), measure))
+    fact = storage.key_of("outline", VERSION, storage.fingerprint(path), path.suffix, key)
+    return Outline(*storage.remembered(fact, measure))
+
+
+def sample_of(path: Path, key: str | None = None) -> np.ndarray | None:
+    """The middle row, where the format gives it without the rest being read."""
+    if path.suffix.lower() not in (".npy", *HDF5):
+        return None
+    with _opened(path, key) as (values, _):
+        return np.array(values[len(values) // 2], np.float32)
 
 
 def numbered(count: int, first: int = 0) -> list[str]:
@@ -139,17 +173,36 @@ def _parquet(path: Path) -> Series:
     import polars as pl
     import pyarrow.parquet as pq
 
-    table = pl.DataFrame(pq.read_table(path)).drop(INDEX_COLUMNS, strict=False)
+    table = pl.DataFrame(pq.read_table(path))
+    table = table.drop(name for name in table.columns if INDEX_COLUMN.fullmatch(name))
     columns = [
         column.list.to_array(len(column[0])) if isinstance(column.dtype, pl.List) else column for column in table
     ]
     values = [column.to_numpy().reshape(len(table), -1) for column in columns]
     names = [column.name for column, block in zip(columns, values, strict=True) for _ in range(block.shape[1])]
-    return Series(np.hstack(values), names)
+    return _without_counters(np.hstack(values), names)
 
 
 def _text(path: Path) -> Series:
     table = read_number_table(path)
-    names = [name for name in table.header if name not in INDEX_COLUMNS]
+    names = [name for name in table.header if not INDEX_COLUMN.fullmatch(name)]
     values = np.column_stack([table.numbers(name) for name in names])
+    is_unnamed = names == numbered(len(names))
+    if is_unnamed and len(names) == len(table.header) and is_steady(values[:, 0]) and not all(map(is_steady, values.T)):
+        raise InputError(
+            f"{path}: its first column rises in equal steps, as row numbers or times do, and has no name; delete it, "
+            "or add a header that names every column, with `index` or `time` for such a one"
+        )
+    return _without_counters(values, names)
+
+
+def _without_counters(values: np.ndarray, names: list[str]) -> Series:
+    """Names that only number the columns from 0 are none."""
+    counters = [
+        column
+        for column, name in enumerate(names)
+        if COUNTER.fullmatch(column_name(name)) and len(values) > 2 and (np.diff(values[:, column]) == 1).all()
+    ]
+    if 0 < len(counters) < len(names):
+        values, names = np.delete(values, counters, axis=1), np.delete(names, counters).tolist()
     return Series(values, [] if names == numbered(len(names)) else names)

@@ -1,5 +1,6 @@
 """Prepares each run's BOLD once, and caches it as float32 with its target ids."""
 
+import hashlib
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -9,11 +10,13 @@ import numpy as np
 from boldcast import storage
 from boldcast.errors import InputError
 from boldcast.study.bold_files import read_raw
+from boldcast.study.brain.origins import named_sides
 from boldcast.study.clock import BoldSource
 from boldcast.study.confounds import read_confounds
 from boldcast.study.recipe import BoldRecipe
 
-VERSION = 2
+VERSION = 3
+SIGNED_TARGETS = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +25,8 @@ class PreparedBold:
     targets: list[str]
     usable_targets: np.ndarray  # bool
     usable_rows: np.ndarray  # bool
+    uncovered: tuple[int, ...] = ()  # the parcels that the BOLD covers too little of
+    signature: str = ""  # equal for the same measurements, in whatever file; blank if nothing varies
 
     def load(self) -> np.ndarray:
         return np.load(self.path, mmap_mode="r")
@@ -31,7 +36,10 @@ def cache_path(source: BoldSource, recipe: BoldRecipe) -> Path:
     files = [(storage.content_key(path), path.suffix.lower()) for path in (*source.files, *recipe.files)]
     options = recipe.model_dump(mode="json", exclude={"atlas", "masks", "within"})
     orders = [list(recipe.labels), list(recipe.masks), len(recipe.atlas), source.key, bool(source.atlas)]
-    return storage.home() / "bold" / f"{storage.key_of(VERSION, files, options, orders)}.npy"
+    # Which hemisphere a file is, and whether a mask holds labels, can depend on its name.
+    names = [named_sides(source.paths), [path.name for path in recipe.files]]
+    pairing = [source.space and source.space.model_dump(mode="json"), source.columns]
+    return storage.home() / "bold" / f"{storage.key_of(VERSION, files, options, orders, names, pairing)}.npy"
 
 
 def find_prepared(source: BoldSource, recipe: BoldRecipe) -> PreparedBold | None:
@@ -46,7 +54,7 @@ def find_prepared(source: BoldSource, recipe: BoldRecipe) -> PreparedBold | None
         return None
     usable_targets, usable_rows = np.ones(len(targets), bool), np.ones(summary["rows"], bool)
     usable_targets[summary["unusable_targets"]] = usable_rows[summary["unusable_rows"]] = False
-    return PreparedBold(path, targets, usable_targets, usable_rows)
+    return PreparedBold(path, targets, usable_targets, usable_rows, tuple(summary["uncovered"]), summary["signature"])
 
 
 def prepare_bold(source: BoldSource, recipe: BoldRecipe) -> PreparedBold:
@@ -58,15 +66,27 @@ def prepare_bold(source: BoldSource, recipe: BoldRecipe) -> PreparedBold:
     finite = np.isfinite(prepared)
     usable_targets, usable_rows = finite.any(axis=0), finite.any(axis=1)
     storage.write_json(names := path.with_name(f"{storage.key_of(targets)}.targets"), targets)
+    has_parcels = recipe.has_parcels
+    uncovered = np.flatnonzero(np.isnan(raw).all(axis=0)).tolist() if has_parcels else []
+    signature = _signature(raw, usable_targets)
     summary = {
         "rows": len(prepared),
         "bytes": path.stat().st_size,
         "targets": names.name,
         "unusable_targets": np.flatnonzero(~usable_targets).tolist(),
         "unusable_rows": np.flatnonzero(~usable_rows).tolist(),
+        "uncovered": uncovered,
+        "signature": signature,
     }
     storage.write_json(path.with_suffix(".json"), summary)
-    return PreparedBold(path, _targets(names), usable_targets, usable_rows)
+    return PreparedBold(path, _targets(names), usable_targets, usable_rows, tuple(uncovered), signature)
+
+
+def _signature(raw: np.ndarray, usable: np.ndarray) -> str:
+    """A hash of some of the targets that vary."""
+    columns = np.flatnonzero(usable)
+    sample = raw[:, columns[:: len(columns) // SIGNED_TARGETS + 1]].astype(np.float32)
+    return hashlib.sha256(sample.tobytes()).hexdigest()[:24] if sample.size else ""
 
 
 def clean(raw: np.ndarray, source: BoldSource, recipe: BoldRecipe) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,17 +11,19 @@ import numpy as np
 
 from boldcast.errors import InputError
 from boldcast.study.arrays import Series, check_size, numbered, outline_of, read_series
+from boldcast.study.brain.origins import entity, template_of
+from boldcast.study.brain.space import FSAVERAGE, FSAVERAGE5_VERTICES, NATIVE, SCANNER, Space
 from boldcast.study.clock import BoldSource
-from boldcast.study.formats.bids_files import confounds_beside
+from boldcast.study.formats.bids_files import Tree, confounds_beside, mask_beside
+from boldcast.study.names import name_difference, order_of
 from boldcast.study.recipe import BoldRecipe
 
 # nibabel is imported only for a study that has images or an atlas.
 if TYPE_CHECKING:
-    from boldcast.study.brain.atlases import Atlas, Regions
+    from boldcast.study.brain.atlases import Atlas
     from boldcast.study.brain.geometry import Geometry
-    from boldcast.study.brain.grids import Grid
+    from boldcast.study.brain.regions import Regions
 
-FSAVERAGE5_COLUMNS = 20_484
 NAMED_ARRAY = re.compile(r"(.+\.(?:h5|hdf5|hf5|mat)):(.+)", re.I)
 HEMISPHERES = re.compile(r"(.+\.gii)\s*[+,;]\s*(.+\.gii)", re.I)
 
@@ -31,6 +34,8 @@ class Header:
     columns: int
     tr: float | None = None
     could_be_transposed: bool = False  # an array whose columns have no names
+    space: Space = Space()  # noqa: RUF009  it is frozen
+    names: tuple[str, ...] = ()  # of its columns, if it has any
 
     def agrees_with(self, tr: float) -> bool:
         """A header holds its TR as float32, and some programs write milliseconds where it says seconds."""
@@ -46,116 +51,179 @@ def bold_source(text: str, folder: Path, confounds: Path | None = None) -> BoldS
         elif match := HEMISPHERES.fullmatch(text):
             paths = [folder / Path(side).expanduser() for side in match.groups()]
     source = BoldSource(tuple(paths), key, confounds)
-    return replace(source, confounds=confounds_beside(paths[0])) if source.is_image and not confounds else source
-
-
-def read_header(source: BoldSource) -> Header:
     if not source.is_image:
-        rows, columns, names = outline_of(source.paths[0], source.key)
-        return Header(rows, columns, None, not names)
+        return source
+    mask = mask_beside(paths[0], tree := Tree(paths[0].parent))
+    confounds = confounds or confounds_beside(paths[0], tree)
+    return replace(source, confounds=confounds, brain_mask=mask if mask and mask.exists() else None)
+
+
+def read_header(source: BoldSource, is_assumed: bool = False) -> Header:
+    """`is_assumed` is the recipe's `assume_same_space`."""
+    if not source.is_image:
+        outline = outline_of(source.paths[0], source.key).without_times()
+        space = _array_space(source, outline.columns)
+        return Header(outline.rows, outline.columns, None, not outline.names, space, tuple(outline.names))
     from boldcast.study.brain.images import open_image
 
-    image = open_image(source.paths)
-    check_size(source, image.rows, image.grid.size // 8)  # an image is read in blocks, and most of it is not brain
-    return Header(image.rows, image.grid.size, image.tr)
+    image = open_image(source.paths, is_assumed)
+    columns = len(image.names) or image.space.size
+    check_size(source, image.rows, columns // 8)  # an image is read in blocks, and most of it is not brain
+    return Header(image.rows, columns, image.tr, False, _as_told(image.space, source), tuple(image.names))
+
+
+def raw_blocks(source: BoldSource) -> Iterator[np.ndarray]:
+    """Consecutive (rows, columns) as they are stored."""
+    if not source.is_image:
+        yield read_series(source.paths[0], source.key).without_times().values
+        return
+    from boldcast.study.brain.images import open_image, reading
+
+    with reading(source):
+        yield from open_image(source.paths, is_assumed=True).blocks()
 
 
 def read_raw(source: BoldSource, recipe: BoldRecipe) -> Series:
+    """(rows, targets) and the targets' ids, in the space and the order of columns that the source was paired with."""
     if not source.is_image:
-        return from_array(read_series(source.paths[0], source.key), source, recipe)
+        return from_array(read_series(source.paths[0], source.key).without_times(), source, recipe)
     from boldcast.study.brain.images import open_image, reading
 
-    image = open_image(source.paths)
-    regions = _regions(image.grid, source, recipe)
+    image = open_image(source.paths, recipe.assume_same_space)
+    if image.names:
+        with reading(source):
+            return from_array(Series(next(image.blocks()), image.names), source, recipe)
+    own = _as_told(image.space, source)
+    regions, space = _regions(own, source, recipe)
+    if space is not own:
+        regions = replace(regions, columns=own.same_columns(space, regions.columns))
     with reading(source):
-        return Series(np.concatenate([regions.means(block) for block in image.blocks()]), regions.ids)
+        return Series(regions.means(image.blocks, recipe.coverage), regions.ids)
 
 
 def from_array(series: Series, source: BoldSource, recipe: BoldRecipe) -> Series:
     values, names = series
+    if source.columns and list(source.columns) != names:
+        if (order := order_of(names, source.columns)) is None:
+            raise InputError(f"{source} {name_difference(names, source.columns)}; give it the same columns as the rest")
+        values, names = values[:, order], list(source.columns)
     width, is_unnamed = len(names), names == numbered(len(names))
     if not recipe.files:
-        return Series(values, numbered(width, 1)) if source.atlas and is_unnamed else series
-    if grid := _array_grid(width):
-        regions = _regions(grid, source, recipe)
-        return Series(regions.means(values), regions.ids)
-    whole, chosen = _atlas_of_columns(width, source, recipe)
-    columns = [list(whole.names).index(label) for label in chosen.names]
+        return Series(values, numbered(width, 1) if source.atlas and is_unnamed else names)
+    if (space := _array_space(source, width)).kind != "table":
+        regions, _ = _regions(space, source, recipe)
+        return Series(regions.means(lambda: [values], recipe.coverage), regions.ids)
+    atlas, columns = _parcels_of_table(width, () if is_unnamed else tuple(names), source, recipe)
     ids = [
-        recipe.labels.get(label) or (chosen.names[label] if is_unnamed else names[column])
-        for label, column in zip(chosen.names, columns, strict=True)
+        recipe.labels.get(label) or (atlas.names[label] if is_unnamed else names[column])
+        for label, column in zip(atlas.names, columns, strict=True)
     ]
     return Series(values[:, columns], ids)
 
 
+def check_fit(source: BoldSource, recipe: BoldRecipe, header: Header, atlases: "list[Atlas]") -> None:
+    """Refuse BOLD that the recipe's atlas and masks, as `read_regions` gives them, do not suit."""
+    if header.space.kind == "table":
+        _parcels_of_table(header.columns, header.names, source, recipe)
+    else:
+        for atlas in atlases:
+            atlas.require_fit(header.space, source, recipe.assume_same_space)
+
+
+def read_regions(recipe: BoldRecipe) -> "list[Atlas]":
+    """The chosen labels of the recipe's atlas, then each of its masks under its name, and last `within`."""
+    from boldcast.study.brain.atlases import read_atlas, read_mask
+
+    trust = recipe.assume_same_space
+    atlases = [read_atlas(recipe.atlas, trust)] if recipe.atlas else []
+    atlases = [atlas.only(recipe.labels) for atlas in atlases] if recipe.labels else atlases
+    atlases += [read_mask(path, trust).only({1: name}) for name, path in recipe.masks.items()]
+    return [*atlases, read_mask(recipe.within, trust)] if recipe.within else atlases
+
+
 def count_targets(source: BoldSource, recipe: BoldRecipe, header: Header) -> int:
     """Without reading the BOLD. An atlas that does not suit it is an error."""
-    if source.is_image or recipe.files:
-        return _locate(source, recipe, header)[0]
+    if header.space.kind != "table" and (source.is_image or recipe.files):
+        return len(_regions(header.space, source, recipe)[0].ids)
+    if recipe.files:
+        return len(_parcels_of_table(header.columns, header.names, source, recipe)[1])
     return header.columns
 
 
 def geometry_of(source: BoldSource, recipe: BoldRecipe) -> "Geometry | None":
-    header = read_header(source)
-    hints = [source.atlas, source.mask]
-    if source.is_image or recipe.files or header.columns == FSAVERAGE5_COLUMNS or any(p and p.exists() for p in hints):
-        return _locate(source, recipe, header)[1]
-    return None
-
-
-def _locate(source: BoldSource, recipe: BoldRecipe, header: Header) -> tuple[int, "Geometry | None"]:
-    """The number of targets, and where they are."""
-    from boldcast.study.brain.atlases import Regions, read_atlas, read_mask
+    """Where the targets of `read_raw` lie, if that is known."""
+    header = read_header(source, recipe.assume_same_space)
+    has_hint = any(path and path.exists() for path in (source.atlas, source.mask))
+    if not (source.is_image or recipe.files or header.space.kind != "table" or has_hint):
+        return None
+    from boldcast.study.brain.atlases import read_atlas, read_mask
     from boldcast.study.brain.geometry import Geometry
+    from boldcast.study.brain.grids import grid_of
     from boldcast.study.brain.images import open_image
+    from boldcast.study.brain.regions import Regions
 
-    grid = open_image(source.paths).grid if source.is_image else _array_grid(header.columns)
-    if grid:
-        regions = _regions(grid, source, recipe)
-    elif recipe.files:
-        grid = (atlas := _atlas_of_columns(header.columns, source, recipe)[1]).grid
-        regions = Regions.of(grid, atlas, {}, None)
-    elif source.atlas:  # column c is label c + 1
+    if header.space.kind != "table":
+        regions, space = _regions(header.space, source, recipe)
+        return Geometry(grid_of(space), regions.index(space.size))
+    if recipe.files:
+        atlas, _ = _parcels_of_table(header.columns, source.columns or header.names, source, recipe)
+        regions = Regions.parcels(atlas.space, [atlas], np.ones(atlas.space.size, bool))
+        return Geometry(grid_of(atlas.space), regions.index(atlas.space.size))
+    if source.is_image:  # parcellated CIFTI
+        return Geometry(open_image(source.paths).grid, np.array(order_of(source.columns or header.names, header.names)))
+    if source.atlas:  # column c is label c + 1
         atlas = read_atlas([source.atlas])
-        return header.columns, Geometry(atlas.grid, np.where(atlas.labels <= header.columns, atlas.labels - 1, -1))
-    else:  # pycortex counts the voxels of its mask with x changing fastest
-        assert source.mask
-        grid = open_image([source.mask]).grid
-        inside = read_mask(source.mask, grid).reshape(getattr(grid, "shape", -1)).T
-        index = np.where(inside, inside.cumsum().reshape(inside.shape) - 1, -1).T.ravel()
-        return header.columns, Geometry(grid, index) if inside.sum() == header.columns else None
-    return len(regions.ids), Geometry(grid, regions.index())
+        return Geometry(grid_of(atlas.space), np.where(atlas.labels <= header.columns, atlas.labels - 1, -1))
+    assert source.mask
+    mask = read_mask(source.mask)
+    inside = mask.labels.reshape(mask.space.shape).T > 0  # pycortex counts its voxels with x changing fastest
+    index = np.where(inside, inside.cumsum().reshape(inside.shape) - 1, -1).T.ravel()
+    return Geometry(grid_of(mask.space), index) if inside.sum() == header.columns else None
 
 
-def _array_grid(columns: int) -> "Grid | None":
-    from boldcast.study.brain.grids import Surface
+def _array_space(source: BoldSource, columns: int) -> Space:
+    if columns != 2 * FSAVERAGE5_VERTICES or source.is_native:
+        return _as_told(Space(), source)
+    template, subject = template_of(source.paths[0], is_volume=False, stated=FSAVERAGE)
+    return Space.surface(dict.fromkeys("LR", FSAVERAGE5_VERTICES), template, subject)
 
-    return Surface() if columns == FSAVERAGE5_COLUMNS else None
+
+def _as_told(space: Space, source: BoldSource) -> Space:
+    """With what the dataset knows, where the file itself does not say."""
+    if source.is_native and space.template in ("", SCANNER):
+        return space.model_copy(update={"template": NATIVE, "subject": entity(source.paths[0].name, "sub")})
+    return space
 
 
-def _atlases(recipe: BoldRecipe) -> tuple["Atlas", "Atlas"]:
-    """The whole atlas, and the labels that are chosen of it."""
+def _regions(own: Space, source: BoldSource, recipe: BoldRecipe) -> tuple["Regions", Space]:
+    """The targets, and the space whose columns they are given in: for voxels or vertices, the one paired with."""
+    from boldcast.study.brain.atlases import read_mask
+    from boldcast.study.brain.regions import Regions
+
+    atlases = read_regions(recipe)
+    if not recipe.within and (mask := source.brain_mask if recipe.has_parcels else source.is_image and source.mask):
+        atlases.append(read_mask(mask))
+    for atlas in atlases:
+        atlas.require_fit(own, source, recipe.assume_same_space)
+    space = source.space if source.space and source.space.kind == own.kind and not recipe.has_parcels else own
+    inside = atlases.pop().on(space) > 0 if recipe.within or mask else np.ones(space.size, bool)
+    return Regions.parcels(space, atlases, inside) if recipe.has_parcels else Regions.points(space, inside), space
+
+
+def _parcels_of_table(
+    width: int, names: tuple[str, ...], source: BoldSource, recipe: BoldRecipe
+) -> tuple["Atlas", list[int]]:
+    """For BOLD that already has a column for each parcel: the atlas with the labels to take, and their columns."""
     from boldcast.study.brain.atlases import read_atlas
+    from boldcast.study.brain.parcel_tables import parcel_columns
 
-    whole = read_atlas(recipe.atlas)
-    return whole, whole.only(recipe.labels) if recipe.labels else whole
-
-
-def _regions(grid: "Grid", source: BoldSource, recipe: BoldRecipe) -> "Regions":
-    from boldcast.study.brain.atlases import Regions
-
-    within: Path | None = recipe.within or (None if recipe.files else source.mask)
-    return Regions.of(grid, _atlases(recipe)[1] if recipe.atlas else None, recipe.masks, within)
-
-
-def _atlas_of_columns(columns: int, source: BoldSource, recipe: BoldRecipe) -> tuple["Atlas", "Atlas"]:
-    """For an array that has a column for each of the atlas's labels, in their order."""
     if recipe.masks or recipe.within:
         raise InputError(f"{source} is an array, which cannot be masked; give brain images, or remove the masks")
-    whole, chosen = _atlases(recipe)
-    if columns not in (len(whole.names), len(chosen.names)):
-        raise InputError(
-            f"{source} has {columns} columns, but {whole.source} has {len(whole.names)} labels; give the atlas that "
-            "it was made with"
-        )
-    return whole if columns == len(whole.names) else chosen, chosen
+    whole = read_atlas(recipe.atlas, recipe.assume_same_space)
+    chosen = whole.only(recipe.labels)  # refuses a label that the atlas lacks
+    columns = parcel_columns(source, width, names, whole, recipe.labels, recipe.assume_same_space)
+    if lacking := [label for label in recipe.labels if label not in columns]:
+        raise InputError(f"bold.labels: {source} has no column for label {lacking[0]}, which is empty; leave it out")
+    if not recipe.labels:
+        chosen = replace(whole, names={label: whole.names.get(label, str(label)) for label in sorted(columns)})
+    return chosen, [columns[label] for label in chosen.names]

@@ -6,6 +6,8 @@ from typing import Literal, get_args
 
 import numpy as np
 
+from boldcast.study.brain.space import Space
+
 TrackKind = Literal["video", "audio", "words", "signal"]
 TRACK_KINDS: tuple[TrackKind, ...] = get_args(TrackKind)
 
@@ -54,6 +56,11 @@ class BoldSource:
     mask: Path | None = None  # an image's brain mask, or the voxels that an array's columns are in pycortex's order
     atlas: Path | None = None  # for an array whose column c is this atlas's label c + 1
     repeats: str | None = None  # an array of repeats × time × targets in the same file, of which this is the mean
+    brain_mask: Path | None = None  # this run's own; what lies outside it does not cover a parcel
+    is_native: bool = False  # the dataset says that it is in its subject's own space
+    # Once a job has paired its runs: the space and the named columns that this is read into, if not its own.
+    space: Space | None = field(default=None, compare=False, repr=False)
+    columns: tuple[str, ...] = field(default=(), compare=False, repr=False)
 
     def __str__(self) -> str:
         return " and ".join(map(str, self.paths)) + (f":{self.key}" if self.key else "")
@@ -65,7 +72,7 @@ class BoldSource:
     @property
     def files(self) -> list[Path]:
         """Those that its values depend on."""
-        return [*self.paths, *filter(None, [self.confounds, self.mask if self.is_image else None])]
+        return [*self.paths, *filter(None, [self.confounds, self.mask if self.is_image else None, self.brain_mask])]
 
 
 @dataclass(frozen=True)

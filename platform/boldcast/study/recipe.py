@@ -27,6 +27,8 @@ class BoldRecipe(Options):
     labels: Annotated[dict[int, str], BeforeValidator(_unnamed)] = Field(default_factory=dict)  # the parcels to keep
     masks: Annotated[dict[str, Path], BeforeValidator(_by_stem)] = Field(default_factory=dict)  # a further target each
     within: Path | None = None  # a mask; nothing outside it is read
+    coverage: float = Field(0.5, ge=0, le=1)  # the least share of a parcel or mask that must have BOLD, for a score
+    assume_same_space: bool = False  # pair images and atlases whose names or headers say that their spaces differ
     confounds: Names | None = None  # by default `simple`, if a run has a table
     censor: PositiveFloat | None = None  # framewise displacement in mm, above which a volume is left out
     detrend: bool = True  # remove each run's linear trend
@@ -42,6 +44,11 @@ class BoldRecipe(Options):
     @property
     def files(self) -> list[Path]:
         return [*self.atlas, *self.masks.values(), *filter(None, [self.within])]
+
+    @property
+    def has_parcels(self) -> bool:
+        """Whether the targets are means of regions, and not the voxels or vertices themselves."""
+        return bool(self.atlas or self.masks)
 
     def located(self, folder: Path) -> Self:
         def full(path: Path) -> Path:

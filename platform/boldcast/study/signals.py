@@ -1,22 +1,23 @@
 """Physiological recordings, such as a pulse."""
 
 import json
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from boldcast import storage
 from boldcast.errors import InputError
-from boldcast.study.arrays import read_series
+from boldcast.study.arrays import numbered, read_series
+from boldcast.study.tables import column_name
 
 CHANNEL = ".channel"
 
 
-@dataclass(frozen=True, eq=False)
-class Signal:
+class Signal(NamedTuple):
     times: np.ndarray
     values: np.ndarray  # (samples, channels)
+    names: list[str]  # of the channels
 
     @property
     def spacing(self) -> float:
@@ -35,29 +36,38 @@ def channel_track(path: Path, column: int, rate_hz: float, start: float) -> Path
     return storage.derived(json.dumps(about), CHANNEL)
 
 
+def is_channel(path: Path) -> bool:
+    return path.suffix == CHANNEL and path.parent.name == "derived"  # an uploaded file cannot name another
+
+
+def is_time(name: str) -> bool:
+    return column_name(name) == "time"
+
+
 def read_signal(path: Path, rate_hz: float | None) -> Signal:
     """Samples timed by the file's `time` column or, without one, by `rate_hz`. NaN samples are left out."""
-    is_channel = path.suffix == CHANNEL and path.parent.name == "derived"  # an uploaded file cannot name another
-    path, times, values = _channel(**storage.read_json(path)) if is_channel else _array(path, rate_hz)
+    path, (times, values, names) = _channel(**storage.read_json(path)) if is_channel(path) else _array(path, rate_hz)
     known = np.isfinite(values).all(axis=1)
     if known.sum() < 2 or not values.shape[1] or not (np.diff(times) > 0).all():
         raise InputError(f"{path} needs a column of values, two samples or more, and times that only rise")
-    return Signal(times[known], values[known])
+    return Signal(times[known], values[known], names)
 
 
-def _array(path: Path, rate_hz: float | None) -> tuple[Path, np.ndarray, np.ndarray]:
-    values, names = read_series(path)
-    is_time = np.array([name.lower() == "time" for name in names])
-    if is_time.any():
-        times = np.asarray(values[:, is_time.argmax()], float)
+def _array(path: Path, rate_hz: float | None) -> tuple[Path, Signal]:
+    series = read_series(path)
+    values, names = series
+    if found := [column for column, name in enumerate(names) if is_time(name)]:
+        times = np.asarray(values[:, found[0]], float)
     elif rate_hz:
         times = np.arange(len(values)) / rate_hz
     else:
         raise InputError(f"{path} has no `time` column; add one in seconds, or set `rate_hz` on the signal feature")
-    return path, times, np.asarray(values[:, ~is_time], float)
+    clocks = series.times
+    channels = [column for column, name in enumerate(names) if not is_time(name) and name not in clocks]
+    return path, Signal(times, np.asarray(values[:, channels], float), [names[column] for column in channels])
 
 
-def _channel(path: str, content: str, column: int, rate_hz: float, start: float) -> tuple[Path, np.ndarray, np.ndarray]:
+def _channel(path: str, content: str, column: int, rate_hz: float, start: float) -> tuple[Path, Signal]:
     import polars as pl
 
     try:
@@ -68,4 +78,4 @@ def _channel(path: str, content: str, column: int, rate_hz: float, start: float)
             f"{path} is not a BIDS recording with a column {column + 1} ({str(error).splitlines()[0]}); it needs "
             "tab-separated numbers, and no header"
         ) from None
-    return Path(path), start + np.arange(len(values)) / rate_hz, values[:, None]
+    return Path(path), Signal(start + np.arange(len(values)) / rate_hz, values[:, None], numbered(1))

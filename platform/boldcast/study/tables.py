@@ -4,7 +4,7 @@ import csv
 import io
 import re
 import unicodedata
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -124,49 +124,6 @@ def read_table(path: Path, required: Collection[str], likely: Collection[str] = 
 
 def _repeats(header: list[str], cells: list[str]) -> bool:
     return len(cells) == len(header) and all(map(str.__eq__, map(column_name, cells), header))
-
-
-def read_number_table(path: Path) -> Table:
-    """A table of numbers. Without a header, its columns are named by position from 0."""
-    text = read_text(path)
-    last_line = text.rstrip().rsplit("\n", 1)[-1]
-    candidates = "\t;" if path.suffix.lower() == ".tsv" and last_line.count(",") == 1 else SEPARATORS + " "
-    separator = next((separator for separator in candidates if separator in last_line), "\t")
-    rows = split_rows(text, separator)
-    width = max((len(cells) for _, cells in rows[-2:]), default=0)
-    first = next((index for index, (_, cells) in enumerate(rows[:HEADER_WITHIN_LINES]) if _is_data(cells, width)), None)
-    if first is None:
-        raise InputError(f"{path} has no row of numbers; give one row per time point and one column per series")
-    first += _is_numbered_header(rows[first:])
-    header, body = rows[first - 1][1] if first else [], rows[first:]
-    if len(header) == width - 1 > 1:  # R leaves its row numbers without a heading
-        header = ["", *header]
-    elif len(header) < width:  # a title, not a header
-        header = [str(position) for position in range(max(len(cells) for _, cells in body))]
-    # A row is a moment in time, so one that might be a missing value cannot just be skipped.
-    lines, filled = io.StringIO(text, newline=None).readlines(), {line for line, _ in body}
-    for line in range(body[0][0], body[-1][0]):
-        if line not in filled and (width == 1 or (separator != " " and separator in lines[line - 1])):
-            raise InputError(
-                f"{path}, line {line}: this row is empty; delete it, or write n/a if its values are missing"
-            )
-    return assemble(path, separator, header, body)
-
-
-def _is_data(cells: list[str], width: int) -> bool:
-    """A row with a typing mistake among its numbers is still data, and must not pass for the header."""
-    numbers = [cell for cell in cells if NUMBER.fullmatch(cell)]
-    has_fractions = any(not cell.isdigit() for cell in numbers) and 2 * len(cells) > width
-    return has_fractions or all(NUMBER.fullmatch(cell) or cell.lower() in MISSING_NUMBERS for cell in cells)
-
-
-def _is_numbered_header(rows: Sequence[Row]) -> bool:
-    """Rising whole numbers above fractions are column numbers or atlas labels, as pandas writes them."""
-    top = rows[0][1][1:] if rows[0][1][0] == "" else rows[0][1]
-    if len(rows) < 2 or not all(cell.isdigit() for cell in top) or all(cell.isdigit() for cell in rows[1][1]):
-        return False
-    labels = [int(cell) for cell in top]
-    return labels == sorted(set(labels)) and len(labels) > 1
 
 
 def column_name(cell: str) -> str:

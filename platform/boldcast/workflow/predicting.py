@@ -11,10 +11,9 @@ from boldcast.errors import InputError, Problems, some
 from boldcast.pipeline.prediction import Predictor
 from boldcast.pipeline.uploads import Tracks, group_inputs
 from boldcast.report.tables import write_tsv
-from boldcast.study.bold import clean
-from boldcast.study.bold_files import bold_source, read_header, read_raw
+from boldcast.study.bold_files import bold_source
 from boldcast.study.clock import BoldSource
-from boldcast.study.recipe import BoldRecipe
+from boldcast.study.new_runs import read_new_run
 from boldcast.workflow.loading import load
 
 FORMATS = (".tsv", ".npy", ".parquet", ".gii")
@@ -72,21 +71,8 @@ def _stem(source: BoldSource) -> str:
 
 
 def _read_bold(path: Path, predictor: Predictor) -> np.ndarray:
-    """The model's targets, with an image's confounds taken out as they were in training."""
-    source, recipe = bold_source(str(path), Path()), predictor.bundle.recipe
-    header = read_header(source)
-    if not header.agrees_with(predictor.bundle.tr):
-        raise InputError(
-            f"the model was fitted at a TR of {predictor.bundle.tr:g} s, but {source} has {header.tr or 0:g} s"
-        )
-    is_ready = not source.is_image and header.columns == len(predictor.targets)
-    values, names = read_raw(source, BoldRecipe() if is_ready else recipe)
-    if source.is_image:
-        values = clean(values, source, recipe.model_copy(update={"standardize": False, "average": 1}))
-    if set(names) >= set(predictor.targets) and (source.is_image or len(names) == len(predictor.targets)):
-        position = {name: index for index, name in enumerate(names)}
-        values = values[:, [position[target] for target in predictor.targets]]
-    return values
+    bundle = predictor.bundle
+    return read_new_run(bold_source(str(path), Path()), bundle.recipe, bundle.tr, bundle.targets)
 
 
 def _write(table: pl.DataFrame, path: Path, predictor: Predictor) -> list[Path]:

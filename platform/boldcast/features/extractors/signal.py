@@ -7,20 +7,28 @@ from pydantic import Field, PositiveFloat
 
 from boldcast import storage
 from boldcast.features.alignment import align
-from boldcast.features.extractor import Extractor
+from boldcast.features.named_columns import NamedColumns
 from boldcast.features.series import Rows, Steps
 from boldcast.media.probe import Span
-from boldcast.study.signals import Signal, read_signal
+from boldcast.study.arrays import outline_of
+from boldcast.study.signals import Signal, is_channel, is_time, read_signal
 
 
-class ResampledSignal(Extractor):
+class ResampledSignal(NamedColumns):
     values: int = Field(16, ge=1, le=10_000)  # each is the mean of its part of the step, which prevents aliasing
     rate_hz: PositiveFloat | None = None  # for files with no `time` column
 
     reads = "signal"
+    version = 2
 
     def read(self, path: Path) -> Signal:
-        return read_signal(path, self.rate_hz)
+        signal = read_signal(path, self.rate_hz)
+        return signal._replace(values=self.in_order(path, signal.values, signal.names))
+
+    def names_in(self, path: Path) -> list[str]:
+        return (
+            [] if is_channel(path) else [name for name in outline_of(path).without_times().names if not is_time(name)]
+        )
 
     def cover(self, path: Path, duration: float) -> Steps:
         def measure() -> Span:

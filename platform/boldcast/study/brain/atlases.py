@@ -1,124 +1,151 @@
-"""Atlases and masks, brought onto the grid of a run."""
+"""Atlases and masks, and the label that each gives to the columns of a run."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
 import nibabel
 import numpy as np
-from scipy.sparse import csr_array
 
 from boldcast.errors import InputError, some
 from boldcast.storage import fingerprint
-from boldcast.study.brain.grids import Cifti, Grid, Surface, Volume
-from boldcast.study.brain.images import left_first, open_image, reading
+from boldcast.study.brain.images import Image, open_image, reading, stated_side, stated_template, surface_space
+from boldcast.study.brain.labels import atlas_labels, mask_of
+from boldcast.study.brain.origins import left_first, side_of_labels, stem_of
+from boldcast.study.brain.space import INDIVIDUAL, Space
+from boldcast.study.tables import read_table
 
 NEARLY_ALL = 0.9  # of the labels from 1 up; the few that such an atlas lacks are empty parcels
 
 
 @dataclass(frozen=True, eq=False)
 class Atlas:
+    """A mask is an atlas whose only label is 1."""
+
     source: str
-    grid: Grid
+    space: Space
     labels: np.ndarray  # of each column; 0 is none
     names: dict[int, str]  # of every label, the empty ones too
+    table: dict[int, str] = field(default_factory=dict)  # the names that the atlas, or a table beside it, gives
 
-    def on(self, grid: Grid) -> np.ndarray:
-        """The label of each of another grid's columns."""
-        own = self.grid
-        if isinstance(own, Volume) and isinstance(grid, Volume):
-            if own.shape == grid.shape and np.allclose(own.affine, grid.affine, atol=1e-3):
-                return self.labels
-            from nilearn.image import resample_img
+    def require_fit(self, space: Space, bold: object, is_assumed: bool) -> None:
+        """Refuse BOLD that is in another space."""
+        if space.kind == "table" or self.space.kind == "table":
+            raise InputError(f"{self.source} and {bold} are not both images of voxels or vertices; give dense ones")
+        if conflict := self.space.conflict(space, is_assumed):
+            raise InputError(conflict.message(self.source, bold, _remedy(self.space, space)))
 
-            return (
-                resample_img(own.image(self.labels), grid.affine, grid.shape, "nearest").get_fdata().astype(int).ravel()
-            )
-        if isinstance(own, Cifti) and isinstance(grid, Cifti) and own.is_dense and grid.is_dense:
-            known = dict(zip(own.places(), self.labels.tolist(), strict=True))
-            return np.array([known.get(place, 0) for place in grid.places()])
-        if isinstance(own, Surface) and isinstance(grid, Surface):
-            sides = own.by_hemisphere(self.labels)
-            if own.size == grid.size and len(sides) == len(grid.hemispheres) == 1:
-                return self.labels
-            if all(len(sides.get(side, ())) == vertices for side, vertices in grid.hemispheres):
-                return np.concatenate([sides[side] for side, _ in grid.hemispheres])
-        raise InputError(
-            f"{self.source} is a {_describe(own)}, but the BOLD is a {_describe(grid)}; give an atlas or mask in the "
-            "space of the BOLD"
-        )
+    def on(self, space: Space) -> np.ndarray:
+        """The label at each of another space's columns."""
+        return np.append(self.labels, 0)[self.space.columns_at(space)]
+
+    def shares_within(self, space: Space) -> np.ndarray:
+        """For each label in `names`, the share of its voxels or vertices that another space includes."""
+        labelled = np.flatnonzero(self.labels > 0)
+        labels, is_within = self.labels[labelled], space.columns_at(self.space, labelled) >= 0
+        known, position = np.unique(labels, return_inverse=True)
+        shares = dict(zip(known.tolist(), np.bincount(position, is_within) / np.bincount(position), strict=True))
+        return np.array([shares.get(label, 0.0) for label in self.names])
 
     def only(self, chosen: Mapping[int, str | None]) -> "Atlas":
         """These labels in this order, renamed where a name is given."""
         if unknown := [label for label in chosen if label not in self.names]:
             raise InputError(f"bold.labels: {self.source} has no label {some(unknown)}; it has {some(self.names)}")
-        return Atlas(self.source, self.grid, self.labels, {n: name or self.names[n] for n, name in chosen.items()})
+        return replace(self, names={label: name or self.names[label] for label, name in chosen.items()})
 
 
-def _describe(grid: Grid) -> str:
-    return f"{type(grid).__name__.lower()} of {grid.size:,} points"
+def _remedy(atlas: Space, bold: Space) -> str:
+    if atlas.kind != bold.kind or not (atlas.template and bold.template) or atlas.template == bold.template:
+        return "give an atlas or mask in the space of the BOLD, with `hemi-L` or `hemi-R` in a surface file's name"
+    warp = "warp it into that space (as with antsApplyTransforms)" if bold.kind == "volume" else "resample it"
+    if bold.template not in INDIVIDUAL:
+        warp = f"give its {bold.template} version, as TemplateFlow has for the common atlases, or {warp}"
+    if atlas.template in INDIVIDUAL:
+        return warp
+    return f"{warp}, or take the BOLD in {atlas.template} (fMRIPrep's --output-spaces, and study.space)"
 
 
-def read_atlas(paths: Sequence[Path]) -> Atlas:
-    return _read_atlas(tuple(paths), tuple(map(fingerprint, paths)))
+def read_atlas(paths: Sequence[Path], is_assumed: bool = False) -> Atlas:
+    return _read_atlas(tuple(paths), is_assumed, tuple(map(fingerprint, paths)))
 
 
 @lru_cache(4)
-def _read_atlas(paths: tuple[Path, ...], fingerprints: tuple[str, ...]) -> Atlas:
+def _read_atlas(paths: tuple[Path, ...], is_assumed: bool, fingerprints: tuple[str, ...]) -> Atlas:
     """Every run and subject asks for it."""
     with reading(some(paths)):
         if all(path.suffix.lower() in (".annot", ".gii") for path in paths):
-            return _surface_atlas(left_first(paths))
+            return _surface_atlas(paths, is_assumed)
         image = open_image(paths)
-        values = np.nan_to_num(next(image.blocks())[0])
-        labels = np.rint(values).astype(int)
-        if np.abs(values - labels).max() > 0.01 or (image.rows > 1 and isinstance(image.grid, Volume)):
+        if image.rows > 1 and image.space.kind == "volume":
             raise InputError(f"{paths[0]} is not one image of whole-number labels; give the atlas's discrete version")
-        table = _cifti_names(nibabel.load(paths[0])) if isinstance(image.grid, Cifti) else {}
-        return Atlas(some(paths), image.grid, labels, _names(labels, table))
+        labels = atlas_labels(paths[0], _first_map(image), image.step).ravel()
+        table = image.label_names or _table_beside(paths[0])
+        return Atlas(some(paths), image.space, labels, _names(labels, image.label_names), table)
 
 
-def read_mask(path: Path, grid: Grid) -> np.ndarray:
-    """Which of the grid's columns are in the mask. A map of probabilities is cut at half its peak."""
-    image = open_image([path])
+def read_mask(path: Path, is_assumed: bool = False) -> Atlas:
+    """A map of probabilities is cut at half its peak, and a map of labels includes them all."""
+    image = open_image([path], is_assumed)
+    if image.rows > 1:
+        raise InputError(
+            f"{path} holds {image.rows} maps, and a mask is one; save each as a file of its own (as with fslsplit), or "
+            "give the atlas's discrete version as bold.atlas"
+        )
     with reading(path):
-        values = np.nan_to_num(next(image.blocks())[0])
-    inside = values > (0 if np.array_equal(values, np.rint(values)) else values.max() / 2)
-    return Atlas(str(path), image.grid, inside.astype(int), {}).on(grid) > 0
+        inside = mask_of(path, _first_map(image), image.step, bool(image.label_names) or ".label." in path.name)
+    return Atlas(str(path), image.space, inside.ravel().astype(np.int8), {1: path.name})
 
 
-def _cifti_names(image: Any) -> dict[int, str]:
-    axis = image.header.get_axis(0)
-    return {int(label): name for label, (name, _) in axis.label[0].items()} if hasattr(axis, "label") else {}
+def _first_map(image: Image) -> np.ndarray:
+    values = np.nan_to_num(next(image.blocks())[0].astype(float), posinf=0, neginf=0)
+    return values.reshape(image.space.shape) if image.space.kind == "volume" else values
 
 
-def _surface_atlas(paths: dict[str, Path]) -> Atlas:
-    sides = {side: _hemisphere_labels(path) for side, path in paths.items()}
-    tables = [_names(labels, table) for labels, table in sides.values()]
+def _table_beside(path: Path) -> dict[int, str]:
+    """The names in a BIDS segmentation's own table."""
+    if "dseg" not in path.name or not (beside := path.with_name(f"{stem_of(path)}.tsv")).is_file():
+        return {}
+    table = read_table(beside, [], ["index", "name", "label"])
+    names = table.names("name" if "name" in table else "label")
+    return {
+        int(label): name for label, name in zip(table.text("index"), names, strict=True) if label.isdigit() and name
+    }
+
+
+def _surface_atlas(paths: Sequence[Path], is_assumed: bool) -> Atlas:
+    read = {path: _hemisphere_labels(path) for path in paths}
+    stated = {
+        path: stated_side(about) or side_of_labels(_names(labels, table).values())
+        for path, (labels, table, about) in read.items()
+    }
+    files = left_first(stated, len(paths), is_assumed)
+    sides = {side: read[path][0] for side, path in files.items()}
+    tables = [_names(*read[path][:2]) for path in files.values()]
     shift = 0
     if len(sides) == 2:
-        left, right = (set(labels[labels > 0].tolist()) for labels, _ in sides.values())
+        left, right = (set(labels[labels > 0].tolist()) for labels in sides.values())
         if left & right:  # each side counts from 1
             shift, shared = max(tables[0]), set(tables[0].values()) & set(tables[1].values())
             tables = [
                 {label + step: f"{side}_{name}" if name in shared else name for label, name in table.items()}
                 for side, table, step in zip(sides, tables, (0, shift), strict=True)
             ]
-    parts = [
-        np.where(labels > 0, labels + step, 0) for (labels, _), step in zip(sides.values(), (0, shift), strict=False)
-    ]
-    grid = Surface(tuple((side, len(labels)) for side, (labels, _) in sides.items()))
-    return Atlas(some(paths.values()), grid, np.concatenate(parts), dict(sorted((tables[0] | tables[-1]).items())))
+    parts = [np.where(labels > 0, labels + step, 0) for labels, step in zip(sides.values(), (0, shift), strict=False)]
+    halves = {side: (path, len(sides[side]), stated_template(read[path][2])) for side, path in files.items()}
+    names = dict(sorted((tables[0] | tables[-1]).items()))
+    table = names if all(table for _, table, _ in read.values()) else {}
+    return Atlas(some(files.values()), surface_space(halves, is_assumed), np.concatenate(parts), names, table)
 
 
-def _hemisphere_labels(path: Path) -> tuple[np.ndarray, dict[int, str]]:
+def _hemisphere_labels(path: Path) -> tuple[np.ndarray, dict[int, str], dict[str, str]]:
+    """Each vertex's label, the labels' names, and the file's metadata."""
     if path.suffix.lower() == ".annot":
         labels, _, names = nibabel.freesurfer.read_annot(path)
-        return labels.astype(int), dict(enumerate(name.decode() for name in names))
+        return labels.astype(int), dict(enumerate(name.decode() for name in names)), {}
     image = nibabel.GiftiImage.from_filename(path)
-    return image.darrays[0].data.astype(int), image.labeltable.get_labels_as_dict()
+    labels = atlas_labels(path, np.nan_to_num(image.darrays[0].data))
+    return labels, image.labeltable.get_labels_as_dict(), {**image.meta, **image.darrays[0].meta}
 
 
 def _names(labels: np.ndarray, table: dict[int, str]) -> dict[int, str]:
@@ -129,58 +156,3 @@ def _names(labels: np.ndarray, table: dict[int, str]) -> dict[int, str]:
         found = list(range(1, found[-1] + 1))
     names = [table.get(label) or str(label) for label in found]
     return dict(zip(found, names if len(set(names)) == len(names) else map(str, found), strict=True))
-
-
-@dataclass(frozen=True, eq=False)
-class Regions:
-    """Targets that are each the mean of some of a grid's columns."""
-
-    ids: list[str]
-    members: csr_array  # (targets, columns)
-
-    @staticmethod
-    def of(grid: Grid, atlas: Atlas | None, masks: Mapping[str, Path], within: Path | None) -> "Regions":
-        """The atlas's parcels and then the masks; with neither, each column alone. Only columns `within` count."""
-        inside = read_mask(within, grid) if within else np.ones(grid.size, bool)
-        if atlas or masks:
-            ids = [*(atlas.names.values() if atlas else ()), *masks]
-            parts = _parcels(atlas, grid) if atlas else []
-            parts += [np.flatnonzero(read_mask(path, grid)) for path in masks.values()]
-            parts = [part[inside[part]] for part in parts]
-            columns, borders = np.concatenate(parts), np.cumsum([0, *map(len, parts)])
-        else:
-            columns = np.flatnonzero(inside)
-            ids, borders = grid.ids(columns), np.arange(len(columns) + 1)
-        if not len(columns):
-            raise InputError("the atlas and masks lie wholly outside the BOLD; give them in the space of the BOLD")
-        if len(set(ids)) < len(ids):
-            raise InputError(
-                f"two regions are named {max(ids, key=ids.count)}; rename one in bold.labels or bold.masks"
-            )
-        return Regions(ids, csr_array((np.ones(len(columns)), columns, borders), (len(ids), grid.size)))
-
-    def means(self, block: np.ndarray) -> np.ndarray:
-        """(rows, targets) float32. NaN columns are left out of a mean, and a region with no other is NaN."""
-        values = block[:, self.members.indices]
-        sizes = np.diff(self.members.indptr)
-        if (sizes == 1).all():
-            return values.astype(np.float32, copy=False)
-        known, firsts = np.isfinite(values), self.members.indptr[:-1][sizes > 0]
-        means = np.full((len(block), len(sizes)), np.nan, np.float32)
-        with np.errstate(invalid="ignore"):
-            sums = np.add.reduceat(np.where(known, values, 0), firsts, axis=1, dtype=np.float64)
-            means[:, sizes > 0] = sums / np.add.reduceat(known, firsts, axis=1, dtype=np.int64)
-        return means
-
-    def index(self) -> np.ndarray:
-        """Each column's target, or −1. Where regions overlap, the later one shows."""
-        index = np.full(self.members.shape[1], -1)
-        index[self.members.indices] = np.repeat(np.arange(len(self.ids)), np.diff(self.members.indptr))
-        return index
-
-
-def _parcels(atlas: Atlas, grid: Grid) -> list[np.ndarray]:
-    labels = atlas.on(grid)
-    order = labels.argsort(kind="stable")
-    firsts, stops = (np.searchsorted(labels[order], list(atlas.names), side) for side in ("left", "right"))
-    return [order[first:stop] for first, stop in zip(firsts, stops, strict=True)]

@@ -6,11 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from boldcast.study.brain.grids import FSAVERAGE5_VERTICES, Grid, Surface, Volume
+from boldcast.study.brain.grids import Grid, Surface, Volume
 from boldcast.study.brain.images import open_image
-
-# Each finer fsaverage mesh starts with the vertices of fsaverage5.
-FSAVERAGE_SIZES = (FSAVERAGE5_VERTICES, 40_962, 163_842)
+from boldcast.study.brain.space import FSAVERAGE, FSAVERAGE5_VERTICES, FSAVERAGE_SIZES
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,14 +26,15 @@ class Geometry:
 
     @staticmethod
     def load(paths: Sequence[Path]) -> "Geometry":
-        image = open_image(paths)
+        image = open_image(paths, is_assumed=True)  # the files are named after a subject, whose id can be any word
         return Geometry(image.grid, next(image.blocks())[0].astype(int) - 1)
 
     def on_cortex(self) -> np.ndarray | None:
         """The target at each vertex of fsaverage5, left then right; None for a space that cannot be put there."""
         if isinstance(self.grid, Surface):
             sides = self.grid.by_hemisphere(self.index)
-            if not all(side and len(index) in FSAVERAGE_SIZES for side, index in sides.items()):
+            fits = all(side and len(index) in FSAVERAGE_SIZES for side, index in sides.items())
+            if not fits or self.grid.template not in ("", FSAVERAGE):  # fsLR and onavg have meshes of these sizes too
                 return None
             blank = np.full(FSAVERAGE5_VERTICES, -1)
             return np.concatenate([sides.get(side, blank)[:FSAVERAGE5_VERTICES] for side in "LR"])

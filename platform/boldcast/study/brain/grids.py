@@ -1,4 +1,4 @@
-"""What the columns of a brain image stand for: voxels, vertices or CIFTI's grayordinates."""
+"""The grids that maps are painted on and saved in: voxels, vertices or CIFTI's grayordinates."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,8 +8,8 @@ import nibabel
 import numpy as np
 
 from boldcast import storage
+from boldcast.study.brain.space import FSAVERAGE5_VERTICES, MNI, Space
 
-FSAVERAGE5_VERTICES = 10_242  # of one hemisphere
 STRUCTURES = {"L": "CortexLeft", "R": "CortexRight"}
 
 
@@ -22,9 +22,6 @@ class Volume:
     @property
     def size(self) -> int:
         return int(np.prod(self.shape))
-
-    def ids(self, columns: np.ndarray) -> list[str]:
-        return [f"{i}_{j}_{k}" for i, j, k in np.transpose(np.unravel_index(columns, self.shape)).tolist()]
 
     def image(self, values: np.ndarray) -> nibabel.Nifti1Image:
         image = nibabel.Nifti1Image(values.reshape(self.shape).astype(np.float32), self.affine)
@@ -40,13 +37,11 @@ class Surface:
     """The left hemisphere's vertices, then the right's. A lone file may not say which it is."""
 
     hemispheres: tuple[tuple[str, int], ...] = (("L", FSAVERAGE5_VERTICES), ("R", FSAVERAGE5_VERTICES))
+    template: str = ""
 
     @property
     def size(self) -> int:
         return sum(vertices for _, vertices in self.hemispheres)
-
-    def ids(self, columns: np.ndarray) -> list[str]:
-        return list(map(str, columns.tolist()))
 
     def by_hemisphere(self, values: np.ndarray) -> dict[str, np.ndarray]:
         sides, counts = zip(*self.hemispheres, strict=True)
@@ -56,7 +51,8 @@ class Surface:
         """`values` is (vertices,) or, for a time series, (vertices, rows)."""
         paths = []
         for side, part in self.by_hemisphere(values.astype(np.float32)).items():
-            about = nibabel.gifti.GiftiMetaData({"AnatomicalStructurePrimary": STRUCTURES[side]} if side else {})
+            said = {"AnatomicalStructurePrimary": STRUCTURES.get(side), "Space": self.template}
+            about = nibabel.gifti.GiftiMetaData({key: value for key, value in said.items() if value})
             image = nibabel.GiftiImage(
                 meta=about, darrays=list(map(nibabel.gifti.GiftiDataArray, np.atleast_2d(part.T)))
             )
@@ -76,13 +72,6 @@ class Cifti:
     def is_dense(self) -> bool:
         return isinstance(self.axis, nibabel.cifti2.BrainModelAxis)
 
-    def ids(self, columns: np.ndarray) -> list[str]:
-        return list(map(str, (columns if self.is_dense else self.axis.name[columns]).tolist()))
-
-    def places(self) -> list[tuple]:
-        """What each grayordinate is, whichever of them a file includes."""
-        return list(zip(self.axis.name, self.axis.vertex.tolist(), *self.axis.voxel.T.tolist(), strict=True))
-
     def save(self, values: np.ndarray, stem: Path) -> list[Path]:
         axes = nibabel.cifti2.ScalarAxis([stem.name]), self.axis
         image = nibabel.Cifti2Image(values[None].astype(np.float32), axes)
@@ -91,6 +80,26 @@ class Cifti:
 
 
 Grid = Volume | Surface | Cifti
+
+
+def grid_of(space: Space) -> Grid:
+    if space.kind == "volume":
+        is_adult = not space.template.startswith(("MNIPediatric", "MNIInfant"))
+        return Volume(space.shape, np.array(space.affine), space.template.startswith(MNI) and is_adult)
+    if space.kind == "surface":
+        return Surface(tuple((part.name, part.mesh) for part in space.parts), space.template)
+    models = [
+        nibabel.cifti2.BrainModelAxis.from_surface(part.indices, part.mesh, part.name)
+        if part.mesh
+        else nibabel.cifti2.BrainModelAxis(
+            part.name,
+            voxel=np.transpose(np.unravel_index(part.indices, space.shape, order="F")),
+            affine=np.array(space.affine),
+            volume_shape=space.shape,
+        )
+        for part in space.parts
+    ]
+    return Cifti(sum(models[1:], models[0]))
 
 
 def _write(image: Any, stem: Path, ending: str) -> Path:

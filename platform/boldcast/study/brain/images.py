@@ -1,10 +1,9 @@
-"""NIfTI, GIFTI and CIFTI files, as rows of time over a grid."""
+"""NIfTI, GIFTI and CIFTI files, as rows of time in a space."""
 
-import re
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import iterparse
@@ -17,21 +16,34 @@ from nibabel.spatialimages import HeaderDataError
 
 from boldcast.errors import InputError, some
 from boldcast.storage import require_file
-from boldcast.study.brain.grids import Cifti, Grid, Surface, Volume
+from boldcast.study.brain.grids import Cifti, Grid, grid_of
+from boldcast.study.brain.origins import canonical, coded_template, left_first, template_of
+from boldcast.study.brain.space import Part, Space
 
 VALUES_AT_ONCE = 2**25
 SECONDS_IN = {"sec": 1.0, "msec": 1e-3, "usec": 1e-6}
-SIDE = re.compile(r"hemi-([LR])|(?:^|[._-])([LRlr])h?[._]|(?i:(l)eft|(r)ight)")
 
 
 @dataclass(frozen=True, eq=False)
 class Image:
     """Opening one reads only its header."""
 
-    grid: Grid
+    space: Space
     rows: int
     tr: float | None  # as the header gives it
     blocks: Callable[[], Iterator[np.ndarray]]  # consecutive (rows, columns)
+    step: float = 0.0  # between the values that a scaled integer type can hold
+    parcels: Any = None  # the axis of a parcellated CIFTI image
+    label_names: dict[int, str] = field(default_factory=dict)  # of a CIFTI label image's first map
+
+    @property
+    def names(self) -> list[str]:
+        """Those of its columns, if it is parcellated."""
+        return [] if self.parcels is None else self.parcels.name.tolist()
+
+    @property
+    def grid(self) -> Grid:
+        return grid_of(self.space) if self.parcels is None else Cifti(self.parcels)
 
 
 @contextmanager
@@ -51,71 +63,124 @@ def reading(path: object) -> Iterator[None]:
         raise InputError(f"{path} cannot be read as a brain image ({error}); copy or save it again") from None
 
 
-def side_of(path: Path) -> str:
-    """L or R, by the file's name; blank if it does not say."""
-    return match[match.lastindex or 0].upper() if (match := SIDE.search(path.name)) else ""
-
-
-def left_first(paths: Sequence[Path]) -> dict[str, Path]:
-    """Two files that do not name their sides are left and right in the order given."""
-    sides = [side_of(path) for path in paths]
-    if len(paths) > 2 or (len(paths) == 2 and any(sides) and sorted(sides) != ["L", "R"]):
-        raise InputError(f"{some(paths)} are not the two hemispheres; give one file, or a left and a right one")
-    return dict(sorted(zip(sides if any(sides) or len(paths) == 1 else "LR", paths, strict=True)))
-
-
-def open_image(paths: Sequence[Path]) -> Image:
+def open_image(paths: Sequence[Path], is_assumed: bool = False) -> Image:
+    """One file, or a GIFTI file for each hemisphere. With `is_assumed`, names alone say which that is."""
     for path in paths:
         require_file(path)
     with reading(some(paths)):
         if all(path.suffix.lower() == ".gii" for path in paths):
-            return _gifti(left_first(paths))
+            return _gifti(paths, is_assumed)
         (path,) = paths
         image: Any = nibabel.load(path)
-        return _cifti(image) if isinstance(image, nibabel.Cifti2Image) else _nifti(path, image)
+        return _cifti(path, image) if isinstance(image, nibabel.Cifti2Image) else _nifti(path, image)
+
+
+def stated_side(metadata: Mapping[str, str]) -> str:
+    """L, R or blank, by a GIFTI file's metadata."""
+    return {"CortexLeft": "L", "CortexRight": "R"}.get(metadata.get("AnatomicalStructurePrimary", ""), "")
+
+
+def stated_template(metadata: Mapping[str, str]) -> str:
+    return canonical(metadata.get("Space", ""), is_volume=False)
+
+
+def surface_space(sides: Mapping[str, tuple[Path, int, str]], is_assumed: bool) -> Space:
+    """From each hemisphere's file, its number of vertices, and the template that it says it is in."""
+    spaces = {}
+    for path, _, stated in sides.values():
+        template, subject = template_of(path, False, stated)
+        spaces[path] = Space(template=template, subject=subject)
+    files = sorted(spaces, key=lambda path: spaces[path].template)
+    last = spaces[files[-1]]  # known, if either is
+    if conflict := spaces[files[0]].conflict(last, is_assumed):
+        raise InputError(conflict.message(files[0], files[-1], "give two hemispheres of one space"))
+    return Space.surface({side: vertices for side, (_, vertices, _) in sides.items()}, last.template, last.subject)
 
 
 def _nifti(path: Path, image: Any) -> Image:
     if image.ndim not in (3, 4):
         raise InputError(f"{path} has the shape {image.shape}; it needs three dimensions of space and one of time")
-    grid = Volume(image.shape[:3], image.affine, "MNI" in path.name.upper() or image.header["sform_code"] == 4)
+    if not abs(np.linalg.det(image.affine)) > 0:
+        raise ValueError("its affine is singular")
     rows, step = (image.shape[3], float(image.header.get_zooms()[3])) if image.ndim == 4 else (1, 0.0)
     unit = image.header.get_xyzt_units()[1]
     is_default = step == 1 and unit == "unknown"
+    code = int(image.header["sform_code"] or image.header["qform_code"])
+    template, subject = template_of(path, True, coded_template(code, image.affine, image.shape[:3], rows > 1))
+    space = Space(
+        kind="volume",
+        template=template,
+        subject=subject,
+        shape=image.shape[:3],
+        affine=image.affine.tolist(),
+        is_oriented=code > 0,
+    )
 
     def blocks() -> Iterator[np.ndarray]:
         # Reopening a compressed file for each block would unpack it from its start each time.
-        values = type(image).from_filename(path, keep_file_open=True).dataobj.reshape((*grid.shape, rows))
-        for first in range(0, rows, size := max(1, VALUES_AT_ONCE // grid.size)):
-            yield values[..., first : first + size].T.transpose(0, 3, 2, 1).reshape(-1, grid.size)
+        values = type(image).from_filename(path, keep_file_open=True).dataobj.reshape((*space.shape, rows))
+        for first in range(0, rows, size := max(1, VALUES_AT_ONCE // space.size)):
+            yield values[..., first : first + size].T.transpose(0, 3, 2, 1).reshape(-1, space.size)
 
-    return Image(grid, rows, None if is_default or step <= 0 else step * SECONDS_IN.get(unit, 1), blocks)
-
-
-def _cifti(image: Any) -> Image:
-    time, space = (image.header.get_axis(axis) for axis in (0, 1))
-    tr = time.step if isinstance(time, nibabel.cifti2.SeriesAxis) and time.unit == "SECOND" else None
-    return Image(Cifti(space), len(time), tr or None, lambda: iter([np.asarray(image.dataobj)]))
+    tr = None if is_default or step <= 0 else step * SECONDS_IN.get(unit, 1)
+    return Image(space, rows, tr, blocks, abs(image.dataobj.slope) if image.get_data_dtype().kind in "iu" else 0.0)
 
 
-def _gifti(paths: dict[str, Path]) -> Image:
-    shapes = {side: _gifti_shape(path) for side, path in paths.items()}
-    if len(lengths := {rows for rows, _ in shapes.values()}) > 1:
+def _cifti(path: Path, image: Any) -> Image:
+    time, places = (image.header.get_axis(axis) for axis in (0, 1))
+    tr = time.step or None if isinstance(time, nibabel.cifti2.SeriesAxis) and time.unit == "SECOND" else None
+
+    def blocks() -> Iterator[np.ndarray]:
+        yield np.asarray(image.dataobj)
+
+    if isinstance(places, nibabel.cifti2.ParcelsAxis):
+        return Image(Space(), len(time), tr, blocks, parcels=places)
+    if not isinstance(places, nibabel.cifti2.BrainModelAxis):
+        raise ValueError("its columns are neither grayordinates nor parcels")
+    parts = [
+        Part.of(str(name), places.nvertices[name], places.vertex[span])
+        if name in places.nvertices
+        else Part.of(str(name), 0, np.ravel_multi_index(places.voxel[span].T, places.volume_shape, order="F"))
+        for name, span, _ in places.iter_structures()
+    ]
+    template, subject = template_of(path, is_volume=False)
+    space = Space(
+        kind="CIFTI image",
+        template=template,
+        subject=subject,
+        shape=places.volume_shape or (),
+        affine=() if places.affine is None else places.affine.tolist(),
+        parts=tuple(parts),
+    )
+    table = time.label[0] if isinstance(time, nibabel.cifti2.LabelAxis) else {}
+    return Image(space, len(time), tr, blocks, label_names={int(label): name for label, (name, _) in table.items()})
+
+
+def _gifti(given: Sequence[Path], is_assumed: bool) -> Image:
+    headers = {path: _gifti_header(path) for path in given}
+    paths = left_first({path: stated_side(about) for path, (*_, about) in headers.items()}, len(given), is_assumed)
+    if len(lengths := {rows for rows, *_ in headers.values()}) > 1:
         raise InputError(f"{some(paths.values())} have {some(lengths)} volumes; give the two sides of one run")
 
     def values(path: Path) -> np.ndarray:
         return np.column_stack([array.data for array in nibabel.GiftiImage.from_filename(path).darrays]).T
 
-    grid = Surface(tuple((side, vertices) for side, (_, vertices) in shapes.items()))
-    return Image(grid, lengths.pop(), None, lambda: iter([np.hstack([values(path) for path in paths.values()])]))
+    sides = {side: (path, headers[path][1], stated_template(headers[path][2])) for side, path in paths.items()}
+    space = surface_space(sides, is_assumed)
+    return Image(space, lengths.pop(), None, lambda: iter([np.hstack([values(path) for path in paths.values()])]))
 
 
-def _gifti_shape(path: Path) -> tuple[int, int]:
-    """(rows, vertices). nibabel would decode every array to tell."""
+def _gifti_header(path: Path) -> tuple[int, int, dict[str, str]]:
+    """Rows, vertices, and the metadata of the file and its first array. nibabel would decode every array to tell."""
+    arrays, metadata = 0, {}
     with path.open("rb") as file:
-        elements = (element for _, element in iterparse(file, ["start"]))
-        arrays = int(next(elements).get("NumberOfDataArrays", 0))
-        for element in elements:
-            if element.tag == "DataArray":
-                return arrays * int(element.get("Dim1", 1)), int(element.get("Dim0", 0))
+        for event, element in iterparse(file, ["start", "end"]):
+            if (event, element.tag) == ("start", "GIFTI"):
+                arrays = int(element.get("NumberOfDataArrays", 0))
+            elif (event, element.tag) == ("end", "MD"):
+                metadata[element.findtext("Name", "").strip()] = element.findtext("Value", "").strip()
+            elif (event, element.tag) == ("start", "DataArray"):
+                shape = arrays * int(element.get("Dim1", 1)), int(element.get("Dim0", 0))
+            elif element.tag == "Data":
+                return *shape, metadata
     raise ValueError("it holds no array")

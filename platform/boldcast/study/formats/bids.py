@@ -11,7 +11,7 @@ from boldcast.options import Names
 from boldcast.storage import is_dangling
 from boldcast.study.clock import BoldSource, Placement, Run, Stimulus, Study, tr_mistake
 from boldcast.study.formats.bids_events import EventOptions, Presenter
-from boldcast.study.formats.bids_files import BidsFile, Tree, confounds_beside, number
+from boldcast.study.formats.bids_files import BidsFile, Tree, confounds_beside, mask_beside, number
 from boldcast.study.formats.format import Format, Wanted, listing
 from boldcast.study.names import matching, natural_order
 from boldcast.study.signals import channel_track
@@ -52,7 +52,9 @@ class BidsFormat(Format, EventOptions):
                 if placements:
                     runs.append(self._run(entities, found.get(key, []), placements, raw, prepared))
         self.require(presenter.unfetched, problems)
-        return Study(self.root, presenter.stimuli, _with_one_mask(runs), tuple(dict.fromkeys(presenter.notes)))
+        return Study(
+            self.root, _with_one_signal(presenter.stimuli), _with_one_mask(runs), tuple(dict.fromkeys(presenter.notes))
+        )
 
     def _chosen_files(self, tree: Tree) -> list[BidsFile]:
         return [
@@ -114,15 +116,9 @@ class BidsFormat(Format, EventOptions):
             raise InputError(f"{where}, RepetitionTime: {mistake}")
         bold = None
         if files:
-            path, about = files[0].path, files[0].entities | {"desc": "brain"}
-            masks = [
-                file.path
-                for file in prepared.files(path.parent)
-                if file.suffix == "mask" and file.extension.startswith("nii") and file.entities == about
-            ]
-            bold = BoldSource(
-                tuple(file.path for file in files), None, confounds_beside(path, prepared), next(iter(masks), None)
-            )
+            paths, mask = tuple(file.path for file in files), mask_beside(files[0].path, prepared)
+            confounds = confounds_beside(paths[0], prepared)
+            bold = BoldSource(paths, None, confounds, mask, brain_mask=mask, is_native=prepared is raw)
         # Slice-time correction moves the samples, and says where to in StartTime.
         return Run(
             entities["sub"],
@@ -137,7 +133,7 @@ class BidsFormat(Format, EventOptions):
     def _physio(
         self, raw: Tree, entities: dict[str, str], label: str, wanted: Wanted, presenter: Presenter
     ) -> list[Placement]:
-        """One recording for the run, with a track for each column. The pulse, or else the first, is also `signal`."""
+        """One recording for the run, with a track for each column."""
         if not any(track.startswith("signal") for track in wanted.tracks):
             return []
         tracks = {}
@@ -155,10 +151,19 @@ class BidsFormat(Format, EventOptions):
                 tracks[f"signal.{name}"] = channel_track(file.path, column, rate_hz, start)
         if not tracks:
             return []
-        tracks["signal"] = tracks.get(f"signal.{PULSE}") or next(iter(tracks.values()))
         name = f"{label}_physio"
         presenter.stimuli[name] = Stimulus(name, name, tracks)
         return [Placement(name)]
+
+
+def _with_one_signal(stimuli: dict[str, Stimulus]) -> dict[str, Stimulus]:
+    """`signal` is the same named column in every recording: the pulse or, if none has one, the first."""
+    tracks = [track for each in stimuli.values() if each.is_recording for track in each.tracks]
+    chosen = f"signal.{PULSE}" if f"signal.{PULSE}" in tracks else next(iter(tracks), "")
+    return {
+        name: replace(each, tracks=each.tracks | {"signal": each.tracks[chosen]}) if chosen in each.tracks else each
+        for name, each in stimuli.items()
+    }
 
 
 def _with_one_mask(runs: list[Run]) -> tuple[Run, ...]:

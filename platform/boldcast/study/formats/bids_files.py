@@ -102,3 +102,16 @@ def confounds_beside(bold: Path, tree: Tree | None = None) -> Path | None:
         if file.run == own.run and file.entities.get("desc") == "confounds" and file.extension == "tsv":
             return file.path
     return None
+
+
+def mask_beside(bold: Path, tree: Tree) -> Path | None:
+    """fMRIPrep's brain mask for this image, if it is in the same folder."""
+    own = BidsFile(bold)
+    for file in tree.files(bold.parent) if own.run and own.extension.startswith("nii") else ():
+        if (
+            file.suffix == "mask"
+            and file.extension.startswith("nii")
+            and file.entities == own.entities | {"desc": "brain"}
+        ):
+            return file.path
+    return None

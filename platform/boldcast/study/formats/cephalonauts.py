@@ -31,7 +31,7 @@ class CephalonautsFormat(Format):
                 round(row["tr"], 6),
                 (Placement(name, row["audio_offset"], duration=row["audio_duration"]),),
                 row["fmri_offset"],
-                BoldSource((self.root / row[bold],)),
+                BoldSource((self.root / row[bold],), is_native=self.space == "T1w"),
                 session=str(row["ses"]),
             )
             if mistake := tr_mistake(run.tr):

@@ -67,7 +67,11 @@ class LebelFormat(Format):
                 (Placement(path.stem),),
                 UNRECORDED,
                 BoldSource(
-                    (path,), "data", mask=mask, repeats="individual_repeats" if path.stem == TEST_STORY else None
+                    (path,),
+                    "data",
+                    mask=mask,
+                    repeats="individual_repeats" if path.stem == TEST_STORY else None,
+                    is_native=True,
                 ),
                 session=str(sessions[path.stem]) if path.stem in sessions else None,
                 overhang=UNRECORDED,
