@@ -39,7 +39,6 @@ def private_cluster(resources: Resources, verbose: bool) -> Iterator[None]:
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, what keeps a node on loopback
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": TOKEN,
-            "GLOO_SOCKET_IFNAME": "lo",
             "RAY_worker_niceness": "0",
             "RAY_gcs_rpc_server_reconnect_timeout_s": "5",  # or a killed job leaves workers waiting for it for a minute
             # Decoding waits on the models. Ray would end its worker after a second, and pay the imports again.

@@ -24,7 +24,7 @@ class _NoDatasets(WorkerGroupCallback):
 
 
 def run_trainer(
-    kind: type[DataParallelTrainer], loop: Callable[[], None], workers: int, grant: Grant, scratch: Path
+    kind: Callable[..., DataParallelTrainer], loop: Callable[[], None], workers: int, grant: Grant, scratch: Path
 ) -> Exception | None:
     """Returns the error that ended the trainer early, if one did."""
     no_retries = train.FailureConfig(**NO_RETRIES)

@@ -1,6 +1,7 @@
 """Trained fits on Ray Train. A trainer takes seconds to start, so one runs all the fits."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import ray
 from ray import train
@@ -13,6 +14,7 @@ from boldcast.engine.attempts import MOST_CRASHES, gave_up
 from boldcast.engine.capacity import Capacity, nodes_lost
 from boldcast.engine.disk import stop_if_disk_is_full
 from boldcast.engine.grant import Grant
+from boldcast.engine.process_group import WithoutProcessGroup, process_group
 from boldcast.engine.tasks import as_tasks
 from boldcast.engine.trainer import run_trainer
 from boldcast.errors import WorkFailed
@@ -84,10 +86,11 @@ def _run_team(fits: Sequence[Fit], workers: int, grant: Grant) -> Exception | No
     stored = ray.put(fits)
 
     def loop() -> None:
-        for fit in ray.get(stored):
-            # A worker that went on alone would average its gradients with those of another fit.
-            if failures := grant.run(run_fits, [fit]):
-                raise WorkFailed(*failures)
+        with process_group(grant.has_gpu):
+            for fit in ray.get(stored):
+                # A worker that went on alone would average its gradients with those of another fit.
+                if failures := grant.run(run_fits, [fit]):
+                    raise WorkFailed(*failures)
 
     with storage.shared_scratch() as scratch:
-        return run_trainer(TorchTrainer, loop, workers, grant, scratch)
+        return run_trainer(partial(TorchTrainer, torch_config=WithoutProcessGroup()), loop, workers, grant, scratch)
