@@ -14,11 +14,12 @@ from polars.testing import assert_frame_equal
 
 from boldcast.errors import InputError
 from boldcast.media.probe import CorruptMedia, probe
+from boldcast.network.callers import digest
 from boldcast.pipeline.prediction import Predictor
 from boldcast.pipeline.uploads import group_inputs, track_of
 from boldcast.serving.arrow import read_matrices
 from boldcast.serving.batching import Batcher
-from boldcast.serving.gate import Gate, digest
+from boldcast.serving.gate import Gate
 from boldcast.serving.metrics import ApiMetrics
 from boldcast.serving.running import serving
 from boldcast.serving.settings import Settings

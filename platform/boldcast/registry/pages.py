@@ -8,9 +8,11 @@ from collections.abc import Iterable
 from typing import Any
 
 from werkzeug.serving import BaseWSGIServer, make_server
+from werkzeug.wrappers import Request, Response
 
 from boldcast import network
 from boldcast.errors import InputError
+from boldcast.network.callers import digest, is_from_user, is_token, read_token
 from boldcast.registry.address import Address, embedded_folder
 from boldcast.registry.client import turn_at
 
@@ -36,8 +38,12 @@ def page_server(address: Address, port: int) -> BaseWSGIServer:
     )
     from mlflow.server import app  # reads those settings as it is imported
 
+    token = read_token()
+
     def in_turn(environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
         """The store is claimed for each request only, so that open pages do not hold up jobs on other hosts."""
+        if refusal := _refusal(environ, token):
+            return refusal(environ, start_response)
         with turn_at(address):
             return app(environ, start_response)
 
@@ -47,3 +53,18 @@ def page_server(address: Address, port: int) -> BaseWSGIServer:
     warnings.filterwarnings("ignore", module="mlflow")
     with listener:
         return make_server(LOOPBACK, port, in_turn, threaded=True, fd=listener.fileno())
+
+
+def _refusal(environ: dict[str, Any], token: str | None) -> Response | None:
+    """None for the user who started the server, and for anyone who has its token."""
+    client, server = (environ["REMOTE_ADDR"], int(environ["REMOTE_PORT"])), (LOOPBACK, int(environ["SERVER_PORT"]))
+    if is_from_user(os.geteuid(), client, server):
+        return None
+    if not token:
+        return Response("Only the user who started these pages may use them, unless BOLDCAST_TOKEN was set.\n", 403)
+    login = Request(environ).authorization
+    if login and is_token(login.token or login.password or "", digest(token)):
+        return None
+    return Response(
+        "Give BOLDCAST_TOKEN as the password, with any name.\n", 401, {"WWW-Authenticate": 'Basic realm="boldcast"'}
+    )

@@ -6,19 +6,17 @@ from typing import Any
 
 from ray import serve
 
+from boldcast.network.callers import digest, read_token
 from boldcast.options import parse
-from boldcast.serving.gate import digest
 from boldcast.serving.replicas import UPLOADS_AT_ONCE, Api, Extractors
 from boldcast.serving.settings import Settings
 
 LOGGING = {"enable_access_log": False, "log_level": "WARNING"}
 # Each hand-over between threads, and each collection that walks torch's objects, costs as much as a small prediction.
 QUICK = {"RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0", "RAY_SERVE_FREEZE_GC_ON_STARTUP": "1"}
+# Only the machine that a caller is on knows whose socket is calling, and the server listens on the head.
+ON_HEAD: dict[str, Any] = {"resources": {"node:__internal_head__": 0.001}}
 WATCHED: dict[str, Any] = {"health_check_period_s": 2, "health_check_timeout_s": 60, "logging_config": LOGGING}
-
-
-def read_token() -> str | None:
-    return os.environ.get("BOLDCAST_TOKEN", "").strip() or None
 
 
 def build(args: Mapping[str, Any]) -> serve.Application:
@@ -27,6 +25,7 @@ def build(args: Mapping[str, Any]) -> serve.Application:
 
 def application(settings: Settings, environment: dict[str, str]) -> serve.Application:
     """`environment` is set in each replica, on top of its node's."""
+    token = read_token()
     extractors = serve.deployment(Extractors).options(
         ray_actor_options={"num_cpus": settings.extractor_cpus, "num_gpus": settings.extractor_gpus},
         autoscaling_config={
@@ -42,12 +41,13 @@ def application(settings: Settings, environment: dict[str, str]) -> serve.Applic
     )
     api = serve.deployment(serve.ingress()(Api)).options(
         num_replicas=settings.replicas,
-        ray_actor_options={"num_cpus": 0, "runtime_env": {"env_vars": QUICK}},
+        ray_actor_options={"num_cpus": 0, "runtime_env": {"env_vars": QUICK}} | ({} if token else ON_HEAD),
         # Serve's proxy keeps the whole body of a request that waits there. So requests go on to the gate, which
         # refuses them at once if they are too many or too large.
         max_ongoing_requests=4 * settings.max_requests + 256,
         max_queued_requests=max(64, settings.max_requests),
         **WATCHED,
     )
-    token = read_token()
-    return api.bind(settings, environment, token and digest(token), extractors.bind(settings, environment))
+    return api.bind(
+        settings, environment, token and digest(token), os.geteuid(), extractors.bind(settings, environment)
+    )

@@ -1,10 +1,9 @@
-"""What every request passes first: the token, the limits on size and load, the metrics, and errors as JSON."""
+"""What every request passes first: who may call, the limits on size and load, the metrics, and errors as JSON."""
 
 import asyncio
-import hashlib
-import hmac
 import ipaddress
 import logging
+import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,6 +16,7 @@ from starlette.routing import get_route_path
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from boldcast.errors import BoldcastError
+from boldcast.network.callers import is_from_user, is_token
 from boldcast.serving.arrow import ARROW
 from boldcast.serving.metrics import ApiMetrics
 from boldcast.serving.proxy import ENCLOSED
@@ -30,11 +30,6 @@ SILENCE = 60.0  # seconds that a sender may pause
 ADVICE = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
 
 log = logging.getLogger("ray.serve")
-
-
-def digest(token: str) -> str:
-    """Replicas get this in the token's place, as Ray shows their arguments to all who use the cluster."""
-    return hashlib.sha256(token.encode()).hexdigest()
 
 
 def is_loopback(host: str) -> bool:
@@ -79,7 +74,11 @@ class Ticket:
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, settings: Settings, token_digest: str | None, metrics: ApiMetrics) -> None:
+    def __init__(
+        self, app: ASGIApp, settings: Settings, token_digest: str | None, metrics: ApiMetrics, owner: int | None = None
+    ) -> None:
+        """Without a token, only the user whose uid is `owner` is answered; by default, this process's own."""
+        self.owner = os.geteuid() if owner is None else owner
         self.app, self.settings, self.token_digest, self.metrics = app, settings, token_digest, metrics
         self.load = Load(settings)
         metrics.queue_depth.set_function(lambda: self.load.requests)
@@ -112,16 +111,15 @@ class Gate:
     async def _pass(self, scope: Scope, receive: Receive, send: Send, ticket: Ticket) -> None:
         headers = Headers(scope=scope)
         if get_route_path(scope).startswith(GUARDED):
-            self._check_token(headers) if self.token_digest else _check_local(scope, headers)
+            if self.token_digest:
+                _check_token(headers, self.token_digest)
+            else:
+                _check_local(scope, headers)
+                _check_user(scope, headers, self.owner)
         if scope["method"] != "POST":
             return await self.app(scope, receive, send)
         with self.load.admit(ticket):
             await self.app(scope, self._bounded(receive, scope.pop(ENCLOSED, []), headers, ticket), send)
-
-    def _check_token(self, headers: Headers) -> None:
-        scheme, _, token = headers.get("authorization", "").partition(" ")
-        if scheme.lower() != "bearer" or not hmac.compare_digest(digest(token.strip()), self.token_digest or ""):
-            raise Unauthorised("the token is missing or wrong; send it as `Authorization: Bearer TOKEN`")
 
     def _bounded(self, receive: Receive, enclosed: list[Message], headers: Headers, ticket: Ticket) -> Receive:
         """A body is refused by its stated length or, if it states none, as soon as too much has arrived."""
@@ -164,6 +162,22 @@ async def _next_message(receive: Receive) -> Message:
             return await receive()
     except TimeoutError:
         raise TooSlow(f"nothing of the request arrived for {SILENCE:g} s; send it again") from None
+
+
+def _check_token(headers: Headers, token_digest: str) -> None:
+    scheme, _, token = headers.get("authorization", "").partition(" ")
+    if scheme.lower() != "bearer" or not is_token(token, token_digest):
+        raise Unauthorised("the token is missing or wrong; send it as `Authorization: Bearer TOKEN`")
+
+
+def _check_user(scope: Scope, headers: Headers, owner: int) -> None:
+    # Serve's proxy takes the client's address and port from this header, so with it the real caller is unknown.
+    is_direct = "x-forwarded-for" not in headers and scope.get("client") and scope.get("server")
+    if not (is_direct and is_from_user(owner, scope["client"], scope["server"])):
+        raise Forbidden(
+            "without a token this server answers only the user who started it, and not through a proxy; start it "
+            "with BOLDCAST_TOKEN set"
+        )
 
 
 def _check_local(scope: Scope, headers: Headers) -> None:

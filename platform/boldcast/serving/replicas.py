@@ -47,11 +47,17 @@ class Extractors:
 
 class Api:
     def __init__(
-        self, settings: Settings, environment: dict[str, str], token_digest: str | None, extractors: DeploymentHandle
+        self,
+        settings: Settings,
+        environment: dict[str, str],
+        token_digest: str | None,
+        owner: int,
+        extractors: DeploymentHandle,
     ) -> None:
         os.environ.update(environment)
         worker_device(settings.threads, has_gpu=False)
         self.settings, self.token_digest, self.extractors = settings, token_digest, extractors
+        self.owner = owner  # the uid of who started the server, which a cluster's processes need not have
         self.metrics = ApiMetrics(_replica_name())
 
     def __serve_build_asgi_app__(self) -> FastAPI:
@@ -63,7 +69,7 @@ class Api:
 
         answers = Answers(self.settings, Shelf(self.settings, self.metrics), self._extract)
         api = create_api(answers, self._gather_metrics, self.token_digest is not None)
-        api.add_middleware(Gate, self.settings, self.token_digest, self.metrics)
+        api.add_middleware(Gate, self.settings, self.token_digest, self.metrics, self.owner)
         return api
 
     async def snapshot(self) -> Snapshot:

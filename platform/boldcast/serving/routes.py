@@ -27,7 +27,7 @@ BINARY = {"schema": {"type": "string", "format": "binary"}}
 REFUSALS = {
     400: "The body cannot be parsed",
     401: "The token is missing or wrong",
-    403: "A server without a token was called from elsewhere",
+    403: "A server without a token was called from elsewhere, or by another user",
     404: "No such model, alias or version",
     408: "The body stopped arriving",
     413: "Too large or too long",

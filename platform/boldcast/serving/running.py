@@ -16,8 +16,9 @@ from boldcast.engine.cluster import connected
 from boldcast.errors import InputError, WorkFailed
 from boldcast.job.schema import Resources
 from boldcast.network import cluster_address
+from boldcast.network.callers import read_token
 from boldcast.options import parse
-from boldcast.serving.app import LOGGING, application, read_token
+from boldcast.serving.app import LOGGING, application
 from boldcast.serving.gate import is_loopback
 from boldcast.serving.proxy import PROXY_SETTINGS
 from boldcast.serving.settings import Settings
