@@ -1,15 +1,14 @@
-"""The circular-shift test against shifting and correlating directly, and ASO against deepsig."""
+"""The significance test on unrelated smooth series, and ASO against deepsig."""
 
 import numpy as np
 from deepsig import aso
 from scipy.signal import lfilter
 
-from boldcast.evaluation.shifts import ShiftTest, false_discovery_rates
+from boldcast.evaluation.significance import CorrelationTest, false_discovery_rates, p_of
 from boldcast.evaluation.stochastic_order import epsilon_matrix
 from harness import best_of, print_header, print_row, timed
 
 CORRELATION = 0.8
-DIRECT_SHIFTS = 5  # that are timed, and then scaled up to all of them
 CASES = [(100_000, 1, 291), (100_000, 5, 291), (1000, 48, 470)]  # targets, runs, rows
 
 
@@ -19,28 +18,22 @@ def unrelated_run(random: np.random.Generator, rows: int, targets: int) -> np.nd
     return lfilter(np.float32([1]), np.float32([1, -CORRELATION]), noise, axis=1)
 
 
-def by_transform(runs: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray, int]:
-    test = ShiftTest([run.shape[1] for run in runs], range(len(runs)), runs[0].shape[2], 2.0)
+def tested(runs: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    rows = [np.arange(run.shape[1]) for run in runs]
+    test = CorrelationTest(rows, [own + index * len(own) for index, own in enumerate(rows)])
     for index, run in enumerate(runs):
         test.add(index, *run)
-    return (p := test.p), false_discovery_rates(p), test.draws
+    return (p := p_of(test.z)), false_discovery_rates(p)
 
 
-def directly(runs: list[np.ndarray]) -> None:
-    for shift in range(1, DIRECT_SHIFTS + 1):
-        for predicted, measured in runs:
-            np.einsum("rt,rt->t", np.roll(predicted, shift, axis=0), measured)
-
-
-def shift_tests() -> None:
-    print_header("Targets", "Runs × rows", "Draws", "FFT", "Every shift directly, scaled up", "p ≤ 0.05", "q ≤ 0.05")
+def correlation_tests() -> None:
+    print_header("Targets", "Runs × rows", "Time", "p ≤ 0.05", "p ≤ 0.001", "q ≤ 0.05")
     for targets, count, rows in CASES:
         random = np.random.default_rng(0)
         runs = [unrelated_run(random, rows, targets) for _ in range(count)]
-        seconds, (p, q, draws) = best_of(2, lambda runs=runs: by_transform(runs))
-        direct = timed(lambda runs=runs: directly(runs))[0] * rows / DIRECT_SHIFTS
-        passed = [f"{(p <= 0.05).mean():.1%}", (q <= 0.05).sum()]
-        print_row([f"{targets:,}", f"{count} × {rows}", f"{draws:,}", f"{seconds:.2f} s", f"{direct:.1f} s", *passed])
+        seconds, (p, q) = best_of(2, lambda runs=runs: tested(runs))
+        passed = [f"{(p <= 0.05).mean():.1%}", f"{(p <= 0.001).mean():.2%}", (q <= 0.05).sum()]
+        print_row([f"{targets:,}", f"{count} × {rows}", f"{seconds:.2f} s", *passed])
 
 
 def stochastic_orders() -> None:
@@ -54,5 +47,5 @@ def stochastic_orders() -> None:
 
 
 if __name__ == "__main__":
-    shift_tests()
+    correlation_tests()
     stochastic_orders()

@@ -74,6 +74,9 @@ def planted_results(
             own = r * (1 - 0.08 * number)
             add_metrics(fit, cell, r=own.mean(), mse=1 - own.mean() ** 2, targets=len(targets))
             add(fit, "groups", condition=cell[0], group=cell[1], target=targets, r=own, mse=1 - own**2)
+        if everything:
+            counts = {"significant_targets": (p < 0.05).sum(), "reliable_targets": len(targets)}
+            add_metrics(fit, cells[0], **counts, r_reliable=r.mean(), ceiling_reliable=analysed["ceiling"].mean())
         for target in targets[:3]:
             signal = np.convolve(random.normal(size=120), np.hanning(9), "same") / 2
             noisy = signal + random.normal(0, 0.7, 120)

@@ -1,59 +1,11 @@
 import numpy as np
 import polars as pl
 import pytest
-from scipy import stats
 
-from boldcast.evaluation.ceilings import signal_shares
 from boldcast.evaluation.intervals import paired_difference
 from boldcast.evaluation.scores import Agreement
-from boldcast.evaluation.shifts import ShiftTest, false_discovery_rates
 from boldcast.evaluation.stochastic_order import epsilon_matrix
 from boldcast.evaluation.variance import needed_subsets, variance_parts
-from simulation import smooth_noise
-
-
-def shift_test(predicted, measured, contents=None):
-    test = ShiftTest([len(run) for run in measured], contents or range(len(measured)), measured[0].shape[1], 2.0)
-    for index, run in enumerate(zip(predicted, measured, strict=True)):
-        test.add(index, *run)
-    return test
-
-
-def test_p_of_one_run_counts_every_shift_but_the_smallest():
-    predicted, measured = smooth_noise(np.random.default_rng(0), (211, 2, 40), 0.8).swapaxes(0, 1)
-    measured += 0.2 * predicted
-    r = np.array([stats.pearsonr(np.roll(predicted, shift, axis=0), measured)[0] for shift in range(211)])
-    np.testing.assert_allclose(shift_test([predicted], [measured + 1000]).p, (1 + (r[2:-1] >= r[0]).sum(0)) / 209)
-
-
-@pytest.mark.parametrize("lengths", [[60], [291], [100, 150, 83]])
-def test_a_twentieth_of_unrelated_smooth_targets_pass(lengths):
-    random = np.random.default_rng(0)
-    predicted, measured = ([smooth_noise(random, (rows, 5000), 0.8) for rows in lengths] for _ in range(2))
-    p = shift_test(predicted, measured).p
-    assert 0.035 < (p <= 0.05).mean() < 0.065
-    assert not (false_discovery_rates(p) <= 0.05).any()
-    assert (stats.pearsonr(np.vstack(predicted), np.vstack(measured)).pvalue <= 0.05).mean() > 0.25
-
-
-def test_repeats_of_a_stimulus_are_not_taken_for_new_evidence():
-    random = np.random.default_rng(0)
-    predicted, response, *noises = smooth_noise(random, (150, 6, 3000), 0.8).swapaxes(0, 1)
-    runs = [predicted] * 4, [response + noise for noise in noises]
-    assert (shift_test(*runs, ["story"] * 4).p <= 0.05).mean() < 0.065 < 0.12 < (shift_test(*runs).p <= 0.05).mean()
-
-
-def test_a_constant_prediction_is_never_significant_and_nan_is_not_in_the_family():
-    measured = np.random.default_rng(0).normal(size=(50, 3))
-    test = shift_test([measured * [1, 0, np.nan] + 0.1], [measured])
-    np.testing.assert_allclose(test.p, [1 / 50, 1, np.nan])
-    np.testing.assert_allclose(false_discovery_rates(test.p), [2 / 50, 1, np.nan])
-
-
-def test_signal_shares_of_the_mean_and_of_one_repeat():
-    random = np.random.default_rng(0)
-    repeats = 0.23**0.5 * random.normal(size=(4000, 50)) + 0.77**0.5 * random.normal(size=(2, 4000, 50))
-    assert np.sqrt(signal_shares(repeats)).mean(axis=1) == pytest.approx([0.61, 0.48], abs=0.01)
 
 
 def test_variance_parts_equal_the_planted_overlaps():

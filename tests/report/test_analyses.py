@@ -8,6 +8,7 @@ import pytest
 import boldcast
 from analysed import results_of, table
 from downloads import lebel_tree
+from simulation import smooth_noise
 from studies import TR, delayed, overall, plan_here, planted_study, read_metrics, write_table
 
 SIGNAL = np.repeat([0.0, 0.5, 1.0, 2.0], 12)  # against noise of 1
@@ -28,7 +29,8 @@ def by_level(scores, column):
 def assert_recovers(results, ceilings, source):
     assert by_level(results.scores, "ceiling")[1:] == pytest.approx(ceilings[1:], abs=0.04)
     assert by_level(results.scores, "r_normalised")[2:] == pytest.approx([1, 1], abs=0.07)
-    assert abs(by_level(results.scores, "r_normalised")[0]) < 0.1
+    assert np.isnan(results.scores["r_normalised"].to_numpy().reshape(-1, 4, 12)[:, 0]).mean() > 0.8
+    assert overall(results.metrics, "r_normalised") == pytest.approx(1, abs=0.07)
     assert any(f"ceiling: from {source}" in note for note in results.notes)
 
 
@@ -39,9 +41,9 @@ def test_the_ceiling_from_other_subjects_is_that_of_one_subject(tmp_path, standa
         np.save(path, 100 + 5 * np.load(path))
     results = results_of(job)
     assert_recovers(results, CEILINGS, "other subjects")
-    floored = results.scores.filter(pl.col("ceiling") < 0.25)
-    assert floored["r_normalised"].to_list() == pytest.approx(4 * floored["r"])
-    assert overall(results.metrics, "floored_targets") == len(floored) / 3 > 8
+    reliable = results.scores.drop_nulls("r_normalised")
+    assert reliable["r_normalised"].to_list() == pytest.approx(reliable["r"] / reliable["ceiling"])
+    assert overall(results.metrics, "reliable_targets") == len(reliable) / 3 == pytest.approx(36, abs=2)
     assert overall(results.metrics, "ceiling") == pytest.approx(results.scores["ceiling"].mean())
 
 
@@ -97,13 +99,77 @@ def test_significance_finds_the_responsive_targets_of_a_finished_sweep_without_r
     assert by_level(passed.filter(variation="base"), "passed") == pytest.approx([0, 1, 1, 1], abs=0.1)
     assert not passed.filter(variation="features=b")["passed"].any()
     assert overall(results.metrics, "significant_targets", variation="base") == passed["passed"].sum()
-    assert overall(results.metrics, "smallest_possible_p") == pytest.approx(passed["p"].min())
+    assert overall(results.metrics, "smallest_possible_p") <= passed["p"].min()
 
 
-def test_a_note_says_when_there_are_too_few_shifts(tmp_path):
+def test_one_strong_target_among_many_is_found_on_one_short_run(tmp_path):
     job = planted_study(tmp_path, respond=lambda a, b, _: np.pad(delayed(a[:, :1], 2), ((0, 0), (0, 99))))
-    (note,) = results_of(job | {"analyses": ["significance"]}).notes
-    assert "p cannot go below 0.013" in note
+    assert results_of(job | {"analyses": ["significance"]}).scores.filter(pl.col("q") <= 0.05)["target"][0] == "0"
+
+
+@pytest.mark.parametrize("split", [{"folds": 5}, {"by": "time", "folds": 4}])
+def test_folds_that_train_on_each_other_give_one_p_that_holds_its_error_rate(tmp_path, split):
+    random = np.random.default_rng(1)
+    job = planted_study(tmp_path, noise=0, respond=lambda *_: smooth_noise(random, (80, 1500), 0.6))
+    scores = results_of(job | {"split": split, "analyses": ["significance"]}).scores
+    pooled = scores.unique(["target", "p", "q"])
+    assert len(pooled) == 1500 == len(scores) / split["folds"]
+    assert 0.025 < (pooled["p"] <= 0.05).mean() < 0.07 and pooled["q"].min() > 0.05
+
+
+def test_folds_together_find_more_than_one_fold_and_seeds_are_no_new_evidence(tmp_path):
+    job = planted_study(tmp_path, targets=100, noise=2.5) | {"analyses": ["significance"]}
+    alone = results_of(job).metrics
+    models = {"linear": {"kind": "ridge"}, "again": {"kind": "ridge", "seeds": 2}}
+    pooled = results_of(job | {"split": {"folds": 5}, "models": models})
+    assert overall(pooled.metrics, "significant_targets") > 20 + overall(alone, "significant_targets")
+    assert pooled.scores.n_unique(["target", "p"]) == 100 == len(pooled.scores) / 15
+
+
+def shared_response(root, strengths, explained):
+    """Two subjects, of whose response a model can reach the fraction `explained` in r."""
+
+    def respond(a, b, subject):
+        columns = np.arange(len(strengths)) % 6
+        return delayed(explained * a[:, columns] + (1 - explained**2) ** 0.5 * b[:, columns], 2) * strengths
+
+    job = planted_study(root, ["01", "02"], stimuli=2, rows=1500, noise=1, respond=respond)
+    model = {"kind": "ridge", "features": ["a"], "lags": [2], "alphas": [1]}
+    return job | {"analyses": ["ceiling"], "models": {"linear": model}}
+
+
+@pytest.mark.parametrize("explained", [1, 0.5, 0])
+def test_normalised_r_is_the_planted_fraction_among_weak_targets_and_pure_noise(tmp_path, explained):
+    strengths = np.repeat([0.3, 0], [300, 900])  # ceilings of 0.29, of which about half can be told from zero
+    job = shared_response(tmp_path, strengths, explained)
+    for subject in ("01", "02"):  # training on the response alone gives the best model that there is
+        a = np.load(tmp_path / "data/a_s0.npy")
+        np.save(tmp_path / f"data/{subject}_s0.npy", delayed(a[:, np.arange(1200) % 6], 2))
+    metrics = results_of(job).metrics
+    assert overall(metrics, "r_normalised") == pytest.approx(explained, abs=0.07)
+    assert 100 < overall(metrics, "reliable_targets") < 300
+    assert overall(metrics, "ceiling_reliable") == pytest.approx(0.287, abs=0.025)
+
+
+def test_pure_noise_has_no_normalised_r(tmp_path):
+    results = results_of(shared_response(tmp_path, np.zeros(300), 1))
+    assert overall(results.metrics, "r_normalised") is None and "none is reliable" in results.notes[-1]
+    assert overall(results.metrics, "reliable_targets") < 2
+
+
+def test_a_ceiling_is_measured_on_all_folds_together(tmp_path):
+    results = results_of(graded_study(tmp_path, ["01", "02"]) | {"split": {"by": "time", "folds": 5}})
+    assert_recovers(results, CEILINGS, "other subjects")
+    assert results.scores.n_unique(["subject", "target", "ceiling"]) == 2 * 48
+
+
+def test_the_levels_of_runs_that_are_not_standardised_do_not_enter_r(tmp_path):
+    job = planted_study(tmp_path) | {"split": {"test": ["s3", "s4"]}, "bold": {"standardize": False}}
+    before = results_of(job).metrics
+    np.save(path := tmp_path / "data/01_s4.npy", np.load(path) + 100)
+    after = results_of(job).metrics
+    assert overall(after, "r") == pytest.approx(overall(before, "r"), abs=1e-4) and overall(after, "r") > 0.7
+    assert overall(after, "mse") == pytest.approx(100**2 / 2, rel=0.05)
 
 
 def test_partition_recovers_unique_and_shared_variance_and_reuses_a_written_variation(tmp_path):

@@ -19,7 +19,7 @@ from boldcast.report.networks import networks_of
 from boldcast.report.page import report, write_page
 from boldcast.report.results import write_results
 from boldcast.report.tables import kept_table
-from planted_results import planted_results, write_folder
+from planted_results import fit_table, planted_results, write_folder
 from studies import fit_here, overall, planted_study, read_metrics
 
 SMALL = {"subjects": ["01"], "films": ["film"], "conditions": []}
@@ -197,6 +197,28 @@ def test_redrawing_the_first_version_s_page_keeps_its_notes_and_versions(tmp_pat
     (tmp_path / "report.html").write_text("<ul><li>a &amp; b</li></ul><ul><li><code>job-ridge-01/3</code></li></ul>")
     text = words_of(report([tmp_path]))
     assert "Notes a & b" in text and "job-ridge-01/3" in text
+
+
+def test_normalised_r_stands_beside_the_scores_and_the_count_that_it_comes_from(whole):
+    metrics = read_metrics(whole)
+    r, ceiling = (overall(metrics, name, model="good", variation="base") for name in ("r", "ceiling_reliable"))
+    assert (
+        f"reliable in 24. There r is {r:.3f} against a ceiling of {ceiling:.3f}, so normalised r is {r / ceiling:.2f}."
+    ) in words_of(whole / "report.html")
+    assert numbers(whole, "against-noise")["r_normalised"][0] == pytest.approx(r / ceiling)
+
+
+def test_an_earlier_version_s_floored_scores_are_not_shown(tmp_path):
+    fit, r = ("ridge", "base", "01"), [0.2, 0.3]
+    values = {"r": 0.25, "targets": 2, "ceiling": 0.3, "r_normalised": 0.7, "ceiling_floor": 0.25}
+    cell = {"split": "test", "condition": "all", "group": "all"}
+    tables = {
+        "metrics": [fit_table(*fit, **cell, metric=list(values), value=list(map(float, values.values())))],
+        "scores": [fit_table(*fit, target=["a", "b"], r=r, ceiling=[0.1, 0.5], r_normalised=[0.8, 0.6])],
+    }
+    text = words_of(report([write_folder(tmp_path, tables, {"name": "old"})]))
+    assert "old has no normalised r here" in text and "0.70" not in text
+    assert numbers(tmp_path, "r-against-ceiling")["r_normalised"].to_list() == [None, 0.6]
 
 
 def test_a_job_without_test_rows_says_so(tmp_path):

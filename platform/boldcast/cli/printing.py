@@ -15,7 +15,7 @@ from boldcast.job.checking import Footprint, missing_runs
 from boldcast.job.fit import Fit
 from boldcast.job.inputs import Inputs
 from boldcast.pipeline.outcome import unfinished
-from boldcast.report.wording import model_label, score_tables
+from boldcast.report.wording import model_label, noise_table, score_tables
 from boldcast.study.clock import Study
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ MOST_FOLDS = 10
 
 
 def print_results(results: "Results") -> None:
-    for table in score_tables(results.metrics):
+    for table in filter(None, [*score_tables(results.metrics), noise_table(results.metrics)]):
         _print_table(f"{table.title}, on test data", table.header, table.rows)
     _print_notes(results.notes)
     print(f"Registered: {some(results.models, 6)}")

@@ -1,13 +1,18 @@
 """Noise ceilings: the r that a perfect model would reach, which is the root of the signal's share of the variance."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import zlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from boldcast.evaluation.layout import RunRows
+from boldcast.evaluation.significance import LEVEL, false_discovery_rates, p_of
 
-FLOOR = 0.25  # r is never divided by less, or noise would become the best score
+PARTS = 5
+PART_SECONDS = 40.0  # far longer than a haemodynamic response, so that the parts have separate noise
+LEAST_CONFIRMED = 0.5  # of the ceilings that targets were chosen for; with less, they were chosen by luck
 
 
 class Echo(NamedTuple):
@@ -38,17 +43,57 @@ class Showings:
                     yield Echo(rows[found], other, other_rows[found])
 
 
-def signal_shares(repeats: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """Of the mean of these (rows, targets) repeats and of a single one, after Schoppe and others (2016)."""
-    count, total, power = 0, np.zeros(()), np.zeros(())
-    for repeat in repeats:
-        count, total, power = count + 1, total + repeat, power + repeat.var(axis=0, dtype=np.float64)
-    power, of_mean = power / count, total.var(axis=0) / count**2
-    signal = (count * of_mean - power) / (count - 1)
-    with np.errstate(invalid="ignore", divide="ignore"):
-        return signal / of_mean, signal / power
+def parts_of(rows: RunRows) -> np.ndarray:
+    """For each row, one of `PARTS`, which take turns along a stimulus. Every presentation is divided alike."""
+    placements = rows.run.placements
+    firsts = np.array([zlib.crc32(at.stimulus.encode()) for at in placements])[rows.owner]
+    seconds = rows.starts + rows.spacing / 2 - np.array([at.onset for at in placements])[rows.owner]
+    return (firsts + seconds // PART_SECONDS).astype(int) % PARTS
 
 
-def ceiling_of(shares: Sequence[np.ndarray], rows: Sequence[int]) -> np.ndarray:
-    """Of stretches that are scored together. An estimate of no signal, or less, gives 0."""
-    return np.sqrt(np.average(shares, axis=0, weights=rows).clip(0, 1))
+class Normalised(NamedTuple):
+    """Means over the targets that have a reliable ceiling."""
+
+    r: float
+    ceiling: float
+
+
+@dataclass(frozen=True, eq=False)
+class SignalShare:
+    """An estimate of the signal's share of each target's variance. It is unbiased, and so can be negative."""
+
+    parts: np.ndarray  # (PARTS, targets), which add up to it
+    error: np.ndarray  # (targets,): its standard error, were there no signal
+    weights: np.ndarray  # (PARTS,): each part's share of the rows
+
+    @property
+    def ceiling(self) -> np.ndarray:
+        return np.sqrt(self.parts.sum(axis=0).clip(0, 1))
+
+    @property
+    def is_reliable(self) -> np.ndarray:
+        """The targets whose share is above zero, with the false discovery rate controlled."""
+        with np.errstate(invalid="ignore", divide="ignore"):
+            return false_discovery_rates(p_of(self.parts.sum(axis=0) / self.error)) <= LEVEL
+
+    def without(self, part: int) -> "SignalShare":
+        others, left = np.arange(PARTS) != part, 1 - self.weights[part]
+        return SignalShare(self.parts * others[:, None] / left, self.error / left**0.5, self.weights * others / left)
+
+    def normalised(self, r: np.ndarray) -> Normalised | None:
+        """`r` is (PARTS, targets): a model's score in each part. None if no ceiling holds up.
+
+        A target that is chosen for its ceiling has had luck, both in that and in r. So each part is scored on the
+        targets that the other parts choose. One part's shares are too noisy to take roots of; with the other parts'
+        ceilings c as weights, the mean ceiling is the root of mean(share / c) × mean(c).
+        """
+        sums = np.zeros(4)
+        for part in np.flatnonzero((self.weights > 0) & (self.weights < 1)):
+            others, weight = self.without(part), self.weights[part]
+            chosen = others.is_reliable & np.isfinite(r[part])
+            ceilings, shares = others.ceiling[chosen], self.parts[part, chosen] / weight
+            sums += weight * np.array([chosen.sum(), r[part, chosen].sum(), (shares / ceilings).sum(), ceilings.sum()])
+        count, scored, measured, expected = sums.tolist()
+        if not self.is_reliable.any() or measured <= LEAST_CONFIRMED**2 * expected:
+            return None
+        return Normalised(scored / count, min((measured * expected) ** 0.5 / count, 1))

@@ -12,6 +12,7 @@ from torch.nn.functional import normalize
 from boldcast.devices import product
 
 SCORES_AT_ONCE = 2**23
+CHANCE_SCORES, FEWEST_DRAWN = 2**20, 100  # how many predictions chance is measured on
 TIE = 1e-6  # equal candidates can differ by rounding within a matrix product
 
 
@@ -47,8 +48,51 @@ class Queries:
 
     def strongest_rivals(self, candidates: torch.Tensor, true: torch.Tensor) -> np.ndarray:
         """Each query's best candidate apart from its `true` one."""
-        cosines = product(self.directions, normalize(candidates.to(self.directions), dim=1).T)
+        cosines = _cosines(self.directions, candidates)
         return cosines.scatter_(1, true[:, None], -torch.inf).argmax(1).cpu().numpy()
+
+
+@dataclass(frozen=True, eq=False)
+class Chance:
+    """The ranks that a decoder's own predictions would get if they had nothing to do with the true segments.
+
+    Each prediction is paired with every candidate as the true one. Among distinct candidates that gives k / N for the
+    top k, but it also holds with ties, with neighbours that resemble each other, and with a decoder that favours one
+    film, or the test pool over the distractors.
+    """
+
+    directions: torch.Tensor  # of some of the predictions
+    cosines: torch.Tensor  # (those, candidates)
+
+    @staticmethod
+    def of(queries: Queries, pool: torch.Tensor) -> "Chance":
+        order = np.random.default_rng(0).permutation(len(queries.directions))
+        directions = queries.directions[order[: max(FEWEST_DRAWN, CHANCE_SCORES // len(pool))]]
+        return Chance(directions, _cosines(directions, pool))
+
+    def ranks(self) -> np.ndarray:
+        """(predictions, candidates): each candidate's rank in the pool."""
+        return self._as_high(self.cosines)
+
+    def rivals(self, candidates: torch.Tensor) -> np.ndarray:
+        """(predictions, candidates of the pool): how many of these further candidates score at least as high."""
+        counts = np.zeros(self.cosines.shape, int)
+        for block in candidates.split(max(256, SCORES_AT_ONCE // len(self.directions))):
+            counts += self._as_high(_cosines(self.directions, block))
+        return counts
+
+    def neighbours(self, ranges: np.ndarray) -> np.ndarray:
+        """(predictions, candidates): how many others in each candidate's range (first, stop) score at least as high."""
+        cosines = self.cosines.cpu().numpy()
+        counts = [(cosines[:, slice(*own)] >= cosines[:, [at]] - TIE).sum(axis=1) for at, own in enumerate(ranges)]
+        return np.column_stack(counts) - 1
+
+    def _as_high(self, others: torch.Tensor) -> np.ndarray:
+        return others.shape[1] - torch.searchsorted(others.sort().values, self.cosines - TIE).cpu().numpy()
+
+
+def _cosines(directions: torch.Tensor, candidates: torch.Tensor) -> torch.Tensor:
+    return product(directions, normalize(candidates.to(directions), dim=1).T)
 
 
 def retrieval_ranks(predictions: torch.Tensor, candidates: torch.Tensor, true: torch.Tensor) -> np.ndarray:
@@ -67,15 +111,22 @@ def overlapping(segments: np.ndarray, look_back_ticks: int) -> np.ndarray:
 
 def retrieval_metrics(ranks: np.ndarray, candidates: np.ndarray | int, suffix: str = "") -> dict[str, float]:
     """`candidates` is the pool's size, for all queries or for each."""
-    metrics = {
+    metrics = _rank_scores(ranks, candidates) | {"candidates": np.mean(candidates)}
+    return {name + suffix: float(value) for name, value in metrics.items()}
+
+
+def chance_metrics(ranks: np.ndarray, candidates: np.ndarray | int, suffix: str = "") -> dict[str, float]:
+    """`ranks` are (predictions, queries): those of `Chance`, for each query's true segment."""
+    return {f"{name}_chance{suffix}": float(value) for name, value in _rank_scores(ranks, candidates).items()}
+
+
+def _rank_scores(ranks: np.ndarray, candidates: np.ndarray | int) -> dict[str, np.floating]:
+    return {
         "top1": np.mean(ranks <= 1),
         "top10": np.mean(ranks <= 10),
-        "top10_chance": np.mean(np.minimum(1, 10 / np.asarray(candidates))),
         "median_rank": np.median(ranks),
         "median_relative_rank": np.median(ranks / candidates),
-        "candidates": np.mean(candidates),
     }
-    return {name + suffix: float(value) for name, value in metrics.items()}
 
 
 def _refuse_nan(*tensors: torch.Tensor) -> None:

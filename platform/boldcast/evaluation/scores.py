@@ -13,13 +13,18 @@ class Agreement:
     means: np.ndarray  # (2, targets): predicted, measured
     squares: np.ndarray  # (2, targets)
     products: np.ndarray  # (targets,)
+    errors: np.ndarray  # (targets,): squared differences, not centred
 
     @staticmethod
-    def of(predicted: np.ndarray, measured: np.ndarray) -> "Agreement":
+    def of(predicted: np.ndarray, measured: np.ndarray, level: np.ndarray | float = 0) -> "Agreement":
+        """Both are (rows, targets). `level` is taken from the measured values for r, but not for the error."""
         both = np.stack([predicted, measured], dtype=np.float64)
         means = both.mean(axis=1)
         both -= means[:, None]
-        return Agreement(len(measured), means, np.einsum("srt,srt->st", both, both), np.einsum("rt,rt->t", *both))
+        squares, products = np.einsum("srt,srt->st", both, both), np.einsum("rt,rt->t", *both)
+        errors = np.maximum(squares.sum(axis=0) - 2 * products, 0) + len(measured) * (means[0] - means[1]) ** 2
+        means[1] -= level
+        return Agreement(len(measured), means, squares, products, errors)
 
     def __add__(self, other: "Agreement") -> "Agreement":
         rows = self.rows + other.rows
@@ -29,6 +34,7 @@ class Agreement:
             self.means + shift * other.rows / rows,
             self.squares + other.squares + weight * shift**2,
             self.products + other.products + weight * shift.prod(axis=0),
+            self.errors + other.errors,
         )
 
     @property
@@ -41,12 +47,20 @@ class Agreement:
 
     @property
     def mse(self) -> np.ndarray:
-        spread = np.maximum(self.squares.sum(axis=0) - 2 * self.products, 0)
-        return spread / self.rows + (self.means[0] - self.means[1]) ** 2
+        return self.errors / self.rows
 
     def of_targets(self, targets: slice) -> "Agreement":
-        means, squares, products = (sums[..., targets].copy() for sums in (self.means, self.squares, self.products))
-        return Agreement(self.rows, means, squares, products)
+        sums = self.means, self.squares, self.products, self.errors
+        return Agreement(self.rows, *(each[..., targets].copy() for each in sums))
+
+    def products_in(self, part: "Agreement") -> np.ndarray:
+        """What some of these rows contribute to `products`."""
+        return part.products + part.rows * (part.means - self.means).prod(axis=0)
+
+    def r_in(self, part: "Agreement") -> np.ndarray:
+        """What some of these rows contribute to each target's r."""
+        with np.errstate(invalid="ignore", divide="ignore"):
+            return np.where((r := self.r) == 0, 0, r * self.products_in(part) / self.products)
 
     def in_units_of_r(self, products: np.ndarray) -> np.ndarray:
         """What adding these (..., targets) to the products would add to the mean r."""
@@ -59,7 +73,7 @@ class Agreement:
         shift = part.means - self.means
         with np.errstate(invalid="ignore", divide="ignore"):
             share = ((part.squares + part.rows * shift**2) / self.squares).mean(axis=0)
-        return float(self.in_units_of_r(part.products + part.rows * shift.prod(axis=0) - share * self.products))
+        return float(self.in_units_of_r(self.products_in(part) - share * self.products))
 
     def metrics(self) -> dict[str, float]:
         """Means over the targets that have a score."""

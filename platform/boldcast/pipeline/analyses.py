@@ -13,7 +13,7 @@ from torch.nn.functional import normalize
 
 from boldcast import storage
 from boldcast.errors import describe
-from boldcast.evaluation.retrieval import Queries, retrieval_metrics
+from boldcast.evaluation.retrieval import Chance, Queries, chance_metrics, retrieval_metrics
 from boldcast.job.fit import Fit
 from boldcast.job.inputs import Inputs as JobInputs
 from boldcast.models.decoders.attribution import integrated_gradients
@@ -86,25 +86,24 @@ class Distractors:
         inputs.load_state_dict(
             {name.removeprefix("inputs/"): value for name, value in saved.items() if name.startswith("inputs/")}
         )
-        queries = {
-            subject: Queries(saved[f"directions/{subject}"], saved[f"cosines/{subject}"]) for subject in before.ranks
+        queries = {name: Queries(saved[f"directions/{name}"], saved[f"cosines/{name}"]) for name in before.ranks}
+        chances = {
+            name: Chance(saved[f"chance_directions/{name}"], saved[f"chance_cosines/{name}"]) for name in queries
         }
         ranks, added = {subject: found.copy() for subject, found in before.ranks.items()}, 0
+        lucky = {subject: chance.ranks() for subject, chance in chances.items()}
         for stimulus in (name for name in self.stimuli if name in reader.stimuli):
             vectors = embed_segments(inputs, *reader.between([Placement(stimulus)], *reader.grid(stimulus)))
             vectors = vectors[vectors.any(dim=1)]
             added += len(vectors)
             for subject, found in queries.items():
                 ranks[subject] += found.rivals(vectors)
-        after = Outcome()
-        for row in before.overall():
-            if row["metric"] == "candidates":
-                after.add(
-                    row["subject"],
-                    ALL,
-                    ALL,
-                    retrieval_metrics(ranks[row["subject"]], row["value"] + added, "_with_distractors"),
-                )
+                lucky[subject] += chances[subject].rivals(vectors)
+        after, suffix = Outcome(), "_with_distractors"
+        for subject, by_chance in lucky.items():
+            candidates, true = by_chance.shape[1] + added, saved[f"true/{subject}"].cpu().numpy()
+            after.add(subject, ALL, ALL, retrieval_metrics(ranks[subject], candidates, suffix))
+            after.add(subject, ALL, ALL, chance_metrics(by_chance[:, true], candidates, suffix))
         return pl.DataFrame(after.metrics)
 
 

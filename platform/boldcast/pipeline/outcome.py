@@ -15,8 +15,8 @@ from boldcast.pipeline.bundle import CANDIDATES, DESCRIPTION, WEIGHTS
 
 MANIFEST = "manifest.json"
 SCORES = "scores.safetensors"
-ARRAYS = ("scores", "ranks", "p")
-RECORDED = ("metrics", "curve", "notes", "draws")  # in the manifest
+ARRAYS = ("scores", "ranks", "z", "r_by_part")
+RECORDED = ("metrics", "curve", "notes")  # in the manifest
 ALL = "all"
 
 
@@ -27,8 +27,8 @@ class Outcome:
     ranks: dict[str, np.ndarray] = field(default_factory=dict)  # a decoder's rank of each test sample, by subject
     curve: list[dict[str, float]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    p: dict[str, np.ndarray] = field(default_factory=dict)  # of each of `scores`, by circular shifts
-    draws: dict[str, int] = field(default_factory=dict)  # how many shifts each subject's p is from
+    z: dict[str, np.ndarray] = field(default_factory=dict)  # of each of `scores`; standard normal by chance
+    r_by_part: dict[str, np.ndarray] = field(default_factory=dict)  # (parts, targets), which add up to `scores`
     tables: dict[str, pl.DataFrame] = field(default_factory=dict)  # small ones for the report, each with a `subject`
 
     def add(self, subject: str, condition: str, group: str, values: dict[str, float], split: str = "test") -> None:

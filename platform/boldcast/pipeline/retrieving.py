@@ -8,7 +8,7 @@ import polars as pl
 import torch
 
 from boldcast.evaluation.intervals import blocks_of
-from boldcast.evaluation.retrieval import Queries, overlapping, retrieval_metrics
+from boldcast.evaluation.retrieval import Chance, Queries, chance_metrics, overlapping, retrieval_metrics
 from boldcast.features.extractor import look_back
 from boldcast.job.fit import Fit
 from boldcast.models.data import Samples
@@ -19,7 +19,7 @@ from boldcast.pipeline.scoring import Block, Cell, block_table, cells_of, conten
 from boldcast.study.clock import Stimulus, ticks
 from boldcast.study.words import read_words
 
-SHOWN_STEPS = 24
+SHOWN_STEPS, CURVE_POINTS = 24, 60
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,18 +82,33 @@ def score_decoder(fit: Fit, decoder: Decoder, reader: FeatureReader, outcome: Ou
         neighbours = torch.from_numpy(sharing).to(found.true)[found.true]
         ranks_apart = 1 + queries.rivals(found.pool, neighbours)
         pool_apart = len(found.pool) + 1 - neighbours.diff(dim=1)[:, 0].cpu().numpy()
+        chance, true = Chance.of(queries, found.pool), found.true.cpu().numpy()
+        lucky = chance.ranks()
+        pools = {
+            "": (ranks, lucky, np.full(len(ranks), len(found.pool))),
+            "_without_neighbours": (ranks_apart, lucky - chance.neighbours(sharing), pool_apart),
+        }
         cells = [each for run in found.runs for each in run.cells]
         for cell in sorted(set().union(*cells)):
             chosen = np.array([cell in each for each in cells])
-            outcome.add(subject, *cell, retrieval_metrics(ranks[chosen], len(found.pool)))
-            outcome.add(
-                subject, *cell, retrieval_metrics(ranks_apart[chosen], pool_apart[chosen], "_without_neighbours")
-            )
+            for suffix, (real, by_chance, sizes) in pools.items():
+                outcome.add(subject, *cell, retrieval_metrics(real[chosen], sizes[chosen], suffix))
+                outcome.add(subject, *cell, chance_metrics(by_chance[:, true[chosen]], sizes[chosen], suffix))
+        outcome.extend("rank_chance", subject, _chance_curve(lucky[:, true], len(found.pool)))
         outcome.ranks[subject] = ranks
         outcome.extend("blocks", subject, _top10_by_block(found, ranks))
         outcome.extend("retrieved", subject, _examples(fit, reader, found, queries, ranks))
         kept |= {f"directions/{subject}": queries.directions, f"cosines/{subject}": queries.true_cosines}
+        kept |= {f"chance_directions/{subject}": chance.directions, f"chance_cosines/{subject}": chance.cosines}
+        kept[f"true/{subject}"] = found.true
     return kept
+
+
+def _chance_curve(ranks: np.ndarray, candidates: int) -> pl.DataFrame:
+    ks = np.unique(np.geomspace(1, candidates, CURVE_POINTS).round().astype(int))
+    return pl.DataFrame(
+        {"k": ks, "top_k": np.bincount(ranks.ravel(), minlength=candidates + 1).cumsum()[ks] / ranks.size}
+    )
 
 
 def _top10_by_block(found: Retrieval, ranks: np.ndarray) -> pl.DataFrame:

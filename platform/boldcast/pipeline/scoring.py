@@ -8,14 +8,17 @@ import numpy as np
 import polars as pl
 import torch
 
+from boldcast.evaluation.ceilings import PARTS, parts_of
 from boldcast.evaluation.intervals import blocks_of
-from boldcast.evaluation.layout import RunRows
+from boldcast.evaluation.lags import lag_gains, lags_for
+from boldcast.evaluation.layout import Layout, RunRows
 from boldcast.evaluation.scores import Agreement
-from boldcast.evaluation.shifts import ShiftTest
+from boldcast.evaluation.significance import CorrelationTest
 from boldcast.job.fit import Fit
 from boldcast.pipeline.bundle import Bundle
 from boldcast.pipeline.outcome import ALL, Outcome
 from boldcast.pipeline.samples import FeatureReader
+from boldcast.study.clock import ticks
 
 Cell = tuple[str, str]  # condition, group
 Key = TypeVar("Key")
@@ -56,6 +59,21 @@ def masks_of(fit: Fit, subject: str, rows: np.ndarray) -> Iterator[tuple[RunRows
             yield run, mask
 
 
+def moments_of(layout: Layout, rows: np.ndarray) -> np.ndarray:
+    """For these row numbers of the layout: equal where they fall at the same moment of a stimulus."""
+    return layout.codes("stimulus")[1][rows] * 2**40 + layout.stimulus_time[rows] // ticks(layout.runs[0].spacing)
+
+
+def tested_moments(fit: Fit, subject: str) -> list[np.ndarray]:
+    """For each of the subject's test runs."""
+    layout = fit.cohort.layout
+    runs = {run: index for index, run in enumerate(layout.runs)}
+    return [
+        moments_of(layout, layout.borders[runs[run]] + np.flatnonzero(mask))
+        for run, mask in masks_of(fit, subject, fit.partition.test)
+    ]
+
+
 def runs_with(fit: Fit, subject: str, rows: np.ndarray) -> Iterator[tuple[RunRows, np.ndarray, np.ndarray]]:
     """The same, with each run's BOLD, which is NaN elsewhere."""
     recorded = fit.cohort.subjects[subject]
@@ -68,15 +86,21 @@ class Predicted(NamedTuple):
     mask: np.ndarray
     predicted: np.ndarray
     measured: np.ndarray
+    level: np.ndarray | float  # of the run's BOLD
 
-    def parts(self) -> Iterator[tuple[set[Cell], Block, Agreement]]:
-        run, content, blocks = self.run, content_of(self.run, self.mask), blocks_of(self.mask, self.run.spacing)
-        for placement, block in np.unique(np.column_stack([run.owner, blocks])[self.mask], axis=0).tolist():
-            rows = self.mask & (run.owner == placement) & (blocks == block)
+    def agreement(self, rows: np.ndarray) -> Agreement:
+        return Agreement.of(self.predicted[rows], self.measured[rows], self.level)
+
+    def pieces(self) -> Iterator[tuple[set[Cell], Block, int, Agreement]]:
+        """The rows that share a placement, a block and a part of the noise ceiling."""
+        run, content, conditions = self.run, content_of(self.run, self.mask), self.run.labels("condition")
+        keys = np.column_stack([run.owner, blocks_of(self.mask, run.spacing), parts_of(run)])
+        for placement, block, part in np.unique(keys[self.mask], axis=0).tolist():
             yield (
-                cells_of(run.labels("condition")[placement], run.groups[placement]),
+                cells_of(conditions[placement], run.groups[placement]),
                 Block(run.run.name, content, block),
-                Agreement.of(self.predicted[rows], self.measured[rows]),
+                part,
+                self.agreement(self.mask & (keys == (placement, block, part)).all(axis=1)),
             )
 
     def time_courses(self, r: np.ndarray, names: list[str]) -> pl.DataFrame:
@@ -95,9 +119,18 @@ def _predictions(fit: Fit, bundle: Bundle, reader: FeatureReader, rows: np.ndarr
     assert bundle.subject is not None
     for run, mask, measured in runs_with(fit, bundle.subject, rows):
         samples = reader.at_rows(run)
-        yield Predicted(
-            run, mask, bundle.module(samples.features, samples.present, bundle.head).cpu().numpy(), measured
-        )
+        predicted = bundle.module(samples.features, samples.present, bundle.head).cpu().numpy()
+        yield Predicted(run, mask, predicted, measured, _level(fit, run, mask))
+
+
+def _level(fit: Fit, run: RunRows, mask: np.ndarray) -> np.ndarray | float:
+    """Unless it is standardised, each run has a mean of its own, which would swamp r over several runs."""
+    if fit.cohort.recipe.standardize:
+        return 0
+    layout = fit.cohort.layout
+    rows = mask | fit.partition.train[layout.of_run(layout.runs.index(run))]
+    bold = fit.cohort.subjects[run.run.subject].bold[run.run].load()
+    return bold.mean(axis=0, dtype=np.float64, where=rows[:, None])
 
 
 def _gather(agreements: dict[Key, Agreement], key: Key, part: Agreement) -> None:
@@ -112,8 +145,8 @@ def validation_scores(fit: Fit, bundle: Bundle, reader: FeatureReader) -> dict[s
     assert fit.partition.validation
     held, agreements = fit.partition.validation.held, dict[str, Agreement]()
     for subject in fit.cohort.layout.names("subject", held):
-        for _, mask, predicted, measured in _predictions(fit, bundle.for_subject(subject), reader, held):
-            _gather(agreements, subject, Agreement.of(predicted[mask], measured[mask]))
+        for run in _predictions(fit, bundle.for_subject(subject), reader, held):
+            _gather(agreements, subject, run.agreement(run.mask))
     return {subject: torch.tensor(agreement.r).float() for subject, agreement in agreements.items()}
 
 
@@ -128,19 +161,27 @@ def score_encoder(fit: Fit, bundle: Bundle, reader: FeatureReader, outcome: Outc
 def _score_subject(fit: Fit, subject: str, predictions: Iterator[Predicted], outcome: Outcome) -> None:
     names, masks = fit.cohort.subjects[subject].targets, list(masks_of(fit, subject, fit.partition.test))
     lengths, some = [int(mask.sum()) for _, mask in masks], _thinned(len(names), INTERVAL_TARGETS)
-    shifts = ShiftTest(lengths, [content_of(*each) for each in masks], len(names), fit.cohort.spacing)
-    cells, blocks, longest = dict[Cell, Agreement](), dict[Block, Agreement](), lengths.index(max(lengths))
+    test = CorrelationTest([np.flatnonzero(mask) for _, mask in masks], tested_moments(fit, subject))
+    lags, longest = lags_for(lengths), lengths.index(max(lengths))
+    gains = np.zeros((len(lags), len(names)), np.float32)
+    cells, blocks, parts = dict[Cell, Agreement](), dict[Block, Agreement](), dict[int, Agreement]()
     for index, run in enumerate(predictions):
-        shifts.add(index, run.predicted[run.mask], run.measured[run.mask])
-        for own_cells, block, part in run.parts():
-            _gather(blocks, block, part.of_targets(some))
+        predicted, measured = run.predicted[run.mask], run.measured[run.mask]
+        test.add(index, predicted, measured)
+        gains += lag_gains(predicted, measured, lags)
+        for own_cells, block, part, piece in run.pieces():
+            _gather(blocks, block, piece.of_targets(some))
+            _gather(parts, part, piece)
             for cell in own_cells:
-                _gather(cells, cell, part)
+                _gather(cells, cell, piece)
         if index == longest:
             shown = run
     whole = cells[ALL, ALL]
-    outcome.scores[subject], outcome.draws[subject] = whole.r, shifts.draws
-    outcome.p[subject] = np.where(np.isfinite(whole.r), shifts.p, np.nan)
+    outcome.scores[subject] = whole.r
+    outcome.z[subject] = np.where(np.isfinite(whole.r), test.z, np.nan).astype(np.float32)
+    outcome.r_by_part[subject] = np.zeros((PARTS, len(names)), np.float32)
+    for part, piece in parts.items():
+        outcome.r_by_part[subject][part] = whole.r_in(piece)
     for cell in sorted(cells):
         outcome.add(subject, *cell, cells[cell].metrics())
     if (r := whole.metrics().get("r")) is None:
@@ -150,9 +191,7 @@ def _score_subject(fit: Fit, subject: str, predictions: Iterator[Predicted], out
     outcome.extend("blocks", subject, block_table("r", values))
     outcome.extend("groups", subject, _cell_scores(cells, names))
     outcome.extend("time_courses", subject, shown.time_courses(whole.r, names))
-    outcome.extend(
-        "lag_scores", subject, pl.DataFrame({"lag": shifts.lags, "r": r + whole.in_units_of_r(shifts.gains)})
-    )
+    outcome.extend("lag_scores", subject, pl.DataFrame({"lag": lags, "r": r + whole.in_units_of_r(gains)}))
 
 
 def _cell_scores(cells: Mapping[Cell, Agreement], names: list[str]) -> pl.DataFrame:

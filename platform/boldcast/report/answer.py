@@ -7,10 +7,10 @@ import numpy as np
 import polars as pl
 
 from boldcast.errors import some
+from boldcast.evaluation.significance import LEVEL
 from boldcast.report.blocks import shown
 from boldcast.report.findings import Findings, averaged
 from boldcast.report.intervals import margin, same_test_data
-from boldcast.report.target_statistics import LEVEL
 from boldcast.report.wording import MEASURES, TASKS, counted
 
 LEAST_GAIN, LEAST_SHARE = 0.01, 0.1  # of r; a smaller rise away from lag 0 is not worth an alert
@@ -66,15 +66,23 @@ def _misplaced_peak(curve: pl.DataFrame) -> float:
 
 
 def _encoder(findings: Findings, best: dict) -> Iterator[str]:
-    scores = findings["scores"].filter(label=best["label"])
     size = counted(best["subjects"], "subject")
     yield f"The mean is over {size}." if best["subjects"] > 1 else "The score is from one subject."
-    if "q" in scores.columns and len(tested := scores.drop_nulls("q")):
-        share = averaged(tested.with_columns(passes=pl.col("q") <= LEVEL), ["label"], "passes")["passes"]
-        yield f"It predicts {share[0]:.0%} of targets above chance (q ≤ {LEVEL})."
-    if "r_normalised" in scores.columns and len(known := scores.drop_nulls("r_normalised")):
-        normalised = averaged(known, ["label"], "r_normalised")["r_normalised"][0]
-        yield f"Normalised by the noise ceiling, r is {shown(normalised)}."
+    noise = findings.against_noise.filter(label=best["label"]).row(0, named=True)
+    if noise["significant"] is not None:
+        yield f"It predicts {noise['significant']:.0%} of a subject’s targets above chance (q ≤ {LEVEL}), on average."
+    if noise["reliable_targets"] is None:
+        return
+    everyone = "all subjects’ " if best["subjects"] > 1 else "the "
+    among = f"Of {everyone}{counted(noise['targets'], 'target')}"
+    if noise["r_normalised"] is None:
+        yield f"{among}, too few have a reliable noise ceiling to normalise r by."
+    else:
+        yield (
+            f"{among}, the noise ceiling is reliable in {noise['reliable_targets']:,.0f}. There r is "
+            f"{shown(noise['r_reliable'])} against a ceiling of {shown(noise['ceiling_reliable'])}, so normalised r "
+            f"is {shown(noise['r_normalised'], '{:.2f}')}."
+        )
 
 
 def _decoder(best: dict, scores: dict[str, float]) -> Iterator[str]:

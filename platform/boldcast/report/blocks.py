@@ -50,7 +50,7 @@ def cross_table(
     best: Literal["highest", "lowest", None] = "highest",
 ) -> Table:
     """`keys` are the columns of `numbers` that give the rows, the columns and the cells. Each model's rivals lie
-    along whichever axis holds `label`, and the best of them is bold."""
+    along whichever axis holds `label`, and the best of them is bold. A `chance` follows its cell in brackets."""
     down, across, _ = keys
     rows, columns = (numbers[key].unique(maintain_order=True).to_list() for key in (down, across))
     cells = {(row, column): cell for row, column, cell in numbers.select(keys).drop_nulls().rows()}
@@ -69,6 +69,12 @@ def cross_table(
             top = (max if best == "highest" else min)(found.values())
             bold |= {place for place, cell in found.items() if cell == top}
     text = [[str(row), *(shown(cell, style) for cell in line)] for row, line in zip(rows, grid, strict=False)]
+    chances = numbers.select(down, across, "chance").drop_nulls().rows() if "chance" in numbers.columns else []
+    caption += " Chance is in brackets." if chances else ""
+    lines = dict(zip(rows, text, strict=False))
+    for row, column, chance in chances:
+        if row in lines:
+            lines[row][1 + columns.index(column)] += f" ({shown(chance, style)})"
     header = [ROW_NAMES.get(down, down.capitalize()), *map(str, columns)]
     return Table(name, title, caption, header, text, numbers, frozenset(bold))
 

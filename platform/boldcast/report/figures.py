@@ -74,11 +74,12 @@ def colours_of(labels: Sequence[str]) -> dict[str, str]:
     return dict(zip(labels, cycle(COLOURS)))
 
 
-def legend(axes: Axes, colours: dict[str, str], dashed: Sequence[str] = ()) -> None:
+def legend(axes: Axes, colours: dict[str, str], dashed: Sequence[str] = (), dotted: Sequence[str] = ()) -> None:
     """Above the chart, which is made taller for it. Names are given apart, as matplotlib hides any that start in _."""
-    names = [short(name, 56, 1) for name in (*colours, *dashed)]
+    names = [short(name, 56, 1) for name in (*colours, *dashed, *dotted)]
     marks = [Line2D([], [], color=colour, linewidth=5) for colour in colours.values()]
     marks += [Line2D([], [], color=GREY, linestyle="--") for _ in dashed]
+    marks += [Line2D([], [], color=GREY, linestyle=":") for _ in dotted]
     figure = axes.get_figure(root=True)
     assert figure
     columns = max(1, int(figure.get_figwidth() * 12) // (max(map(len, names), default=0) + 5))
@@ -116,6 +117,8 @@ def strips(table: pl.DataFrame, rows: str, value: str, measure: Measure, colours
         size, colour = (6 if len(dots) < 20 else 3.5), colours.get(group[rows][0], GREY)
         axes.plot(dots, heights, "o", color=colour, markersize=size, alpha=0.7, markeredgewidth=0)
         axes.plot([values.mean()] * 2, [height - 0.32, height + 0.32], color=INK, linewidth=2)
+        if has_chance(group):
+            axes.vlines(group["chance"].drop_nulls().to_numpy().mean(), height - 0.32, height + 0.32, INK, "dotted")
     axes.axvline(0, color=PALE, linewidth=1, zorder=1)
     name_rows(axes, [group[rows][0] for group in groups])
     label_axis(axes.xaxis, measure)
@@ -123,7 +126,8 @@ def strips(table: pl.DataFrame, rows: str, value: str, measure: Measure, colours
 
 
 def bars(table: pl.DataFrame, category: str, value: str, measure: Measure, colours: dict[str, str]) -> Axes:
-    """For each category, a bar for each label. Whiskers run from `low` to `high`, if the table has those."""
+    """For each category, a bar for each label. Whiskers run from `low` to `high`, if the table has those, and a
+    dotted mark is at `chance`."""
     names = table[category].unique(maintain_order=True).to_list()
     labels = table["label"].unique(maintain_order=True).to_list()
     is_upright = len(names) * max(4, *(len(str(name)) + 1 for name in names)) <= 50
@@ -136,6 +140,9 @@ def bars(table: pl.DataFrame, category: str, value: str, measure: Measure, colou
         if "low" in own.columns:
             whiskers = axes.vlines if is_upright else axes.hlines
             whiskers(places, own["low"].to_numpy(), own["high"].to_numpy(), color=INK, linewidth=1)
+        if has_chance(own):
+            marks = axes.hlines if is_upright else axes.vlines
+            marks(own["chance"].to_numpy(), places - width / 2, places + width / 2, INK, "dotted", linewidth=1.6)
     (axes.axhline if is_upright else axes.axvline)(0, color=GREY, linewidth=0.8)
     if is_upright:
         axes.set(xticks=range(len(names)), xticklabels=list(map(str, names)), xlim=(-0.6, len(names) - 0.4))
@@ -143,19 +150,25 @@ def bars(table: pl.DataFrame, category: str, value: str, measure: Measure, colou
     else:
         name_rows(axes, names)
     label_axis(axes.yaxis if is_upright else axes.xaxis, measure)
-    legend(axes, {label: colours.get(label, GREY) for label in labels})
+    legend(axes, {label: colours.get(label, GREY) for label in labels}, dotted=["chance"] * has_chance(table))
     return axes
 
 
 def lines(
     table: pl.DataFrame, x: str, y: str, measure: Measure, colours: dict[str, str], dashed: Sequence[str] = ()
 ) -> Axes:
-    """A line for each label. `dashed` names the reference lines that the caller adds."""
+    """A line for each label. `dashed` names the reference lines that the caller adds. `chance` is dotted."""
     axes, used = new_axes(2.8), {}
     for own in table.partition_by("label"):
         own, label = own.sort(x), own["label"][0]
         used[label] = colours.get(label, GREY)
         axes.plot(own[x], own[y], color=used[label], marker="o" if len(own) < 25 else "", markersize=4)
+        if has_chance(own):
+            axes.plot(own[x], own["chance"], color=used[label], linestyle=":")
     label_axis(axes.yaxis, measure)
-    legend(axes, used, dashed)
+    legend(axes, used, dashed, ["chance"] * has_chance(table))
     return axes
+
+
+def has_chance(table: pl.DataFrame) -> bool:
+    return "chance" in table.columns and table["chance"].is_not_null().any()

@@ -8,7 +8,7 @@ from pathlib import Path
 import polars as pl
 
 from boldcast.report.folder import TABLES, Folder
-from boldcast.report.tables import by_subject
+from boldcast.report.tables import against_noise, by_subject, chance_of, with_chance
 from boldcast.report.wording import model_label
 
 OVERALL = {"condition": "all", "group": "all"}
@@ -46,11 +46,17 @@ class Findings:
         return self.tables[table]
 
     def test(self, metric: str) -> pl.DataFrame:
-        return self["metrics"].filter(split="test", metric=metric)
+        """With each row's `chance`, for a decoder."""
+        rows = self["metrics"].filter(pl.col("metric").is_in([metric, chance_of(metric)]), split="test")
+        return with_chance(rows).filter(metric=metric)
 
     @cached_property
     def subject_scores(self) -> pl.DataFrame:
-        return _labelled(by_subject(self["metrics"]), "")
+        return _labelled(with_chance(by_subject(self["metrics"])), "")
+
+    @cached_property
+    def against_noise(self) -> pl.DataFrame:
+        return _labelled(against_noise(self["metrics"]), "")
 
     def ranked(self, metric: str) -> pl.DataFrame:
         """label, model, variation, value, subjects; the highest first."""

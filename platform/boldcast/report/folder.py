@@ -33,6 +33,7 @@ TABLES: dict[str, dict[str, Any]] = {
     "lag_scores": FIT_COLUMNS | _columns(numbers="lag r"),
     "training_curves": FIT_COLUMNS | _columns(numbers="epoch loss validation"),
     "rank_curves": FIT_COLUMNS | _columns(numbers="k top_k"),
+    "rank_chance": FIT_COLUMNS | _columns(numbers="k top_k"),
     "retrieved": FIT_COLUMNS
     | _columns("stimulus words best_stimulus best_words", "start end rank best_start best_end"),
     "attribution": FIT_COLUMNS | _columns("target", "frame attribution magnitude"),
@@ -71,8 +72,15 @@ class Folder:
                 if path.exists():
                     table = _read_metrics(path) if name == "metrics" else pl.read_parquet(path, glob=False)
                 table = table.cast(columns).with_columns(pl.when(cs.float().is_finite()).then(cs.float()))  # type: ignore[arg-type]
+            if "r_normalised" in table.columns and self.ceiling_floor:
+                table = table.with_columns(pl.when(pl.col("ceiling") >= self.ceiling_floor).then("r_normalised"))
             self._tables[name] = table.drop_nulls("value") if name == "metrics" else table
         return self._tables[name]
+
+    @cached_property
+    def ceiling_floor(self) -> float | None:
+        """Up to version 0.3.0, r was divided by this wherever the ceiling was lower. Those values are not shown."""
+        return next(iter(self.table("metrics").filter(metric="ceiling_floor")["value"]), None)
 
     @cached_property
     def job_text(self) -> str:

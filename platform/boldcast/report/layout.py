@@ -91,7 +91,9 @@ def _file_names(names: Sequence[str]) -> list[str]:
 
 
 def _for_export(numbers: pl.DataFrame) -> pl.DataFrame:
-    """A label is the reader's name for a model."""
+    """A label is the reader's name for a model. Only decoders have a chance level."""
+    if not figures.has_chance(numbers):
+        numbers = numbers.drop("chance", strict=False)
     if "label" not in numbers.columns:
         return numbers
     plain = numbers.drop("model", "variation", strict=False)

@@ -60,6 +60,7 @@ def write_results(inputs: Inputs, outcomes: Mapping[Fit, Outcome], analyses: Seq
     files = {
         "scores": tables.scores_table(outcomes, statistics.columns),
         "rank_curves": tables.rank_curves(outcomes),
+        "rank_chance": tables.kept_table(outcomes, "rank_chance"),
         "attribution": pl.concat(gathered(Attribution) or [pl.DataFrame()]),
         "groups": tables.group_scores(outcomes),
         "time_courses": tables.time_courses(outcomes),

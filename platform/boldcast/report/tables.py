@@ -1,5 +1,6 @@
 """The result files that hold numbers."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -112,6 +113,43 @@ def summary(metrics: pl.DataFrame) -> list[dict]:
         | dict(rows.group_by("metric").agg(pl.col("value").mean()).iter_rows())
         for (model, variation), rows in groups
     ]
+
+
+def chance_of(metric: str) -> str:
+    """The name of a decoder's metric's chance level."""
+    return re.sub(r"(_without_neighbours|_with_distractors)?$", r"_chance\1", metric, count=1)
+
+
+def with_chance(metrics: pl.DataFrame) -> pl.DataFrame:
+    """A table of `metric` and `value`, with each row's `chance` beside it; null where there is none."""
+    measured = {chance_of(name): name for name in metrics["metric"].unique()}
+    chances = metrics.filter(pl.col("metric").is_in(measured)).with_columns(pl.col("metric").replace(measured))
+    keys = [name for name in metrics.columns if name != "value"]
+    return metrics.join(chances.rename({"value": "chance"}), keys, "left", maintain_order="left")
+
+
+def against_noise(metrics: pl.DataFrame) -> pl.DataFrame:
+    """For each encoder, the best first: its share of `significant` targets, and its scores on the reliable ones.
+
+    Targets are counted over all the subjects who have a ceiling, and each reliable one weighs the same.
+    """
+    names = ["r", "targets", "significant_targets", "reliable_targets", "r_reliable", "ceiling_reliable"]
+    subjects = (
+        by_subject(metrics)
+        .group_by("model", "variation", "subject", maintain_order=True)
+        .agg(pl.col("value").filter(pl.col("metric") == name).first().alias(name) for name in names)
+        .drop_nulls("r")
+    )
+    has_ceiling = pl.col("reliable_targets").is_not_null()
+    weight = pl.col("reliable_targets").filter(pl.col("r_reliable").is_not_null())
+    models = subjects.group_by("model", "variation", maintain_order=True).agg(
+        pl.col("r").mean(),
+        (pl.col("significant_targets") / pl.col("targets")).mean().alias("significant"),
+        pl.when(has_ceiling.any()).then(pl.col("reliable_targets", "targets").filter(has_ceiling).sum()),
+        (pl.col("r_reliable", "ceiling_reliable") * pl.col("reliable_targets")).sum() / weight.sum(),
+    )
+    normalised = pl.col("r_reliable") / pl.col("ceiling_reliable")
+    return models.with_columns(r_normalised=normalised).fill_nan(None).sort("r", descending=True, maintain_order=True)
 
 
 def write_tsv(table: pl.DataFrame, path: Path) -> None:

@@ -1,23 +1,32 @@
 """The analyses that give each target a number: significance, ceilings and the partition of variance."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from boldcast.errors import some
-from boldcast.evaluation.ceilings import FLOOR
-from boldcast.evaluation.shifts import false_discovery_rates
+from boldcast.evaluation.ceilings import PARTS, SignalShare, parts_of
+from boldcast.evaluation.significance import (
+    LEVEL,
+    FoldMoments,
+    false_discovery_rates,
+    normal_score,
+    p_of,
+    pooling_weights,
+)
+from boldcast.evaluation.splits import Partition
 from boldcast.evaluation.variance import Subset, needed_subsets, variance_parts
 from boldcast.job.fit import Fit
 from boldcast.job.plan import is_subset
 from boldcast.job.schema import BASE
-from boldcast.pipeline.ceilings import Ceiling, tested_rows
+from boldcast.pipeline.ceilings import OTHERS, Ceiling, tested_rows
+from boldcast.pipeline.folds import SubjectFolds, subject_folds
 from boldcast.pipeline.outcome import ALL, Outcome
+from boldcast.pipeline.scoring import masks_of, moments_of, tested_moments
 from boldcast.report.tables import labelled, metrics_table
-
-LEVEL = 0.05
 
 
 @dataclass
@@ -31,41 +40,49 @@ class TargetStatistics:
         return metrics_table(self.summaries)
 
     def add_significance(self, outcomes: Mapping[Fit, Outcome]) -> None:
-        """The family is one subject's scored targets in one fit."""
-        limited: dict[str, float] = {}
-        for fit, subject, outcome in _scored(outcomes):
-            p, smallest = outcome.p[subject], 1 / (1 + outcome.draws[subject])
+        """One p for each subject and target, from all folds. The family is the subject's scored targets."""
+        trained: dict[Partition, np.ndarray] = {}
+        for each in subject_folds(outcomes):
+            subject, moments = each.subject, []
+            for fit in each.folds:
+                if fit.partition not in trained:
+                    trained[fit.partition] = np.unique(
+                        moments_of(fit.cohort.layout, np.flatnonzero(fit.partition.train))
+                    )
+                tested = np.unique(np.concatenate(tested_moments(fit, subject)))
+                moments.append(FoldMoments(tested, trained[fit.partition]))
+            # Seeds are tested on the same rows, and are no new evidence.
+            z = np.array([np.mean([outcomes[fit].z[subject] for fit in fits], axis=0) for fits in each.seeds])
+            weights = pooling_weights(moments)
+            p = np.where(np.isfinite(z).any(axis=0), p_of(weights @ np.nan_to_num(z)), np.nan)
             q = false_discovery_rates(p)
-            summary = {"significant_targets": float((q <= LEVEL).sum()), "smallest_possible_p": smallest}
-            self._add(fit, subject, {"p": p, "q": q}, summary)
-            if smallest > LEVEL or (q[p <= smallest] > LEVEL).any():
-                limited[subject] = max(smallest, limited.get(subject, 0))
-        if limited:
-            self.notes.append(
-                f"significance: for subject {some(limited)}, a target that beats every shift can still miss "
-                f"q ≤ {LEVEL}, since p cannot go below {max(limited.values()):.2g}; test on more runs, or fewer targets"
-            )
+            highest = np.float32([normal_score(1, len(fold.test)) for fold in moments])
+            summary = {"significant_targets": (q <= LEVEL).sum(), "smallest_possible_p": p_of(weights @ highest)}
+            for fit in each.fits:
+                self._add(fit, subject, {"p": p, "q": q}, summary)
 
     def add_ceilings(self, outcomes: Mapping[Fit, Outcome], ceilings: Sequence[Ceiling]) -> None:
-        found = {
-            tested_rows(each.fit, each.subject): pl.read_parquet(each.path, glob=False)["ceiling"].to_numpy()
-            for each in ceilings
-        }
-        lacking = {}
-        for fit, subject, outcome in _scored(outcomes):
-            r = outcome.scores[subject]
-            ceiling = np.where(np.isfinite(r), found.get(tested_rows(fit, subject), np.nan), np.nan)
-            columns = {"ceiling": ceiling, "r_normalised": r / np.maximum(ceiling, FLOOR)}
-            if (known := np.isfinite(ceiling)).any():
-                summary = {name: float(values[known].mean()) for name, values in columns.items()}
-                floored = {"ceiling_floor": FLOOR, "floored_targets": float((ceiling < FLOOR).sum())}
-                self._add(fit, subject, columns, summary | floored)
-            else:
-                self._add(fit, subject, columns, {})
+        """One ceiling for each subject and target, from all folds."""
+        found = {tested_rows(each.subject, list(each.folds)): each for each in ceilings}
+        lacking, unreliable = {}, {}
+        for each in subject_folds(outcomes):
+            subject = each.subject
+            if not (source := found.get(tested_rows(subject, each.folds))):
                 lacking[subject] = True
-        for source in dict.fromkeys(each.source for each in ceilings):
-            subjects = dict.fromkeys(each.subject for each in ceilings if each.source == source)
-            self.notes.append(f"ceiling: from {source} for subject {some(subjects)}; r is divided by {FLOOR} at least")
+                nothing = np.full(len(outcomes[each.fits[0]].scores[subject]), np.nan)
+                for fit in each.fits:
+                    self._add(fit, subject, {"ceiling": nothing, "r_normalised": nothing}, {})
+            elif not self._add_ceiling(each, outcomes, source.load()):
+                unreliable[subject] = True
+        for name in dict.fromkeys(each.source for each in ceilings):
+            subjects = dict.fromkeys(each.subject for each in ceilings if each.source == name)
+            limit = "; it counts only the response that they share, so a subject's own model can exceed it"
+            self.notes.append(f"ceiling: from {name} for subject {some(subjects)}{limit if name == OTHERS else ''}")
+        if unreliable:
+            self.notes.append(
+                f"ceiling: none is reliable for subject {some(unreliable)}, so there is no normalised r; more test "
+                "rows or more folds would measure it better"
+            )
         if partial := dict.fromkeys(each.subject for each in ceilings if each.covered < 0.9 * each.tested):
             self.notes.append(f"ceiling: for subject {some(partial)}, only some test rows were measured twice")
         if lacking:
@@ -74,9 +91,38 @@ class TargetStatistics:
                 "subject with the same targets was given"
             )
 
-    def _add(self, fit: Fit, subject: str, columns: dict[str, np.ndarray], summary: dict[str, float]) -> None:
+    def _add_ceiling(self, each: SubjectFolds, outcomes: Mapping[Fit, Outcome], share: SignalShare) -> bool:
+        """Returns whether the subject has a normalised r."""
+        subject = each.subject
+        is_scored = np.isfinite([outcomes[fit].scores[subject] for fit in each.fits]).any(axis=0)
+        share = replace(share, parts=np.where(is_scored, share.parts, np.nan))
+        ceiling, is_reliable, summary = share.ceiling, share.is_reliable, {}
+        if np.isfinite(ceiling).any():
+            summary = {"ceiling": np.nanmean(ceiling), "reliable_targets": is_reliable.sum()}
+        if means := share.normalised(_r_by_part(each, outcomes)):
+            summary |= {
+                "r_reliable": means.r,
+                "ceiling_reliable": means.ceiling,
+                "r_normalised": means.r / means.ceiling,
+            }
+        for fit in each.fits:
+            normalised = outcomes[fit].scores[subject] / np.where(is_reliable, ceiling, np.nan)
+            self._add(fit, subject, {"ceiling": ceiling, "r_normalised": normalised}, summary)
+        return means is not None
+
+    def _add(self, fit: Fit, subject: str, columns: dict[str, np.ndarray], summary: Mapping[str, Any]) -> None:
         self.columns.setdefault((fit, subject), {}).update(columns)
-        self.summaries.setdefault(fit, Outcome()).add(subject, ALL, ALL, summary)
+        self.summaries.setdefault(fit, Outcome()).add(subject, ALL, ALL, {k: float(v) for k, v in summary.items()})
+
+
+def _r_by_part(each: SubjectFolds, outcomes: Mapping[Fit, Outcome]) -> np.ndarray:
+    """(PARTS, targets): r in each part of the test rows, over all folds and seeds. Folds weigh as in the ceiling."""
+    sums, rows = [], []
+    for fit, seeds in zip(each.folds, each.seeds, strict=True):
+        parts = np.concatenate([parts_of(run)[mask] for run, mask in masks_of(fit, each.subject, fit.partition.test)])
+        rows.append(np.bincount(parts, minlength=PARTS))
+        sums.append(len(parts) * np.mean([outcomes[seed].r_by_part[each.subject] for seed in seeds], axis=0))
+    return np.nansum(sums, axis=0) / np.sum(rows, axis=0).clip(1)[:, None]
 
 
 def _scored(outcomes: Mapping[Fit, Outcome]) -> Iterator[tuple[Fit, str, Outcome]]:

@@ -4,17 +4,27 @@ from typing import Literal, NamedTuple
 
 import polars as pl
 
-from boldcast.report.tables import summary
+from boldcast.evaluation.significance import LEVEL
+from boldcast.report.blocks import shown
+from boldcast.report.tables import against_noise, chance_of, summary
 
 ENCODER_COLUMNS = {"r": ("Mean r", "{:.3f}"), "mse": ("MSE", "{:.3f}"), "targets": ("Targets", "{:,.0f}")}
 DECODER_COLUMNS = {
     "top1": ("Top-1", "{:.1%}"),
     "top10": ("Top-10", "{:.1%}"),
-    "top10_chance": ("Chance", "{:.1%}"),
     "median_rank": ("Median rank", "{:,.1f}"),
+    "median_relative_rank": ("Relative rank", "{:.3f}"),
     "candidates": ("Pool", "{:,.0f}"),
     "top10_without_neighbours": ("No neighbours", "{:.1%}"),
     "top10_with_distractors": ("With distractors", "{:.1%}"),
+}
+NOISE_COLUMNS = {
+    "significant": (f"q ≤ {LEVEL}", "{:.1%}"),
+    "reliable_targets": ("Reliable targets", "{:,.0f}"),
+    "targets": ("Out of", "{:,.0f}"),
+    "r_reliable": ("Their r", "{:.3f}"),
+    "ceiling_reliable": ("Their ceiling", "{:.3f}"),
+    "r_normalised": ("Normalised r", "{:.2f}"),
 }
 
 
@@ -34,6 +44,7 @@ MEASURES = {
 }
 # What a model does, by the metric that ranks such models.
 TASKS = {"r": "encoder", "top10": "decoder"}
+BY_CHANCE = "\u2003by chance"
 
 
 class ScoreTable(NamedTuple):
@@ -52,17 +63,35 @@ def counted(count: float, noun: str) -> str:
 
 
 def score_tables(metrics: pl.DataFrame) -> list[ScoreTable]:
+    """Under each decoder is a row of its chance levels."""
     models, tables = summary(metrics), []
     for title, metric, columns in (("Encoders", "r", ENCODER_COLUMNS), ("Decoders", "top10", DECODER_COLUMNS)):
         ranked = sorted((model for model in models if metric in model), key=lambda model: -model[metric])
         columns = {key: column for key, column in columns.items() if all(key in model for model in ranked)}
-        rows = [
-            [model_label(model["model"], model["variation"]), str(model["subjects"])]
-            + [style.format(model[key]) for key, (_, style) in columns.items()]
-            for model in ranked
-        ]
+        rows = []
+        for model in ranked:
+            scores = [style.format(model[key]) for key, (_, style) in columns.items()]
+            rows.append([model_label(model["model"], model["variation"]), str(model["subjects"]), *scores])
+            chances = [
+                style.format(model[chance_of(key)]) if chance_of(key) in model else ""
+                for key, (_, style) in columns.items()
+            ]
+            if any(chances):
+                rows.append([BY_CHANCE, "", *chances])
         if rows:
             tables.append(
                 ScoreTable(title, metric, ["Model", "Subjects", *(name for name, _ in columns.values())], rows)
             )
     return tables
+
+
+def noise_table(metrics: pl.DataFrame) -> ScoreTable | None:
+    """What `significance` and `ceiling` say of each encoder, if either was asked for."""
+    numbers = against_noise(metrics)
+    columns = {key: column for key, column in NOISE_COLUMNS.items() if numbers[key].is_not_null().any()}
+    rows = [
+        [model_label(row["model"], row["variation"]), *(shown(row[key], style) for key, (_, style) in columns.items())]
+        for row in numbers.to_dicts()
+    ]
+    header = ["Model", *(name for name, _ in columns.values())]
+    return ScoreTable("Encoders against noise", "r", header, rows) if columns else None

@@ -29,7 +29,9 @@ def blocks(findings: Findings) -> Iterator[Block]:
                 scores = findings.subject_scores.filter(metric=name)
                 rows = own.join(scores, ["model", "variation"], maintain_order="left_right")
                 if len(rows):
-                    yield _curve(rows.select("setting", "subject", "value", label="model"), key, name, colours)
+                    yield _curve(
+                        rows.select("setting", "subject", "value", "chance", label="model"), key, name, colours
+                    )
 
 
 def _settings(findings: Findings, metric: str) -> Iterator[tuple[str, str, str, str]]:
@@ -68,7 +70,7 @@ def _curve(rows: pl.DataFrame, key: str, metric: str, colours: dict[str, str]) -
     if points["setting"].n_unique() > 1 and unplaced["setting"].n_unique() <= 1:
         dashed = unplaced["setting"].unique().to_list()
         axes = figures.lines(
-            averaged(points, ["label", "setting"], "value"), "setting", "value", measure, colours, dashed
+            averaged(points, ["label", "setting"], "value", "chance"), "setting", "value", measure, colours, dashed
         )
         for label, value in averaged(unplaced, ["label"], "value").rows():
             axes.axhline(value, color=colours[label], linestyle="--", linewidth=1)
@@ -83,5 +85,7 @@ def _curve(rows: pl.DataFrame, key: str, metric: str, colours: dict[str, str]) -
         axes.xaxis.set_major_formatter("{x:g}")
         axes.set_xlabel(key)
     else:
-        axes = figures.bars(averaged(rows, ["label", "setting"], "value"), "setting", "value", measure, colours)
+        axes = figures.bars(
+            averaged(rows, ["label", "setting"], "value", "chance"), "setting", "value", measure, colours
+        )
     return Picture(f"{metric}-against-{key}", f"{measure.title} against {key}", caption, figures.svg(axes), rows)

@@ -8,15 +8,14 @@ from boldcast.report import figures
 from boldcast.report.blocks import Block, Picture, Table, cross_table, shown
 from boldcast.report.findings import Findings, among, averaged
 from boldcast.report.networks import with_networks
-from boldcast.report.target_statistics import LEVEL
-from boldcast.report.wording import MEASURES, Measure
+from boldcast.report.wording import MEASURES, Measure, noise_table
 
 FEW_TARGETS, BEST_TARGETS, MOST_CONDITIONS = 24, 10, 4
-ANALYSED = {
-    "r": ("Mean r", "{:.3f}"),
-    "ceiling": ("Ceiling", "{:.3f}"),
-    "r_normalised": ("Normalised r", "{:.3f}"),
-    "significant": (f"q ≤ {LEVEL}", "{:.1%}"),
+NOISE_CAPTIONS = {
+    "significant": "The share at q ≤ 0.05 is of a subject’s targets, with the false discovery rate controlled.",
+    "reliable_targets": "Reliable targets are those whose noise ceiling is clearly above zero, counted over subjects. "
+    "Normalised r is their mean r over their mean ceiling, both measured on other rows than chose the targets. The "
+    "notes say where the ceiling comes from.",
 }
 
 
@@ -31,8 +30,7 @@ def blocks(findings: Findings) -> Iterator[Block]:
         picture = figures.svg(figures.bars(numbers, "network", "r", MEASURES["r"], colours))
         yield Picture("r-by-network", "Test r by network", caption, picture, numbers)
         yield cross_table("r-by-network-table", "Test r by network", caption, numbers, ("network", "label", "r"))
-    if {"q", "ceiling"} & set(scores.columns):
-        yield _analysed(among(findings["scores"], findings.ranked("r")["label"].to_list()))
+    yield from _against_noise(findings)
     if "ceiling" in scores.columns and len(known := scores.drop_nulls(["r", "ceiling"])):
         yield _against_ceiling(known.filter(label=known["label"][0]), colours)
     yield from _partition(findings, colours)
@@ -62,31 +60,33 @@ def _targets(findings: Findings, scores: pl.DataFrame, leading: list[str]) -> It
         yield cross_table(f"mse-by-target-{condition}", title, caption, numbers, keys, *MEASURES["mse"][1:])
 
 
-def _analysed(scores: pl.DataFrame) -> Table:
-    if "q" in scores.columns:
-        scores = scores.with_columns(significant=pl.col("q") <= LEVEL)
-    columns = {name: column for name, column in ANALYSED.items() if name in scores.columns}
-    numbers = averaged(scores, ["label"], *columns)
-    rows = [[row["label"], *(shown(row[name], columns[name][1]) for name in columns)] for row in numbers.to_dicts()]
-    captions = {
-        "ceiling": "Normalised r is each target’s r over its noise ceiling; the notes say where that comes from.",
-        "significant": "The last column is the share of targets that pass a circular-shift test, with the false "
-        "discovery rate controlled.",
-    }
-    caption = " ".join(text for name, text in captions.items() if name in columns)
-    header = ["Model", *(title for title, _ in columns.values())]
-    return Table("against-noise", "Scores against noise", caption, header, rows, numbers)
+def _against_noise(findings: Findings) -> Iterator[Block]:
+    if table := noise_table(findings["metrics"]):
+        numbers = findings.against_noise.select("label", pl.exclude("label"))
+        caption = " ".join(text for name, text in NOISE_CAPTIONS.items() if numbers[name].is_not_null().any())
+        yield Table("against-noise", "Scores against noise", caption, table.header, table.rows, numbers)
+    for name, folder in findings.jobs.items():
+        if folder.ceiling_floor:
+            yield (
+                f"{name} has no normalised r here: an earlier version made it, and divided by {folder.ceiling_floor} "
+                "wherever the ceiling was lower. Run the job again to get one."
+            )
 
 
 def _against_ceiling(scores: pl.DataFrame, colours: dict[str, str]) -> Picture:
-    numbers, label = averaged(scores, ["label", "subject", "target"], "ceiling", "r"), scores["label"][0]
+    label, is_reliable = scores["label"][0], pl.col("r_normalised").is_not_null()
+    numbers = averaged(scores, ["label", "subject", "target"], "ceiling", "r", "r_normalised")
     axes, is_dense = figures.new_axes(3.2), len(numbers) > 500
     style = {"markersize": 2 if is_dense else 4, "alpha": 0.5, "markeredgewidth": 0, "rasterized": is_dense}
-    axes.plot(numbers["ceiling"], numbers["r"], "o", color=colours[label], **style)  # type: ignore[arg-type]
+    for dots, colour in ((numbers.filter(~is_reliable), figures.GREY), (numbers.filter(is_reliable), colours[label])):
+        axes.plot(dots["ceiling"], dots["r"], "o", color=colour, **style)  # type: ignore[arg-type]
     axes.axline((0, 0), slope=1, color=figures.GREY, linestyle="--")
     axes.set_xlabel("Noise ceiling")
     figures.label_axis(axes.yaxis, MEASURES["r"])
-    caption = f"Each dot is one subject’s target under {label}. On the dashed line, r is at the ceiling."
+    caption = (
+        f"Each dot is one subject’s target under {label}; it is grey if its ceiling is not reliable. On the dashed "
+        "line, r is at the ceiling."
+    )
     return Picture("r-against-ceiling", "Test r against the noise ceiling", caption, figures.svg(axes), numbers)
 
 

@@ -19,7 +19,7 @@ def blocks(findings: Findings) -> Iterator[Block]:
     colours = figures.colours_of(leading)
     if len(curves := among(findings["rank_curves"], leading)):
         pools = among(findings.test("candidates"), leading).filter(**OVERALL)
-        yield from _rank_curves(curves, pools, colours)
+        yield from _rank_curves(curves, among(findings["rank_chance"], leading), pools, colours)
     if len(extended := among(findings.test("candidates_with_distractors"), leading)):
         yield _distractors(findings, extended["label"].unique(maintain_order=True).to_list(), colours)
     if len(retrieved := among(findings["retrieved"], leading)):
@@ -40,17 +40,19 @@ def _shares(curves: pl.DataFrame, ks: np.ndarray) -> pl.DataFrame:
     return averaged(pl.concat(fits), ["label", "k"], "top_k")
 
 
-def _rank_curves(curves: pl.DataFrame, pools: pl.DataFrame, colours: dict[str, str]) -> Iterator[Picture]:
+def _rank_curves(
+    curves: pl.DataFrame, chances: pl.DataFrame, pools: pl.DataFrame, colours: dict[str, str]
+) -> Iterator[Picture]:
     largest = max(*pools["value"], 2)
     ks = np.unique(np.geomspace(1, largest, CURVE_POINTS).round())
     numbers = _shares(curves, ks)
-    axes = figures.lines(numbers, "k", "top_k", Measure("Top-k", "{:.0%}"), colours, ["chance"])
-    sizes = pools.filter(label=pools["label"][0])["value"].to_numpy()
-    chance = np.minimum(ks[:, None] / sizes, 1).mean(axis=1)
-    axes.plot(ks, chance, color=figures.GREY, linestyle="--")
+    if len(chances):
+        numbers = numbers.join(
+            _shares(chances, ks).rename({"top_k": "chance"}), ["label", "k"], "left", maintain_order="left"
+        )
+    axes = figures.lines(numbers, "k", "top_k", Measure("Top-k", "{:.0%}"), colours)
     axes.set(xlabel="k", ylim=(0, 1.02))
     figures.logarithmic(axes)
-    numbers = pl.concat([numbers, pl.DataFrame({"label": "chance", "k": ks, "top_k": chance})])
     caption = "How often the true segment is among the first k."
     yield Picture("rank-curves", "Rank curves", caption, figures.svg(axes), numbers)
 
@@ -73,9 +75,11 @@ def _rank_curves(curves: pl.DataFrame, pools: pl.DataFrame, colours: dict[str, s
 
 def _distractors(findings: Findings, labels: list[str], colours: dict[str, str]) -> Picture:
     means = averaged(among(findings.subject_scores, labels), ["label", "metric"], "value")
-    wide, names = means.pivot("metric", index="label", values="value"), ("candidates", "top10", "median_relative_rank")
+    wide = means.pivot("metric", index="label", values="value")
+    names = {name: name for name in ("candidates", "top10", "median_relative_rank")} | {"chance": "top10_chance"}
     numbers = pl.concat(
-        wide.select("label", **{name: name + suffix for name in names}) for suffix in ("", "_with_distractors")
+        wide.select("label", **{column: name + suffix for column, name in names.items()})
+        for suffix in ("", "_with_distractors")
     )
     axes = figures.lines(numbers, "candidates", "top10", Measure("Top-10", "{:.1%}"), colours)
     axes.set(xlabel="Candidates", ylim=(0, None))

@@ -14,8 +14,9 @@ MOST_BARS, MOST_CONDITIONS, MOST_MODELS = 12, 4, 40
 HOW = {
     "r": "Pearson r is taken for each target over a fold’s joined test rows, then averaged over targets, folds, seeds "
     "and subjects.",
-    "top10": "The candidates are a fold’s test segments, ranked by cosine. Ties count against the model. Chance and "
-    "the columns after the pool’s size are top-10 too.",
+    "top10": "The candidates are a fold’s test segments, ranked by cosine. Ties count against the model. The ranks are "
+    "medians, and the columns after the pool’s size are top-10. Chance is what a model’s own predictions score against "
+    "the wrong segments. All are averaged over folds, seeds and subjects.",
 }
 
 
@@ -43,8 +44,9 @@ def blocks(findings: Findings, metric: str) -> Iterator[Block]:
         picture = figures.svg(figures.strips(spread, "label", "r", MEASURES["r"], colours))
         yield Picture("r-of-targets", "Spread over targets", caption, picture, spread)
     if subjects > 1:
-        numbers = among(findings.subject_scores.filter(metric=metric), leading).select("subject", "label", "value")
-        yield _table(numbers.sort("subject", maintain_order=True), metric, "subject")
+        numbers = among(findings.subject_scores.filter(metric=metric), leading)
+        numbers = numbers.select("subject", "label", "value", "chance").sort("subject", maintain_order=True)
+        yield _table(numbers, metric, "subject")
 
 
 def by_stimuli(findings: Findings) -> Iterator[Block]:
@@ -59,7 +61,7 @@ def by_stimuli(findings: Findings) -> Iterator[Block]:
             )
             if (count := rows[kind].n_unique()) < 2 or (name, kind) == ("mse", "group"):
                 continue
-            means = averaged(among(rows, everyone), ["label", kind], "value")
+            means = averaged(among(rows, everyone), ["label", kind], "value", "chance")
             if count <= MOST_BARS:
                 picture = figures.svg(figures.bars(among(means, leading), kind, "value", MEASURES[name], colours))
                 title = f"{MEASURES[name].title} by {_noun(kind)}"
@@ -83,9 +85,11 @@ def _table(numbers: pl.DataFrame, metric: str, kind: str, count: int = MOST_BARS
 
 
 def _by_model(findings: Findings, metric: str, labels: list[str], colours: dict[str, str]) -> Picture:
-    numbers = among(findings.subject_scores.filter(metric=metric), labels).select("label", "subject", "value")
+    numbers = among(findings.subject_scores.filter(metric=metric), labels)
+    numbers = numbers.select("label", "subject", "value", "chance")
     picture = figures.svg(figures.strips(numbers, "label", "value", MEASURES[metric], colours))
     caption = "Each dot is a subject, and the bar is their mean."
+    caption += " The dotted mark is chance." if figures.has_chance(numbers) else ""
     return Picture(f"{metric}-by-model", f"{MEASURES[metric].title} by model", caption, picture, numbers)
 
 
@@ -93,16 +97,24 @@ def _by_subject(fits: pl.DataFrame, metric: str, condition: str, colours: dict[s
     value = pl.col("value")
     numbers = among(
         fits.group_by("label", "subject", maintain_order=True)
-        .agg(value.mean(), low=value.mean() - value.std(), high=value.mean() + value.std())
+        .agg(
+            value.mean(),
+            low=value.mean() - value.std(),
+            high=value.mean() + value.std(),
+            chance=pl.col("chance").mean(),
+        )
         .sort("subject"),
         list(colours),
     )
     caption = "Each subject’s mean over folds and seeds"
     caption += ", with their standard deviation." if numbers["low"].is_not_null().any() else "."
     if numbers["subject"].n_unique() > 1:
-        means = [(own["label"][0], "Mean", *mean_interval(own["value"])) for own in numbers.partition_by("label")]
+        means = [
+            (own["label"][0], "Mean", *mean_interval(own["value"]), own["chance"].mean())
+            for own in numbers.partition_by("label")
+        ]
         numbers = pl.concat([numbers, pl.DataFrame(means, numbers.schema, orient="row")])
-        if any(low is not None for *_, low, _ in means):
+        if any(low is not None for *_, low, _, _ in means):
             caption += " The mean over subjects has its 95% interval."
     measure = MEASURES[metric]
     picture = figures.svg(figures.bars(numbers, "subject", "value", measure, colours))

@@ -1,0 +1,168 @@
+"""Whether a prediction follows the measured values by more than chance, when both are autocorrelated."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import fft
+from scipy.special import ndtr
+
+VALUES_AT_ONCE = 2**17
+BANDWIDTH = 0.25  # a spectrum is averaged over this share of each frequency, on either side
+LEVEL = 0.05  # of the false discovery rate
+HIGHEST_R = 0.999  # beyond it, rounding would decide the score
+
+
+@dataclass(frozen=True)
+class Products:
+    """Sums over rows, for each target, of two series that are centred in each run. Those of separate runs add up."""
+
+    total: np.ndarray  # of their products
+    variance: np.ndarray  # of that total, if the series are unrelated
+    squares: np.ndarray  # (2, targets), of each series
+
+    @staticmethod
+    def of(one: np.ndarray, other: np.ndarray, rows: np.ndarray) -> "Products":
+        """Of two (rows, targets) series, at these rising row numbers of one run.
+
+        After Clifford, Richardson and Hémon (1989), the variance is a sum over lags of one series' lagged products
+        times the other's autocovariance. Lags are counted on the run's clock, so the rows may have gaps, and the
+        run's end is not joined to its start, so it may drift.
+        """
+        places = rows - rows[0]
+        length = fft.next_fast_len(2 * int(places[-1]) + 1, real=True)
+        pairs = fft.irfft(np.abs(fft.rfft(np.bincount(places), length)) ** 2, length).round()
+        # Weighing by the pairs at each lag is unbiased, but can give too little. Weighing lags alike sets the least.
+        weights = np.stack([(pairs > 0) * len(rows) / pairs.clip(1), np.ones(length)], axis=1, dtype=np.float32)
+        sums, size = np.zeros((4, one.shape[1])), max(16, VALUES_AT_ONCE // length)
+        for first in range(0, one.shape[1], size):
+            targets = slice(first, first + size)
+            both = centred(one[:, targets], other[:, targets])
+            squares = np.einsum("srt,srt->st", both, both, dtype=np.float64)
+            both /= np.sqrt(np.where(squares > 0, squares, 1))[:, None].astype(np.float32)
+            placed = np.zeros((2, both.shape[2], length), np.float32)
+            placed[..., places] = both.swapaxes(1, 2)
+            power = np.abs(fft.rfft(placed)) ** 2
+            power[0] = _smoothed(power[0])
+            inflation = (fft.irfft(power, length).prod(axis=0) @ weights).max(axis=1)
+            products, scale = both[0] * both[1], squares.prod(axis=0)
+            r = products.sum(axis=0)
+            # 1 / rows for normal series at any r, and more where spikes or events raise both variances at once.
+            independent = np.einsum("rt,rt->t", products, products) / (1 + 2 * r**2)
+            sums[:, targets] = r * np.sqrt(scale), inflation * independent * scale, *squares
+        return Products(sums[0], sums[1], sums[2:])
+
+    def __add__(self, other: "Products") -> "Products":
+        return Products(self.total + other.total, self.variance + other.variance, self.squares + other.squares)
+
+    def z(self, rows: int) -> np.ndarray:
+        """Standard normal if the series, of this many rows in all, are unrelated; 0 where one is constant."""
+        scale = self.squares.prod(axis=0)
+        with np.errstate(invalid="ignore", divide="ignore"):
+            z = normal_score(self.total / np.sqrt(scale), np.minimum(1 + scale / self.variance, rows))
+        return np.where(self.variance == 0, 0, z)
+
+
+def normal_score(r: np.ndarray | float, independent_rows: np.ndarray | float) -> np.ndarray:
+    """The z with the same p as a correlation over so many rows, by Wallace's (1959) approximation to Student's t."""
+    squared = np.minimum(np.abs(r), HIGHEST_R) ** 2
+    return np.sign(r) * np.sqrt(np.maximum(independent_rows - 2.5, 0) * -np.log1p(-squared))
+
+
+def centred(*series: np.ndarray) -> np.ndarray:
+    """(series, rows, targets) float32."""
+    stacked = np.stack(series, dtype=np.float32)
+    stacked -= stacked[:, :1].copy()  # so that a constant becomes exactly zero
+    stacked -= stacked.mean(axis=1, keepdims=True)
+    return stacked
+
+
+def _smoothed(power: np.ndarray) -> np.ndarray:
+    """Of (targets, frequencies). Noise has no sharp peak but at zero, and a periodic design must not pass for one."""
+    bins = np.arange(power.shape[1])
+    reach = (BANDWIDTH * bins).astype(int)
+    low, high = bins - reach, np.minimum(bins + reach + 1, len(bins))
+    running = np.zeros((len(power), len(bins) + 1))
+    np.cumsum(power, axis=1, out=running[:, 1:])
+    return (running[:, high] - running[:, low]) / (high - low)
+
+
+class CorrelationTest:
+    """One subject's test rows in one fit, gathered run by run.
+
+    `rows` has each run's row numbers, and `moments` the moment of a stimulus that each of those rows belongs to. Rows
+    at the same moment share a response, so they are no new evidence: they are summed where it was first presented.
+    """
+
+    def __init__(self, rows: Sequence[np.ndarray], moments: Sequence[np.ndarray]) -> None:
+        _, first, which, counts = np.unique(
+            np.concatenate(moments), return_index=True, return_inverse=True, return_counts=True
+        )
+        self._borders = np.cumsum([0, *map(len, rows)])
+        self._rows, self._first, self._counts = np.concatenate(rows), first[which], counts[which]
+        self._homes = self._borders.searchsorted(self._first, side="right") - 1  # the run that each row is summed in
+        self._waiting: dict[int, np.ndarray] = {}
+        self._products: Products | None = None
+
+    def add(self, run: int, predicted: np.ndarray, measured: np.ndarray) -> None:
+        """Both are (rows, targets). The runs come in order."""
+        own = np.arange(self._borders[run], self._borders[run + 1])
+        if (self._counts[own] == 1).all():
+            self._count(Products.of(predicted, measured, self._rows[own]))
+            return
+        both, firsts = centred(predicted, measured), own[self._first[own] == own]
+        if len(firsts):
+            self._waiting[run] = np.zeros((2, len(firsts), both.shape[2]), np.float32)
+        for home in np.unique(self._homes[own]).tolist():
+            firsts, summed = np.unique(self._first[self._homes == home]), self._waiting[home]
+            for row in own[self._homes[own] == home]:
+                summed[:, firsts.searchsorted(self._first[row])] += both[:, row - own[0]] / self._counts[row] ** 0.5
+            if home not in self._homes[own[-1] + 1 :]:
+                self._count(Products.of(summed[0], summed[1], self._rows[firsts]))
+                del self._waiting[home]
+
+    def _count(self, products: Products) -> None:
+        self._products = self._products + products if self._products else products
+
+    @property
+    def z(self) -> np.ndarray:
+        assert self._products and not self._waiting
+        return self._products.z(len(np.unique(self._first)))
+
+
+class FoldMoments(NamedTuple):
+    """The distinct moments of stimuli at which a subject's rows were tested and trained on."""
+
+    test: np.ndarray
+    train: np.ndarray
+
+
+def pooling_weights(folds: Sequence[FoldMoments]) -> np.ndarray:
+    """By which to add the folds' z, so that the sum is standard normal for a target that nothing predicts.
+
+    The folds are not independent. Whatever two folds' rows share by luck helps each to predict the other, and so is
+    counted twice: the usual folds together have twice the variance of separate tests. That is exact for a linear model
+    with a strong penalty, and the most that it can be where two folds are fitted alike.
+    """
+    moments = np.unique(np.concatenate([part for fold in folds for part in fold]))
+    test, train = (np.array([np.isin(moments, part) for part in side], np.float32) for side in zip(*folds, strict=True))
+    tested, trained = test.sum(axis=1), train.sum(axis=1).clip(1)
+    learnt = test @ train.T / np.sqrt(np.outer(tested, trained))
+    correlation = np.minimum(test @ test.T / np.sqrt(np.outer(tested, tested)) + learnt * learnt.T, 1)
+    weights = np.sqrt(tested)
+    return weights / np.sqrt(weights @ correlation @ weights)
+
+
+def p_of(z: np.ndarray) -> np.ndarray:
+    """One-sided, and never 0, so that it has a logarithm."""
+    return np.maximum(ndtr(-np.asarray(z, np.float64)), np.finfo(np.float64).tiny)
+
+
+def false_discovery_rates(p: np.ndarray) -> np.ndarray:
+    """Benjamini and Hochberg's q. A NaN is not part of the family."""
+    from scipy.stats import false_discovery_control  # half a second, which other commands are spared
+
+    q, tested = np.full(len(p), np.nan), np.isfinite(p)
+    q[tested] = false_discovery_control(p[tested])
+    return q
