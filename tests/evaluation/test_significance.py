@@ -65,7 +65,13 @@ def test_repeats_of_a_stimulus_are_not_taken_for_new_evidence(is_shuffled):
     clips = np.arange(150).reshape(-1, 10)
     moments = [(random.permutation(clips) if is_shuffled else clips).ravel() for _ in noises]
     runs = [predicted[at] for at in moments], [response[at] + noise for at, noise in zip(moments, noises, strict=True)]
-    assert 0.03 < passing(p_values(*runs, moments=moments)) < 0.07 < 0.12 < passing(p_values(*runs))
+    assert (
+        0.03
+        < passing(p_values(*runs, moments=[at + at // 10 * 1000 for at in moments]))
+        < 0.07
+        < 0.12
+        < passing(p_values(*runs))
+    )
 
 
 def test_a_constant_prediction_is_never_significant_and_nan_is_not_in_the_family():

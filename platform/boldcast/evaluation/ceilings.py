@@ -88,7 +88,7 @@ class SignalShare:
         ceilings c as weights, the mean ceiling is the root of mean(share / c) × mean(c).
         """
         sums = np.zeros(4)
-        for part in np.flatnonzero((self.weights > 0) & (self.weights < 1)):
+        for part in np.flatnonzero((self.weights > 0) & (self.weights < 1)).tolist():
             others, weight = self.without(part), self.weights[part]
             chosen = others.is_reliable & np.isfinite(r[part])
             ceilings, shares = others.ceiling[chosen], self.parts[part, chosen] / weight

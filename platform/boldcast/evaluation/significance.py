@@ -10,6 +10,7 @@ from scipy.special import ndtr
 
 VALUES_AT_ONCE = 2**17
 BANDWIDTH = 0.25  # a spectrum is averaged over this share of each frequency, on either side
+LONGEST_EVENT = 24  # rows; in longer ones, the borders hardly matter
 LEVEL = 0.05  # of the false discovery rate
 HIGHEST_R = 0.999  # beyond it, rounding would decide the score
 
@@ -23,18 +24,19 @@ class Products:
     squares: np.ndarray  # (2, targets), of each series
 
     @staticmethod
-    def of(one: np.ndarray, other: np.ndarray, rows: np.ndarray) -> "Products":
+    def of(one: np.ndarray, other: np.ndarray, rows: np.ndarray, events: np.ndarray | None = None) -> "Products":
         """Of two (rows, targets) series, at these rising row numbers of one run.
 
         After Clifford, Richardson and Hémon (1989), the variance is a sum over lags of one series' lagged products
         times the other's autocovariance. Lags are counted on the run's clock, so the rows may have gaps, and the
-        run's end is not joined to its start, so it may drift.
+        run's end is not joined to its start, so it may drift. `events` numbers the placement that each row belongs to.
         """
         places = rows - rows[0]
         length = fft.next_fast_len(2 * int(places[-1]) + 1, real=True)
         pairs = fft.irfft(np.abs(fft.rfft(np.bincount(places), length)) ** 2, length).round()
         # Weighing by the pairs at each lag is unbiased, but can give too little. Weighing lags alike sets the least.
         weights = np.stack([(pairs > 0) * len(rows) / pairs.clip(1), np.ones(length)], axis=1, dtype=np.float32)
+        contrasts = {} if events is None else _border_contrasts(places, events)
         sums, size = np.zeros((4, one.shape[1])), max(16, VALUES_AT_ONCE // length)
         for first in range(0, one.shape[1], size):
             targets = slice(first, first + size)
@@ -45,7 +47,11 @@ class Products:
             placed[..., places] = both.swapaxes(1, 2)
             power = np.abs(fft.rfft(placed)) ** 2
             power[0] = _smoothed(power[0])
-            inflation = (fft.irfft(power, length).prod(axis=0) @ weights).max(axis=1)
+            inflation, least = (fft.irfft(power, length).prod(axis=0) @ weights).T
+            for lag, contrast in contrasts.items():
+                early, late = placed[..., : len(contrast)], placed[..., lag : lag + len(contrast)]
+                inflation += 2 * len(rows) * ((early * late) @ contrast).prod(axis=0)
+            inflation = np.maximum(inflation, least)
             products, scale = both[0] * both[1], squares.prod(axis=0)
             r = products.sum(axis=0)
             # 1 / rows for normal series at any r, and more where spikes or events raise both variances at once.
@@ -78,6 +84,23 @@ def centred(*series: np.ndarray) -> np.ndarray:
     return stacked
 
 
+def _border_contrasts(places: np.ndarray, events: np.ndarray) -> dict[int, np.ndarray]:
+    """By lag: weights that contrast the pairs of rows within an event with those that straddle a border.
+
+    Where both series are more alike within events than across them, one autocovariance for all pairs gives too little.
+    """
+    event = np.full(places[-1] + 1, -1)
+    event[places] = events
+    contrasts = {}
+    for lag in range(1, min(LONGEST_EVENT, len(event))):
+        is_pair, is_same = (event[:-lag] >= 0) & (event[lag:] >= 0), event[:-lag] == event[lag:]
+        within, across = is_pair & is_same, is_pair & ~is_same
+        if within.any() and across.any():
+            size = np.sqrt(within.sum() * across.sum() / is_pair.sum())
+            contrasts[lag] = (size * (within / within.sum() - across / across.sum())).astype(np.float32)
+    return contrasts
+
+
 def _smoothed(power: np.ndarray) -> np.ndarray:
     """Of (targets, frequencies). Noise has no sharp peak but at zero, and a periodic design must not pass for one."""
     bins = np.arange(power.shape[1])
@@ -96,12 +119,12 @@ class CorrelationTest:
     """
 
     def __init__(self, rows: Sequence[np.ndarray], moments: Sequence[np.ndarray]) -> None:
-        _, first, which, counts = np.unique(
-            np.concatenate(moments), return_index=True, return_inverse=True, return_counts=True
-        )
+        joined = np.concatenate(moments)
+        _, first, which, counts = np.unique(joined, return_index=True, return_inverse=True, return_counts=True)
         self._borders = np.cumsum([0, *map(len, rows)])
         self._rows, self._first, self._counts = np.concatenate(rows), first[which], counts[which]
         self._homes = self._borders.searchsorted(self._first, side="right") - 1  # the run that each row is summed in
+        self._events = np.unique(joined - self._rows, return_inverse=True)[1]  # moments keep pace with rows in each
         self._waiting: dict[int, np.ndarray] = {}
         self._products: Products | None = None
 
@@ -109,7 +132,7 @@ class CorrelationTest:
         """Both are (rows, targets). The runs come in order."""
         own = np.arange(self._borders[run], self._borders[run + 1])
         if (self._counts[own] == 1).all():
-            self._count(Products.of(predicted, measured, self._rows[own]))
+            self._count(predicted, measured, own)
             return
         both, firsts = centred(predicted, measured), own[self._first[own] == own]
         if len(firsts):
@@ -119,10 +142,11 @@ class CorrelationTest:
             for row in own[self._homes[own] == home]:
                 summed[:, firsts.searchsorted(self._first[row])] += both[:, row - own[0]] / self._counts[row] ** 0.5
             if home not in self._homes[own[-1] + 1 :]:
-                self._count(Products.of(summed[0], summed[1], self._rows[firsts]))
+                self._count(summed[0], summed[1], firsts)
                 del self._waiting[home]
 
-    def _count(self, products: Products) -> None:
+    def _count(self, predicted: np.ndarray, measured: np.ndarray, at: np.ndarray) -> None:
+        products = Products.of(predicted, measured, self._rows[at], self._events[at])
         self._products = self._products + products if self._products else products
 
     @property

@@ -141,7 +141,7 @@ class Ceiling:
         parts, variances = dict[int, Agreement](), []
         for run in runs:
             others, own = self._with_others(fit, run)
-            variances.append(Products.of(others, own, run.covered).variance)
+            variances.append(Products.of(others, own, run.covered, run.rows.owner[run.covered]).variance)
             for part in np.unique(run.parts).tolist():
                 piece = Agreement.of(others[run.parts == part], own[run.parts == part])
                 parts[part] = parts[part] + piece if part in parts else piece

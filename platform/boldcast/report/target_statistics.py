@@ -56,7 +56,7 @@ class TargetStatistics:
             weights = pooling_weights(moments)
             p = np.where(np.isfinite(z).any(axis=0), p_of(weights @ np.nan_to_num(z)), np.nan)
             q = false_discovery_rates(p)
-            highest = np.float32([normal_score(1, len(fold.test)) for fold in moments])
+            highest = np.array([normal_score(1, len(fold.test)) for fold in moments], z.dtype)
             summary = {"significant_targets": (q <= LEVEL).sum(), "smallest_possible_p": p_of(weights @ highest)}
             for fit in each.fits:
                 self._add(fit, subject, {"p": p, "q": q}, summary)
