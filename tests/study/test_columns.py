@@ -36,6 +36,7 @@ def saved(path, top, values, separator="\t"):
         ([np.inf] * 3, FRACTIONS),
         ([np.nan] * 3, FRACTIONS),
         ([3], COUNTS[:, :1]),
+        ([1, 0], np.eye(30)[:, [9, 20]]),
     ],
 )
 def test_a_first_row_of_data_is_kept(tmp_path, first, values):
@@ -51,7 +52,7 @@ def test_a_first_row_of_data_is_kept(tmp_path, first, values):
         ("0\n", LEVELS[:, :1], "0"),
         ("30\t10\t20\n", FRACTIONS, "30 10 20"),
         ("1\t2\t3\n", LEVELS, "1 2 3"),
-        ("\t".join(f"{n}.0" for n in range(1, 9)) + "\n", WIDE, " ".join(f"{n}.0" for n in range(1, 9))),
+        ("\t".join(f"{n}.0" for n in range(1, 9)) + "\n", WIDE, "1 2 3 4 5 6 7 8"),
         ("1\t2\tpons\n", COUNTS, "1 2 pons"),
         ("# a\tb\tc\n", FRACTIONS, "a b c"),
         ("a\tb\tc\n", np.vstack([[1, 2, 3], FRACTIONS]), "a b c"),
@@ -98,6 +99,12 @@ def test_row_numbers_and_times_are_neither_targets_nor_features(tmp_path, name, 
     assert np.array_equal(series.values, values) and series.names == list("012") and read_header(source).columns == 3
     rows = feature_rows({"kind": "precomputed", "path": str(path), "step": 1.49})
     np.testing.assert_allclose(rows.vectors, values, rtol=1e-6)
+
+
+@pytest.mark.parametrize(("top", "separator"), [("# Made by a program for subject one\n", " "), ("Run one\n,,\n", ",")])
+def test_a_title_is_not_a_header(tmp_path, top, separator):
+    series = read_series(saved(tmp_path / "a.txt", top, FRACTIONS, separator))
+    assert np.array_equal(series.values, FRACTIONS) and series.names == list("012")
 
 
 def test_a_table_whose_times_are_not_its_steps_is_refused(tmp_path):

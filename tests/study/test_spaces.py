@@ -16,7 +16,7 @@ from boldcast.job.checking import rehearse
 from boldcast.job.inputs import gather_inputs, open_study
 from boldcast.study.bold_files import bold_source, geometry_of, read_header, read_raw
 from boldcast.study.brain import images
-from boldcast.study.brain.atlases import read_mask
+from boldcast.study.brain.atlases import read_atlas, read_mask
 from boldcast.study.brain.geometry import Geometry
 from boldcast.study.brain.origins import side_of
 from boldcast.study.clock import BoldSource
@@ -345,7 +345,7 @@ def test_probabilities_are_cut_at_half_their_peak_however_they_are_stored(tmp_pa
         nibabel.Nifti1Image(values.astype(dtype), RAS).to_filename(path)
     stored = nibabel.load(path).get_fdata()
     assert np.array_equal(read_mask(path).labels, (stored > stored.max() / 2).ravel())
-    if make is blob:
+    if make is blob or scale <= 255:
         with pytest.raises(InputError, match="not labels"):
             raw(nifti(tmp_path / "b.nii"), atlas=[path])
 
@@ -359,8 +359,12 @@ def test_labels_stay_labels_however_they_are_stored(tmp_path, real_data, dtype):
         assert raw(nifti(tmp_path / "b.nii"), atlas=[path]).names == [str(n) for n in np.unique(labels) if n]
 
 
-def test_a_real_atlas_is_a_mask_of_all_its_labels(real_data):
-    assert read_mask(real_data / SCHAEFER).labels.sum() == (nibabel.load(real_data / SCHAEFER).get_fdata() > 0).sum()
+@pytest.mark.parametrize(("step", "parcels"), [(1, 1000), (3, 1000), (2, 100)])
+def test_a_real_atlas_holds_labels_even_on_a_coarse_grid(tmp_path, real_data, step, parcels):
+    labels = np.ceil(nibabel.load(real_data / SCHAEFER).get_fdata()[::step, ::step, ::step] * parcels / 1000)
+    path = nifti(tmp_path / "a.nii", labels)
+    assert np.array_equal(read_atlas([path]).labels, labels.ravel())
+    assert np.array_equal(read_mask(path).labels, labels.ravel() > 0)
 
 
 def test_a_mask_that_could_be_either_or_has_several_maps_is_refused(tmp_path):
@@ -403,6 +407,8 @@ def test_a_decoders_new_run_is_read_into_its_voxels(tmp_path, turn):
     model = recipe, 2.0, read_raw(fitted, recipe).names[5:], read_header(fitted).space
     new = nifti(tmp_path / "new.nii", values, turn=turn)
     np.testing.assert_allclose(read_new_run(BoldSource((new,)), *model), values.reshape(-1, ROWS).T[:, 5:], atol=1e-6)
+    with pytest.raises(InputError, match="has only 28% of the model's voxels"):
+        read_new_run(BoldSource((nifti(tmp_path / "slab.nii", values[:2]),)), *model)
     with pytest.raises(InputError, match="T1w space of subject 02, but the model's BOLD is in T1w space of subject 01"):
         read_new_run(BoldSource((new.rename(tmp_path / "sub-02_space-T1w_bold.nii"),)), *model)
 

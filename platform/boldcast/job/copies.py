@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Hashable, Iterable, Mapping
-from itertools import combinations
+from itertools import combinations, islice
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +13,9 @@ from boldcast.study.bold import PreparedBold
 from boldcast.study.bold_files import Header, raw_blocks
 from boldcast.study.clock import BoldSource, Run, Study, ticks
 
-SAMPLE_BYTES = 2**14
+SAMPLE_BYTES = 2**12
+# Shares of a file's length. Round ones would fall on the starts of volumes, which are empty in a masked image.
+SAMPLED_AT = np.arange(1, 13) * (5**0.5 - 1) / 2 % 1
 
 
 def copied_files(study: Study, headers: Mapping[BoldSource, Header], durations: Mapping[str, float]) -> list[str]:
@@ -24,9 +26,8 @@ def copied_files(study: Study, headers: Mapping[BoldSource, Header], durations: 
         with problems.collect():
             for suspects in _groups((run, _sample(runs[run])) for run in alike):
                 if _varies(runs[suspects[0]]):  # a constant placeholder is left out of the job anyway
-                    clashes = (pair for pair in combinations(suspects, 2) if _clash(*pair, study, durations))
-                    found = next((pair for pair in clashes if _start_alike(*map(runs.__getitem__, pair))), None)
-                    problems += [_message(*found)] if found else []
+                    copies = _groups((run, _first_block(runs[run])) for run in suspects)
+                    problems += _mistakes(copies, study, durations)
     return problems
 
 
@@ -35,11 +36,13 @@ def copied_values(
 ) -> list[str]:
     """Those that show once the BOLD is prepared, as for a copy in another format."""
     signed = [(run, prepared[run.bold].signature) for run in study.runs if run.bold in prepared and run.bold]
-    return [
-        _message(*found)
-        for alike in _groups(each for each in signed if each[1])
-        if (found := next((pair for pair in combinations(alike, 2) if _clash(*pair, study, durations)), None))
-    ]
+    return _mistakes(_groups(each for each in signed if each[1]), study, durations)
+
+
+def _mistakes(copies: Iterable[list[Run]], study: Study, durations: Mapping[str, float]) -> list[str]:
+    """One for each recording."""
+    clashes = [(pair for pair in combinations(runs, 2) if _clash(*pair, study, durations)) for runs in copies]
+    return [_message(*pair) for pairs in clashes for pair in islice(pairs, 1)]
 
 
 def _groups(keyed: Iterable[tuple[Run, Hashable]]) -> list[list[Run]]:
@@ -52,18 +55,18 @@ def _groups(keyed: Iterable[tuple[Run, Hashable]]) -> list[list[Run]]:
 
 def _sample(source: BoldSource) -> Hashable:
     if not source.is_image and (row := sample_of(source.paths[0], source.key)) is not None:
-        # Censored or padded rows are alike in any two runs, so they only stand for their own array.
+        # Blank values are alike in any two runs, so they only stand for their own array.
         is_blank = not np.nan_to_num(row).any()
         return (source.paths[0].resolve(), source.key) if is_blank else hashlib.sha256(row.tobytes()).digest()
-    return source.key, frozenset(map(_middle, source.paths))
+    return source.key, frozenset(map(_pieces, source.paths))
 
 
-def _middle(path: Path) -> tuple[int, bytes]:
-    """The file's size, and a hash of three pieces. Not of its start, where gzip writes a name and a time."""
+def _pieces(path: Path) -> tuple[int, bytes]:
+    """The file's size, and a hash of some pieces of it."""
     size, digest = path.stat().st_size, hashlib.sha256()
     with path.open("rb") as file:
-        for quarter in (1, 2, 3):
-            file.seek(size * quarter // 4)
+        for share in SAMPLED_AT:
+            file.seek(int(size * share))
             digest.update(file.read(SAMPLE_BYTES))
     return size, digest.digest()
 
@@ -73,9 +76,9 @@ def _varies(source: BoldSource) -> bool:
     return bool((np.fmax.reduce(block) > np.fmin.reduce(block)).any())
 
 
-def _start_alike(first: BoldSource, second: BoldSource) -> bool:
-    """A block is a whole array, or some tens of an image's volumes."""
-    return np.array_equal(next(raw_blocks(first)), next(raw_blocks(second)), equal_nan=True)
+def _first_block(source: BoldSource) -> bytes:
+    """A hash of a whole array, or of some tens of an image's volumes."""
+    return hashlib.sha256(next(raw_blocks(source)).astype(np.float32).tobytes()).digest()
 
 
 def _clash(first: Run, second: Run, study: Study, durations: Mapping[str, float]) -> bool:

@@ -25,6 +25,7 @@ CLOCK = re.compile(r"t|tr|(frame_)?times?|time_?(s|secs?|seconds|ms|stamps?|poin
 HDF5 = (".h5", ".hdf5", ".hf5")
 TEXT = (".csv", ".tsv", ".txt", ".1d")
 SUFFIXES = (".npy", *HDF5, ".mat", ".parquet", *TEXT)
+SAMPLED_VALUES = 64
 MOST_COLUMNS = 2_000_000
 MOST_VALUES = 2**33
 
@@ -37,7 +38,8 @@ class Series(NamedTuple):
     def times(self) -> list[str]:
         """The names of the columns that say when each row is."""
         named = [(column, name) for column, name in enumerate(self.names) if CLOCK.fullmatch(column_name(name))]
-        return [name for column, name in named if len(self.values) > 2 and (np.diff(self.values[:, column]) > 0).all()]
+        steps = {name: np.diff(np.asarray(self.values[:, column], float)) for column, name in named}
+        return [name for name, step in steps.items() if len(step) > 1 and step.min() >= 0 and np.median(step) > 0]
 
     def without_times(self) -> "Series":
         if not (times := self.times):
@@ -78,11 +80,15 @@ def outline_of(path: Path, key: str | None = None) -> Outline:
 
 
 def sample_of(path: Path, key: str | None = None) -> np.ndarray | None:
-    """The middle row, where the format gives it without the rest being read."""
+    """The middle of the middle row, where the format gives that without the rest being read."""
     if path.suffix.lower() not in (".npy", *HDF5):
         return None
     with _opened(path, key) as (values, _):
-        return np.array(values[len(values) // 2], np.float32)
+        row, column = len(values) // 2, max(0, values.shape[-1] // 2 - SAMPLED_VALUES // 2)
+        found = (
+            values[row, column : column + SAMPLED_VALUES] if values.ndim == 2 else values[row : row + SAMPLED_VALUES]
+        )
+        return np.array(found, np.float32)
 
 
 def numbered(count: int, first: int = 0) -> list[str]:

@@ -38,7 +38,12 @@ def read_new_run(
     values, names = read_raw(replace(source, space=space), BoldRecipe() if is_ready else recipe)
     if source.is_image:
         values = clean(values, source, recipe.model_copy(update={"standardize": False, "average": 1}))
-    return values[:, _columns(source, names, targets, is_placed=header.space.kind != "table")]
+    values = values[:, _columns(source, names, targets, is_placed=header.space.kind != "table")]
+    if space and space.kind == header.space.kind != "table":
+        share = np.mean(header.space.same_columns(space, space.columns_of(targets)) >= 0)
+        if share < recipe.coverage:
+            raise InputError(f"{source} has only {share:.0%} of the model's voxels or vertices; give the whole image")
+    return values
 
 
 def _is_ready(header: Header, recipe: BoldRecipe, targets: Sequence[str]) -> bool:

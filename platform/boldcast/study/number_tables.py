@@ -40,13 +40,16 @@ def read_number_table(path: Path) -> Table:
     if first is None:
         raise InputError(f"{path} has no row of numbers; give one row per time point and one column per series")
     above = rows[first - 1][1] if first else []
-    if len(above) >= width and _is_spoilt_data(above, rows[first:]):
-        first -= 1
-    elif not _fits(above, width) or (width == 1 and " " in above[0]):
-        first += _is_header(path, rows[first], rows[first + 1 :], width)
-    header, body = rows[first - 1][1] if first else [], rows[first:]
-    start = rows[first - 1][0] + 1 if first else 1
-    if not _fits(header, width):  # a title
+    is_title = not _fits(above, width) or (separator == " " and len(above) > width)
+    if not is_title and _is_spoilt_data(above, rows[first:]):
+        first, header = first - 1, []
+    elif (is_title or (width == 1 and " " in above[0])) and _is_header(path, rows[first], rows[first + 1 :], width):
+        first, header = first + 1, [cell and str(int(_number(cell))) for cell in rows[first][1]]
+    else:
+        header = [] if is_title else above
+    body = rows[first:]
+    start = rows[first - 1][0] + 1 if header else body[0][0] if first else 1  # an empty row may follow a title
+    if not header:
         header = [str(position) for position in range(max(len(cells) for _, cells in body))]
     elif len(header) < width:  # R leaves its row numbers without a heading
         header = ["", *header]
@@ -120,7 +123,7 @@ def _strangers(top: np.ndarray, body: np.ndarray) -> np.ndarray:
     """Which of the numbers cannot be a measurement of its column. A first volume may be up to twice as bright."""
     known = np.ma.masked_invalid(body)
     mean, spread = known.mean(axis=0).filled(np.nan), known.std(axis=0).filled(np.nan)
-    return (np.abs(top - mean) > 4 * spread) & ~((mean / 2 < top) & (top < 2 * mean))
+    return (np.abs(top - mean) > 4 * spread) & ~((mean / 2 < top) & (top < 2 * mean)) & ~(body == top).any(axis=0)
 
 
 def _is_spoilt_data(cells: list[str], rows: Sequence[Row]) -> bool:

@@ -1,13 +1,15 @@
 """Where a subject's targets lie, for painting a value per target back onto the brain."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+import nibabel
 import numpy as np
 
 from boldcast.study.brain.grids import Grid, Surface, Volume
 from boldcast.study.brain.images import open_image
+from boldcast.study.brain.origins import XFORM_MNI
 from boldcast.study.brain.space import FSAVERAGE, FSAVERAGE5_VERTICES, FSAVERAGE_SIZES
 
 
@@ -26,8 +28,12 @@ class Geometry:
 
     @staticmethod
     def load(paths: Sequence[Path]) -> "Geometry":
-        image = open_image(paths, is_assumed=True)  # the files are named after a subject, whose id can be any word
-        return Geometry(image.grid, next(image.blocks())[0].astype(int) - 1)
+        """What `save` wrote. Its name is a subject's id, which says nothing of its space."""
+        image = open_image(paths, is_assumed=True)
+        grid = image.grid
+        if isinstance(grid, Volume):
+            grid = replace(grid, is_mni=nibabel.Nifti1Image.from_filename(paths[0]).header["sform_code"] == XFORM_MNI)
+        return Geometry(grid, next(image.blocks())[0].astype(int) - 1)
 
     def on_cortex(self) -> np.ndarray | None:
         """The target at each vertex of fsaverage5, left then right; None for a space that cannot be put there."""

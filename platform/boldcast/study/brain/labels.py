@@ -11,6 +11,7 @@ LABEL_WORDS = {"dseg", "aseg", "aparc", "maxprob"}
 PROBABILITY_WORDS = {"probseg", "prob", "probability", "probabilities", "probabilistic", "pve"}
 ROUNDING = 0.01
 FEW_LEVELS = 16  # nobody scales probabilities to a peak this low
+FULL_BYTE = 255
 SOLID = 0.3  # of a typical level's neighbours share its value, if the levels are regions
 
 
@@ -27,10 +28,10 @@ def whole_labels(values: np.ndarray, step: float) -> np.ndarray | None:
 def atlas_labels(path: Path, values: np.ndarray, step: float = 0.0) -> np.ndarray:
     """The whole numbers of an atlas, in the shape of `values`, which is three-dimensional for a volume."""
     labels, words = whole_labels(values, step), _words(path)
-    if labels is None or (not words & LABEL_WORDS and ("probseg" in words or _is_graded(labels))):
+    if labels is None or (not words & LABEL_WORDS and ("probseg" in words or _is_graded(labels) or _has_tail(labels))):
         raise InputError(
             f"{path} holds probabilities or other graded values, not labels; give the atlas's discrete version, or "
-            "list a map of one region in bold.masks"
+            "list a map of one region in bold.masks; if they are labels, end its name with _dseg"
         )
     return labels
 
@@ -43,7 +44,7 @@ def mask_of(path: Path, values: np.ndarray, step: float, has_label_table: bool) 
         return peak
     if has_label_table or words & LABEL_WORDS:
         return labels > 0
-    if words & PROBABILITY_WORDS:
+    if words & PROBABILITY_WORDS or _is_graded(labels):
         return peak
     if labels.max() <= FEW_LEVELS or (answer := _are_regions(labels)):
         return labels > 0
@@ -64,30 +65,47 @@ def _are_regions(labels: np.ndarray) -> bool | None:
     levels = np.unique(labels[labels > 0])
     high, low = labels > levels[-1] / 2, (labels > 0) & (labels <= levels[-1] / 2)
     is_counted = 2 * len(levels) >= levels[-1]
-    if labels.ndim < 3:  # a surface's labels come with a table, and its neighbours are not known
-        return None if is_counted and levels[-1] not in range(90, 256) else False
+    is_wide, is_faint = low.sum() > 2 * high.sum(), levels[0] <= levels[-1] / 5
+    if labels.ndim < 3:  # a surface's labels mostly come with a table, and its neighbours are not known
+        return False if is_wide or (is_faint and not is_counted) else None
     if len(levels) > FEW_LEVELS / 2 and not _is_solid(labels):
         return False
     if len(levels) > FEW_LEVELS or is_counted:
         return True
     # A few levels. Probabilities have a tail beside their peak that is faint or wide.
-    rim = high & _beside(~high)
-    is_beside = (rim & _beside(low)).sum() >= rim.sum() / 2
-    is_wide, is_faint = low.sum() > 2 * high.sum(), levels[0] <= levels[-1] / 5
-    if is_beside:
+    if _borders_on(high, low):
         return False if is_wide or is_faint else None
     return None if is_wide else True
 
 
-def _is_graded(labels: np.ndarray) -> bool:
-    """Whether a volume has many thin levels that fall smoothly from its peak to its edge."""
-    if labels.ndim < 3 or len(np.unique(labels)) <= FEW_LEVELS / 2:
+def _has_tail(labels: np.ndarray) -> bool:
+    """Whether a volume is a small peak of up to 255 in a faint field that is many times its size."""
+    levels, sizes = np.unique(labels[labels > 0], return_counts=True)
+    if labels.ndim < 3 or not 1 < len(levels) <= FEW_LEVELS < levels[-1] <= FULL_BYTE:
         return False
+    high = labels > levels[-1] / 2
+    return levels[0] <= levels[-1] / 5 and sizes[0] > 4 * high.sum() and _borders_on(high, (labels > 0) & ~high)
+
+
+def _is_graded(labels: np.ndarray) -> bool:
+    """Whether a volume has many thin levels that fall smoothly from its peak."""
+    sizes = np.unique(labels[labels > 0], return_counts=True)[1]
+    if labels.ndim < 3 or len(sizes) <= FEW_LEVELS / 2 or sizes.max() <= 2 * sizes.min():
+        return False
+    # Many small parcels on a coarse grid are thin too, but the high ones are not wrapped in the low ones.
     high = labels > labels.max() / 2
-    if (high & _beside(labels <= 0, beyond=True)).sum() > (high & _beside(~high, beyond=True)).sum() / 2:
+    if labels.max() > FULL_BYTE and _borders_on(high, labels <= 0):
         return False
     own, other = _neighbours(labels)
     return not _is_solid(labels) and np.var(own - other) < np.var(own)  # neighbours correlate above 0.5
+
+
+def _borders_on(region: np.ndarray, other: np.ndarray) -> bool:
+    """Whether at least half of the voxels on a region's rim share a face with the other."""
+    from scipy.ndimage import binary_dilation
+
+    rim = region & binary_dilation(~region)
+    return bool(2 * (rim & binary_dilation(other)).sum() >= rim.sum())
 
 
 def _is_solid(labels: np.ndarray) -> bool:
@@ -105,10 +123,3 @@ def _neighbours(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         firsts.append(along[1:][both])
         seconds.append(along[:-1][both])
     return np.concatenate(firsts + seconds), np.concatenate(seconds + firsts)
-
-
-def _beside(region: np.ndarray, beyond: bool = False) -> np.ndarray:
-    """The region and the voxels that share a face with it. With `beyond`, it includes all outside the image."""
-    from scipy.ndimage import binary_dilation
-
-    return binary_dilation(region, border_value=beyond)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -30,7 +31,7 @@ VOLUME_NAMES = {
     r"(?i)MNI152NLin\d+[abc]?A?sym|MNI152Lin|MNI305": None,
     r"(?i)icbm152.*nlin_asym_09": "MNI152NLin2009cAsym",
     r"(?i)FSL_?MNI152|MNI152_T1_\d|^(HarvardOxford|Juelich)-.*prob": "MNI152NLin6Asym",
-    r"(?<![A-Z])MNI|(?<![A-Za-z])mni(?![a-z])|2mni|^BN_Atlas_|^AAL\d?(?![A-Za-z])": MNI,
+    r"((?<![A-Z])MNI|(?<![A-Za-z])mni(?![a-z]))(152|2009|6|\dmm|(?!\d))|^BN_Atlas_|^AAL\d?(?![A-Za-z])": MNI,
 }
 SURFACE_NAMES = {
     r"(?i)fs_?LR|fsaverage_?LR": "fsLR",
@@ -79,7 +80,8 @@ def template_of(path: Path, is_volume: bool, stated: str = "") -> tuple[str, str
         named = _well_known(FREE_ENTITY.sub("", stem), is_volume)
         # A subject's image that is called MNI is in it, but a subject's copy of an atlas may not be.
         moved = MOVED.search(stem if re.search("(?i)atlas|parcel|prob", stem) else FREE_ENTITY.sub("", stem))
-        named = "" if is_volume and moved else named
+        if named and is_volume and moved:  # into the template or out of it, which only a code for MNI can settle
+            named, stated = "", "" if stated == SCANNER else stated
     if not named or (named == MNI and stated.startswith(MNI)):
         named = stated
     if not is_volume and named.upper().startswith(
@@ -103,7 +105,9 @@ def _entity_template(text: str, is_volume: bool) -> str:
 
 def _sidecar_template(path: Path, is_volume: bool) -> str:
     beside = [path.with_name(stem + ".json") for stem in (stem_of(path), path.stem)]
-    sidecar = next((read_sidecar(each) for each in beside if each.is_file()), {})
+    sidecar = {}
+    with suppress(InputError):  # a JSON file of the same name need not be a sidecar
+        sidecar = next((read_sidecar(each) for each in beside if each.is_file()), {})
     said = next((sidecar[key] for key in ("Space", "SpatialReference") if isinstance(sidecar.get(key), str)), "")
     if said.isalnum():
         return canonical(said, is_volume)

@@ -1,6 +1,7 @@
 """The space of an image, atlas, mask or run. Every pairing of two of them goes through `Space`."""
 
 import re
+from collections.abc import Sequence
 from typing import Literal, NamedTuple, Self
 
 import numpy as np
@@ -83,6 +84,11 @@ class Space(Options):
         if self.kind != "volume":
             return list(map(str, columns.tolist()))
         return [f"{i}_{j}_{k}" for i, j, k in np.transpose(np.unravel_index(columns, self.shape)).tolist()]
+
+    def columns_of(self, ids: Sequence[str]) -> np.ndarray:
+        """The inverse of `ids`."""
+        indices = np.array([name.split("_") for name in ids], int).T
+        return np.ravel_multi_index(tuple(indices), self.shape) if self.kind == "volume" else indices[0]
 
     def conflict(self, other: "Space", is_assumed: bool = False) -> "Conflict | None":
         """Why a place in one cannot be looked up in the other. `is_assumed` takes them to line up where they can."""
