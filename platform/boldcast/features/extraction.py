@@ -140,9 +140,9 @@ def _clips(reading: Reading) -> Iterator[Load]:
         if reading[0].extractor.reader == "decord":
             clips = read_frames_forward(source, cast(list[list[FrameRequest]], requests))
         elif reads == "video":
-            clips = [read_frames(source, cast(list[FrameRequest], requests[0]))]
+            clips = [read_frames(source, cast(list[FrameRequest], requests[0]), reading[0].repairs)]
         else:
-            clips = read_sound(source, cast(list[list[SoundRequest]], requests))
+            clips = read_sound(source, cast(list[list[SoundRequest]], requests), reading[0].repairs)
     else:
         extractors = {id(shard.extractor): shard.extractor for shard in reading}
         tracks = {key: extractor.read(source) for key, extractor in extractors.items()}

@@ -11,9 +11,10 @@ from pydantic import Field, field_validator
 from boldcast.features import survey
 from boldcast.features.series import Rows, Steps
 from boldcast.features.word_facts import word_facts
-from boldcast.media.decord_reader import require_timeable
+from boldcast.media.decord_reader import require_readable
 from boldcast.media.frames import FrameRequest
 from boldcast.media.probe import Span
+from boldcast.media.repairs import Repairs
 from boldcast.media.sound import SoundRequest
 from boldcast.options import Plugin
 from boldcast.study.clock import Stimulus, TrackKind, ticks
@@ -81,7 +82,7 @@ class Extractor(Plugin):
         if self.reads in ("video", "audio"):
             span = survey.media_spans(path).get(self.reads)
             if span and self.reader == "decord":
-                require_timeable(path)
+                require_readable(path, survey.media_repairs(path, "video"))
             return Steps.covering(span, self.spacing) if span else None
         steps = Steps.covering(Span(0.0, duration), self.spacing)
         if self.reads != "words":
@@ -94,6 +95,10 @@ class Extractor(Plugin):
         if self.reads in ("video", "audio"):
             return survey.media_corrections(path, self.reads)
         return word_facts(path).corrections if self.reads == "words" else ()
+
+    def repairs(self, path: Path) -> Repairs | None:
+        """What the decoder must know of this file, if it is media."""
+        return survey.media_repairs(path, self.reads) if self.reads in ("video", "audio") else None
 
     def identity(self) -> dict[str, Any]:
         return super().identity() | {"track": None}  # the file's content stands for it

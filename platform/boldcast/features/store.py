@@ -7,7 +7,7 @@ as absent.
 
 import shutil
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +18,7 @@ from filelock import FileLock
 from boldcast import storage
 from boldcast.features.extractor import Extractor
 from boldcast.features.series import Rows, Steps
+from boldcast.media.repairs import Repairs
 
 FORMAT = 1
 SHARD_SECONDS = {"video": 30.0, "audio": 30.0, "words": 600.0}
@@ -32,6 +33,7 @@ class Shard:
     number: int
     steps: Steps
     path: Path
+    repairs: Repairs | None = field(default=None, kw_only=True)  # of media, so that no worker has to find them again
 
     @property
     def seconds(self) -> float:
@@ -53,12 +55,13 @@ class Entry:
     source: Path
     steps: Steps
     path: Path
+    repairs: Repairs | None = None
 
     @staticmethod
     def of(extractor: Extractor, source: Path, steps: Steps) -> "Entry":
         folder = storage.home() / "features" / storage.key_of(FORMAT, extractor.identity())
         name = storage.key_of(storage.content_key(source), steps.first, steps.stop, *extractor.corrections(source))
-        return Entry(extractor, source, steps, folder / f"{name}.parquet")
+        return Entry(extractor, source, steps, folder / f"{name}.parquet", extractor.repairs(source))
 
     @property
     def key(self) -> str:
@@ -77,7 +80,12 @@ class Entry:
         borders = [*firsts[at].tolist(), self.steps.stop]
         return [
             Shard(
-                self.extractor, self.source, number, self.steps.within(first, stop), self._folder / f"{number}.parquet"
+                self.extractor,
+                self.source,
+                number,
+                self.steps.within(first, stop),
+                self._folder / f"{number}.parquet",
+                repairs=self.repairs,
             )
             for number, first, stop in zip(numbers.tolist(), borders, borders[1:], strict=False)
         ]

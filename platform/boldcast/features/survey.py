@@ -1,37 +1,53 @@
-"""How long tracks and stimuli are, remembered from one command to the next."""
+"""How long tracks and stimuli are, and what their decoding must repair, remembered from one command to the next."""
 
 from functools import cache
 from pathlib import Path
-from typing import Any, get_args
-
-import av
+from typing import Any
 
 from boldcast import storage
 from boldcast.features.word_facts import word_facts
-from boldcast.media.probe import MediaKind, Span, main_stream, open_media, probe
+from boldcast.media.keyframes import picture_repairs
+from boldcast.media.probe import Contents, MediaKind, Span, estimate_spans, examine
+from boldcast.media.repairs import Repairs
+from boldcast.media.sound import sound_repairs
+from boldcast.media.timeline import Timeline
 from boldcast.study.clock import Stimulus
 
-VERSION = 2
+VERSION = 3
 
 
 def media_spans(path: Path) -> dict[str, Span]:
-    spans = storage.remembered_of(path, ("media", VERSION), lambda: probe(path), lambda: _stated_spans(path))
-    return {kind: Span(*span) for kind, span in spans.items()}
+    return {kind: Span(*span) for kind, span in _contents(path)[0].items()}
+
+
+def media_repairs(path: Path, kind: MediaKind) -> Repairs:
+    """What the file's picture or sound needs. An estimate, as for `check`, takes the file to need nothing."""
+
+    def find() -> Repairs:
+        spans, timeline = _contents(path)
+        if kind not in spans:
+            return Repairs()
+        if kind == "audio":
+            return sound_repairs(path, Timeline.from_json(timeline))
+        return picture_repairs(path, Timeline.from_json(timeline), Span(*spans[kind]).end)
+
+    key = storage.key_of("repairs", VERSION, kind, storage.fingerprint(path))
+    return Repairs.from_json(storage.remembered(key, find, Repairs))
 
 
 def media_corrections(path: Path, kind: MediaKind) -> tuple[str, ...]:
     """The ways in which a file's picture or sound is not decoded plainly, for the key of whatever is made from it."""
-    return ()
+    return media_repairs(path, kind).names
+
+
+def _contents(path: Path) -> Any:
+    return storage.remembered_of(path, ("media", VERSION), lambda: examine(path), lambda: _estimated_contents(path))
 
 
 @cache
-def _stated_spans(path: Path) -> dict[Any, Span] | None:
-    """By the header alone, for the containers whose header tells."""
-    with open_media(path, probesize="32") as media:  # the least, so that no packet is decoded
-        if not any(name in media.format.name for name in ("matroska", "mp4", "avi", "wav")):
-            return None
-        kinds = [kind for kind in get_args(MediaKind) if main_stream(media, kind)]
-        return dict.fromkeys(kinds, Span(0.0, media.duration / av.time_base)) if media.duration else None
+def _estimated_contents(path: Path) -> Contents | None:
+    spans = estimate_spans(path)
+    return None if spans is None else Contents(spans, Timeline())
 
 
 def track_end(track: str, path: Path) -> float:

@@ -8,14 +8,19 @@ import av
 import numpy as np
 
 from boldcast.errors import InputError
-from boldcast.media.frames import FrameRequest, Frames, Picture, select_frames
+from boldcast.media.display import Orientation, Picture
+from boldcast.media.frames import FrameRequest, Frames, select_frames
+from boldcast.media.keyframes import sampled_keyframes
 from boldcast.media.probe import CorruptMedia, main_stream, open_media, origin
+from boldcast.media.repairs import Repairs
+from boldcast.media.timeline import Timeline
 
 # Those whose packets carry display times, which is what decord reports.
 TIMEABLE_FORMATS = ("matroska", "mp4")
 
 
-def require_timeable(path: Path) -> None:
+def require_readable(path: Path, repairs: Repairs) -> None:
+    """Refuse a file whose frames decord would not time or show as PyAV's reader does."""
     with open_media(path) as media:
         if not any(name in media.format.name for name in TIMEABLE_FORMATS):
             raise InputError(f"decord cannot time the frames of {path} ({media.format.name}); remove `reader: decord`")
@@ -23,6 +28,9 @@ def require_timeable(path: Path) -> None:
             raise InputError(
                 f"decord cannot time {path}, which is cut or has several pictures; remove `reader: decord`"
             )
+    if repairs.display:
+        needs = ", ".join(repairs.display)
+        raise InputError(f"decord cannot show {path} as a player does ({needs}); remove `reader: decord`")
 
 
 def _first_packets(media: av.container.InputContainer) -> list[av.Packet]:
@@ -37,7 +45,12 @@ def read_frames_forward(path: Path, rounds: Sequence[Sequence[FrameRequest]]) ->
         stream = main_stream(media, "video")
         first_time = float((stream.start_time or 0) * stream.time_base) - origin(media)
         aspect = stream.sample_aspect_ratio or Fraction(1)
-        if round(next(media.decode(stream)).rotation / 90) % 2:  # decord turns the frames upright itself
+        # decord gives every frame the first one's size, and the container's orientation.
+        keyframes = sampled_keyframes(media, Timeline(), (media.duration or 0) / av.time_base)
+        forms = {(key.frame.height, key.frame.width, Orientation.of(key.frame), key.turns_itself) for key in keyframes}
+        if len(forms) > 1 or any(turns_itself for *_, turns_itself in forms):
+            raise InputError(f"decord cannot follow the size and orientation of {path}; remove `reader: decord`")
+        if any(orientation and orientation.quarter_turns % 2 for _, _, orientation, _ in forms):
             aspect = 1 / aspect
     try:
         reader = decord.VideoReader(str(path.absolute()), num_threads=1)
@@ -54,7 +67,7 @@ def read_frames_forward(path: Path, rounds: Sequence[Sequence[FrameRequest]]) ->
                 while position <= number:
                     frame = reader.next()  # `skip_frames` would seek
                     if position in last_use:
-                        pixels = av.VideoFrame.from_ndarray(frame.asnumpy(), "rgb24")
+                        pixels = av.VideoFrame.from_ndarray(_without_padding(frame.asnumpy()), "rgb24")
                         held[position] = Picture(index.times[position], pixels, aspect)
                     position += 1
                 yield held[number] if last_use[number] > turn else held.pop(number)
@@ -63,6 +76,12 @@ def read_frames_forward(path: Path, rounds: Sequence[Sequence[FrameRequest]]) ->
             yield select_frames(pictures(turn), requests)
     except decord.DECORDError as error:
         raise CorruptMedia(path, str(error).strip().splitlines()[0]) from None
+
+
+def _without_padding(pixels: np.ndarray) -> np.ndarray:
+    """decord reports a fourth channel when its rows are padded by a third, as those of a turned picture can be."""
+    height, width, _ = pixels.shape
+    return pixels.reshape(height, -1)[:, : 3 * width].reshape(height, width, 3)
 
 
 def _wanted(index: Frames, requests: Sequence[FrameRequest]) -> list[int]:

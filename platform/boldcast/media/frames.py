@@ -7,8 +7,9 @@ from itertools import chain, pairwise
 from typing import Literal
 
 import numpy as np
-from av import VideoFrame
 from av.video.reformatter import VideoReformatter
+
+from boldcast.media.display import Picture
 
 STAMP_ROUNDING = 0.00051  # Matroska keeps times to the nearest millisecond
 
@@ -39,13 +40,6 @@ class Frames:
         return np.maximum(np.searchsorted(self.times - STAMP_ROUNDING, times, side="right") - 1, 0)
 
 
-@dataclass(frozen=True)
-class Picture:
-    time: float
-    frame: VideoFrame
-    pixel_aspect: Fraction = Fraction(1)
-
-
 def select_frames(pictures: Iterable[Picture], requests: Sequence[FrameRequest]) -> list[Frames]:
     """Serve all requests from one forward pass, which stops after the last time wanted."""
     scalers = {request.geometry: VideoReformatter() for request in requests}
@@ -64,23 +58,33 @@ def select_frames(pictures: Iterable[Picture], requests: Sequence[FrameRequest])
             served[index] = reached
         if all(count == len(request.times) for count, request in zip(served, requests, strict=True)):
             break
-    return [Frames(np.array(list(frames)), np.stack(list(frames.values()))) for frames in kept]
+    return [Frames(np.array(list(frames)), _stacked(list(frames.values()))) for frames in kept]
+
+
+def _stacked(pictures: list[np.ndarray]) -> np.ndarray:
+    """Where the picture changes its shape, the smaller ones get black bars, as in a player."""
+    shapes = {pixels.shape for pixels in pictures}
+    if len(shapes) > 1:
+        spare = np.max(list(shapes), axis=0) - [pixels.shape for pixels in pictures]
+        bars = np.stack([spare // 2, spare - spare // 2], axis=-1)
+        pictures = [np.pad(pixels, widths) for pixels, widths in zip(pictures, bars, strict=True)]
+    return np.stack(pictures)
 
 
 def _scale(picture: Picture, geometry: Geometry, scaler: VideoReformatter) -> np.ndarray:
-    """The picture as the viewer saw it: upright, and with square pixels."""
-    frame = picture.frame
-    quarter_turns = round(frame.rotation / 90) % 4
+    """The picture as the viewer saw it, at the wanted size."""
+    orientation = picture.orientation
     if isinstance(geometry.scale_to, int):
-        shown = (Fraction(frame.height), frame.width * picture.pixel_aspect)
+        shown = (Fraction(picture.size[0]), picture.size[1] * picture.pixel_aspect)
         height, width = (int(side * geometry.scale_to // min(shown)) for side in shown)
     else:
-        height, width = geometry.scale_to[::-1] if quarter_turns % 2 else geometry.scale_to
+        height, width = geometry.scale_to[::-1] if orientation.quarter_turns % 2 else geometry.scale_to
+    frame = picture.visible((height, width), scaler)
     if geometry.interpolation == "area":
         pixels = scaler.reformat(frame, width, height, "rgb24", interpolation="AREA", threads=1).to_ndarray()
     else:
         pixels = _resized(scaler.reformat(frame, format="rgb24", threads=1).to_ndarray(), height, width, geometry)
-    pixels = np.rot90(pixels, quarter_turns)
+    pixels = orientation.turned(pixels)
     crop = geometry.crop or pixels.shape[:2]
     top, left = ((have - want) // 2 for have, want in zip(pixels.shape, crop, strict=False))
     return pixels[top : top + crop[0], left : left + crop[1]]

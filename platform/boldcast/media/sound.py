@@ -6,15 +6,21 @@ shift the waveform.
 
 from collections import deque
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import av
 import numpy as np
+from av.container import InputContainer
 
-from boldcast.media.probe import CorruptMedia, main_stream, open_media, origin
+from boldcast.media.polarity import find_inversions, restore_polarity
+from boldcast.media.probe import CorruptMedia, find_timeline, main_stream, open_media, origin, require_decoder
+from boldcast.media.repairs import Repairs
+from boldcast.media.timeline import Timeline, may_jump
 
 STAMP_JITTER = 0.03  # a larger jump in the stamps is a real gap, and is filled with silence
+MP3_TAGS = (b"ID3", b"TAG")  # joined MP3 files have them in the middle, where they pass for sound
 
 
 @dataclass(frozen=True)
@@ -39,8 +45,30 @@ class Sound:
         return np.pad(found, (0, count - len(found)))
 
 
-def read_sound(path: Path, rounds: Sequence[Sequence[SoundRequest]]) -> Iterator[list[Sound]]:
-    """Answer each round of requests in turn from one pass, holding only the sound that later rounds need."""
+def sound_repairs(path: Path, timeline: Timeline) -> Repairs:
+    """Sound of several channels is decoded in full, since any part of it may cancel."""
+    with open_media(path) as media:
+        stream = main_stream(media, "audio")
+        require_decoder(path, stream)
+        # A broadcast or a joined file can go from mono to stereo.
+        if stream.layout.nb_channels == 1 and not may_jump(media):
+            return Repairs(timeline)
+
+        def undamaged() -> Iterator[av.AudioFrame]:
+            with suppress(av.FFmpegError):  # `read_sound` reports the damage, if it lies in what is wanted
+                yield from _decoded(media, timeline)
+
+        return Repairs(timeline, find_inversions(undamaged()))
+
+
+def read_sound(
+    path: Path, rounds: Sequence[Sequence[SoundRequest]], repairs: Repairs | None = None
+) -> Iterator[list[Sound]]:
+    """Answer each round of requests in turn from one pass, holding only the sound that later rounds need.
+
+    `repairs` are found first, unless they are given.
+    """
+    repairs = repairs or sound_repairs(path, find_timeline(path))
     with open_media(path) as media:
         stream = main_stream(media, "audio")
         tapes = {
@@ -48,7 +76,9 @@ def read_sound(path: Path, rounds: Sequence[Sequence[SoundRequest]]) -> Iterator
             for rate in {request.rate_hz for requests in rounds for request in requests}
         }
         starts = [min(request.start for request in requests) for requests in rounds]
-        frames = media.decode(stream)
+        frames = _decoded(media, repairs.timeline)
+        if repairs.inversions:
+            frames = restore_polarity(frames, repairs.inversions)
         for requests, needed_from in zip(rounds, np.minimum.accumulate(starts[::-1])[::-1], strict=True):
             while not all(tapes[request.rate_hz].reaches(request.end) for request in requests):
                 frame = next(frames, None)
@@ -59,6 +89,13 @@ def read_sound(path: Path, rounds: Sequence[Sequence[SoundRequest]]) -> Iterator
             if not all(np.isfinite(sound.samples).all() for sound in sounds):
                 raise CorruptMedia(path, "its sound holds values that are not numbers")
             yield sounds
+
+
+def _decoded(media: InputContainer, timeline: Timeline) -> Iterator[av.AudioFrame]:
+    is_mp3 = media.format.name == "mp3"
+    for packet in timeline.packets(media, main_stream(media, "audio")):
+        if not (is_mp3 and bytes(packet).startswith(MP3_TAGS)):
+            yield from timeline.decode(packet)
 
 
 class _Tape:

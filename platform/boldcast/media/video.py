@@ -2,16 +2,21 @@
 
 from collections import deque
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from fractions import Fraction
 from itertools import chain, dropwhile, islice
 from pathlib import Path
 
 import av
 import numpy as np
+from av.codec.context import Flags
 
-from boldcast.media.frames import STAMP_ROUNDING, FrameRequest, Frames, Picture, select_frames
-from boldcast.media.probe import CorruptMedia, main_stream, open_media, origin
+from boldcast.media.cropping import hidden_margins
+from boldcast.media.display import Orientation, Picture
+from boldcast.media.frames import STAMP_ROUNDING, FrameRequest, Frames, select_frames
+from boldcast.media.probe import CorruptMedia, find_timeline, main_stream, open_media, origin
+from boldcast.media.repairs import Repairs
+from boldcast.media.timeline import Timeline, may_jump
 
 # A seek can land late (open GOPs, MPEG-TS), so it is checked and tried again from further back.
 SEEK_MARGINS = (0.0, 2.0, 12.0, 60.0, float("inf"))
@@ -19,43 +24,58 @@ REORDER_DEPTH = 18  # packets; H.264 shows no frame further than 16 from where i
 PROGRESSIVE = 1  # FFmpeg's AV_FIELD_PROGRESSIVE
 
 
-def read_frames(path: Path, requests: Sequence[FrameRequest]) -> list[Frames]:
+def read_frames(path: Path, requests: Sequence[FrameRequest], repairs: Repairs | None = None) -> list[Frames]:
+    """The frames for each request, from one pass. The file's timeline is found first, unless `repairs` hold it."""
+    timeline = repairs.timeline if repairs else find_timeline(path)
     start = min(request.times[0] for request in requests)
     sparse = not any(request.every_frame for request in requests)
     wanted = np.unique(np.concatenate([request.times for request in requests])) if sparse else None
     for margin in SEEK_MARGINS:
-        with closing(_pictures(path, start - margin, wanted)) as pictures:
+        with closing(_pictures(path, timeline, start - margin, wanted)) as pictures:
             first = next(pictures, None)
             if first and (first.time <= start or start <= margin):
                 return select_frames(chain([first], pictures), requests)
     raise CorruptMedia(path, "it holds no picture")
 
 
-def _pictures(path: Path, since: float, wanted: np.ndarray | None) -> Generator[Picture, None, None]:
+def _pictures(
+    path: Path, timeline: Timeline, since: float, wanted: np.ndarray | None
+) -> Generator[Picture, None, None]:
     """Pictures from a keyframe near `since`. Those that are not on screen at a `wanted` time may be left out."""
     with open_media(path) as media:
         stream = main_stream(media, "video")
         stream.thread_count = 1  # shards are decoded side by side instead
+        stream.codec_context.flags |= Flags.unaligned  # or the codec's own crop is left undone on the left
         zero = origin(media)
         aspect = stream.sample_aspect_ratio or Fraction(1)
+        margins = hidden_margins(path, stream)
+        # In a broadcast or on a DVD the pixels' shape can change. Only the decoder has it, some frames in advance.
+        follows_decoder = may_jump(media)
+        aspects: dict[int | None, Fraction] = {}
         # AVI stores no display times, and FFmpeg's guesses are wrong around B-frames. Frames leave the decoder in
         # display order, though, a fixed number of packets late.
         delay = _decoder_delay(path) if media.format.name == "avi" else None
-        if since > 0:
-            with suppress(av.FFmpegError):  # a file with no index is read from its start
-                media.seek(int((zero + since) / stream.time_base), stream=stream)
-        following = None
-        packets: Iterator[av.Packet] = dropwhile(lambda packet: not packet.is_keyframe, media.demux(stream))
+        following, orientation = None, Orientation()
+        packets = timeline.packets(media, stream, zero + since if since > 0 else None)
+        # Theora repeats a frame with an empty packet, which a decoder would refuse. The last packet has no time.
+        packets = (packet for packet in packets if packet.size or packet.pts is None)
+        packets = dropwhile(lambda packet: not packet.is_keyframe, packets)
         if wanted is not None and delay is None and stream.codec_context.name == "h264" and _is_progressive(stream):
             stamps = np.maximum((wanted + zero + STAMP_ROUNDING) / float(stream.time_base), stream.start_time or 0)
             packets = _skipping_unwanted(packets, stream.codec_context, stamps)
         for packet in packets:
-            for frame in stream.decode(packet):
+            frames = timeline.decode(packet)
+            if follows_decoder:
+                aspects[packet.pts] = stream.codec_context.sample_aspect_ratio or Fraction(1)
+            for frame in frames:
+                aspect = aspects.pop(frame.pts, aspect)
+                # H.264 states its own orientation once, for all the frames up to the next keyframe.
+                orientation = Orientation.of(frame) or (Orientation() if frame.key_frame else orientation)
                 stamp = frame.pts if delay is None else None if frame.dts is None else frame.dts - delay
                 if stamp is None and (stamp := following) is None:
                     raise CorruptMedia(path, "its frames have no timestamps")
                 following = stamp + frame.duration
-                yield Picture(float(stamp * stream.time_base) - zero, frame, aspect)
+                yield Picture(float(stamp * stream.time_base) - zero, frame, aspect, margins, orientation)
 
 
 def _is_progressive(stream: av.VideoStream) -> bool:
