@@ -142,9 +142,9 @@ def shared_response(root, strengths, explained):
 def test_normalised_r_is_the_planted_fraction_among_weak_targets_and_pure_noise(tmp_path, explained):
     strengths = np.repeat([0.3, 0], [300, 900])  # ceilings of 0.29, of which about half can be told from zero
     job = shared_response(tmp_path, strengths, explained)
-    for subject in ("01", "02"):  # training on the response alone gives the best model that there is
-        a = np.load(tmp_path / "data/a_s0.npy")
-        np.save(tmp_path / f"data/{subject}_s0.npy", delayed(a[:, np.arange(1200) % 6], 2))
+    clean, random = delayed(np.load(tmp_path / "data/a_s0.npy")[:, np.arange(1200) % 6], 2), np.random.default_rng(1)
+    for subject in ("01", "02"):  # training almost without noise gives the best model that there is
+        np.save(tmp_path / f"data/{subject}_s0.npy", clean + random.normal(0, 0.1, clean.shape))
     metrics = results_of(job).metrics
     assert overall(metrics, "r_normalised") == pytest.approx(explained, abs=0.07)
     assert 100 < overall(metrics, "reliable_targets") < 300

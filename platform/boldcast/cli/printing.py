@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 MOST_SUBJECTS = 12  # past this, only those that lack something are listed
 MOST_FOLDS = 10
+MOST_ROOMY_COLUMNS, NAME_WIDTH = 7, 8
 
 
 def print_results(results: "Results") -> None:
@@ -102,9 +103,15 @@ def _print_notes(notes: Iterable[str]) -> None:
 
 
 def _print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    table = Table(title=title, title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False)
-    for index, name in enumerate(header):
-        table.add_column(name, justify="right" if index else "left", overflow="fold")
-    for row in rows:
-        table.add_row(*map(str, row))
-    Console(markup=False, highlight=False, emoji=False).print(table)
+    cells, console = [list(map(str, row)) for row in rows], Console(markup=False, highlight=False, emoji=False)
+    needed = [max(map(len, [*name.split(), *(row[at] for row in cells)])) for at, name in enumerate(header) if at]
+    # A table of many columns wraps its headings between their words, and gives the names the room that is left.
+    is_packed = len(header) > MOST_ROOMY_COLUMNS and sum(needed) + len(header) + NAME_WIDTH < console.width
+    padding = (0, 0 if is_packed else 1)
+    table = Table(title=title, title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False, padding=padding)
+    table.add_column(header[0], overflow="fold")
+    for name, width in zip(header[1:], needed, strict=True):
+        table.add_column(name, justify="right", overflow="fold", width=width if is_packed else None)
+    for row in cells:
+        table.add_row(*row)
+    console.print(table)

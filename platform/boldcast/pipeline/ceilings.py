@@ -19,12 +19,12 @@ from boldcast.evaluation.significance import Products
 from boldcast.job.fit import Fit
 from boldcast.job.subjects import Subject
 from boldcast.pipeline.folds import SubjectFolds, subject_folds
-from boldcast.pipeline.scoring import masks_of
+from boldcast.pipeline.scoring import masks_of, run_level, runs_with
 from boldcast.study.bold import PreparedBold
 from boldcast.study.clock import Run
 from boldcast.study.repeats import has_repeats, read_repeats
 
-VERSION = 2
+VERSION = 3
 FEWEST_ROWS = 20
 REPEATS, OTHERS = "repeats", "other subjects"
 PART_COLUMNS = [f"part_{part}" for part in range(PARTS)]
@@ -118,8 +118,8 @@ class Ceiling:
     def _stretches(self) -> Iterator[Stretch]:
         for fit, runs in self.folds.items():
             yield from (self._stored_mean(run) for run in runs if run.is_mean)
-            if echoed := [run for run in runs if run.echoes and not run.is_mean]:
-                yield self._echoed(fit, echoed)
+            if any(run.echoes and not run.is_mean for run in runs):
+                yield self._echoed(fit, runs)
 
     def _stored_mean(self, run: TestedRun) -> Stretch:
         """After Schoppe and others (2016): the signal is the mean product of two different repeats."""
@@ -139,8 +139,10 @@ class Ceiling:
     def _echoed(self, fit: Fit, runs: Sequence[TestedRun]) -> Stretch:
         """Another measurement has the same signal and other noise, so its covariance with this one is the signal's."""
         parts, variances = dict[int, Agreement](), []
-        for run in runs:
-            others, own = self._with_others(fit, run)
+        for run, (*_, scored) in zip(runs, runs_with(fit, self.subject, fit.partition.test), strict=True):
+            if run.is_mean or not run.echoes:
+                continue
+            others, own = self._mean_of_others(run), self._in_units_of_run(fit, run, scored)
             variances.append(Products.of(others, own, run.covered, run.rows.owner[run.covered]).variance)
             for part in np.unique(run.parts).tolist():
                 piece = Agreement.of(others[run.parts == part], own[run.parts == part])
@@ -151,15 +153,21 @@ class Ceiling:
         variance = np.sum(variances, axis=0) * (2 if self.source == REPEATS else 1)
         return Stretch(whole.rows, signal, variance, whole.squares[1], whole.squares[1])
 
-    def _with_others(self, fit: Fit, run: TestedRun) -> tuple[np.ndarray, np.ndarray]:
-        """The mean of the other measurements of the covered rows, and the run's own."""
-        own = self._standard(run.rows.run, run.covered)
-        total, count = np.zeros_like(own), np.zeros_like(own)
+    def _in_units_of_run(self, fit: Fit, run: TestedRun, scored: np.ndarray) -> np.ndarray:
+        """The covered rows as they are scored, but on the scale of the whole standardised run, as the others are."""
+        tested, whole = scored[run.mask], self._standard(run.rows.run, np.flatnonzero(run.mask))
+        both = Agreement.of(tested, whole)
+        scale = np.where(both.squares[0] > 0, both.products / both.squares[0], 1)
+        return (scored[run.covered] - run_level(fit, run.rows, run.mask)) * scale
+
+    def _mean_of_others(self, run: TestedRun) -> np.ndarray:
+        """Of the other measurements of the covered rows."""
+        total, count = np.zeros((2, len(run.covered), len(self.bold[run.rows.run].targets)), np.float32)
         for echo in run.echoes:
             values, places = self._standard(echo.other.run, echo.other_rows), run.covered.searchsorted(echo.rows)
             total[places] += np.nan_to_num(values, copy=False)
             count[places] += self.bold[echo.other.run].usable_targets
-        return total / count, own
+        return total / count
 
     def _standard(self, run: Run, rows: np.ndarray) -> np.ndarray:
         values = self.bold[run].load()

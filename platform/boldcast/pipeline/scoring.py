@@ -120,10 +120,10 @@ def _predictions(fit: Fit, bundle: Bundle, reader: FeatureReader, rows: np.ndarr
     for run, mask, measured in runs_with(fit, bundle.subject, rows):
         samples = reader.at_rows(run)
         predicted = bundle.module(samples.features, samples.present, bundle.head).cpu().numpy()
-        yield Predicted(run, mask, predicted, measured, _level(fit, run, mask))
+        yield Predicted(run, mask, predicted, measured, run_level(fit, run, mask))
 
 
-def _level(fit: Fit, run: RunRows, mask: np.ndarray) -> np.ndarray | float:
+def run_level(fit: Fit, run: RunRows, mask: np.ndarray) -> np.ndarray | float:
     """Unless it is standardised, each run has a mean of its own, which would swamp r over several runs."""
     if fit.cohort.recipe.standardize:
         return 0

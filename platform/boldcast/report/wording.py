@@ -44,7 +44,7 @@ MEASURES = {
 }
 # What a model does, by the metric that ranks such models.
 TASKS = {"r": "encoder", "top10": "decoder"}
-BY_CHANCE = "\u2003by chance"
+BY_CHANCE = "\u2003chance"
 
 
 class ScoreTable(NamedTuple):

@@ -46,10 +46,11 @@ def _rank_curves(
     largest = max(*pools["value"], 2)
     ks = np.unique(np.geomspace(1, largest, CURVE_POINTS).round())
     numbers = _shares(curves, ks)
-    if len(chances):
-        numbers = numbers.join(
-            _shares(chances, ks).rename({"top_k": "chance"}), ["label", "k"], "left", maintain_order="left"
-        )
+    # A folder of an earlier version has no measured chance, which among distinct candidates is k over their number.
+    plain = pools.join(chances, "label", "anti").with_columns(k=pl.concat_list(1.0, "value")).explode("k")
+    chances = pl.concat([chances, plain.with_columns(top_k=pl.col("k") / pl.col("value")).select(chances.columns)])
+    by_chance = _shares(chances, ks).rename({"top_k": "chance"})
+    numbers = numbers.join(by_chance, ["label", "k"], "left", maintain_order="left")
     axes = figures.lines(numbers, "k", "top_k", Measure("Top-k", "{:.0%}"), colours)
     axes.set(xlabel="k", ylim=(0, 1.02))
     figures.logarithmic(axes)

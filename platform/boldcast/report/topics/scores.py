@@ -46,7 +46,7 @@ def blocks(findings: Findings, metric: str) -> Iterator[Block]:
     if subjects > 1:
         numbers = among(findings.subject_scores.filter(metric=metric), leading)
         numbers = numbers.select("subject", "label", "value", "chance").sort("subject", maintain_order=True)
-        yield _table(numbers, metric, "subject")
+        yield _table(numbers, metric, "subject", "Means over folds and seeds.")
 
 
 def by_stimuli(findings: Findings) -> Iterator[Block]:
@@ -62,11 +62,14 @@ def by_stimuli(findings: Findings) -> Iterator[Block]:
             if (count := rows[kind].n_unique()) < 2 or (name, kind) == ("mse", "group"):
                 continue
             means = averaged(among(rows, everyone), ["label", kind], "value", "chance")
+            caption = "Means over subjects."
+            if rows.n_unique([kind, "subject"]) < count * rows["subject"].n_unique():
+                caption += f" Not every subject was tested on each {_noun(kind)}, so differences may be between people."
             if count <= MOST_BARS:
                 picture = figures.svg(figures.bars(among(means, leading), kind, "value", MEASURES[name], colours))
                 title = f"{MEASURES[name].title} by {_noun(kind)}"
-                yield Picture(f"{name}-by-{kind}", title, "Means over subjects.", picture, among(means, leading))
-            yield _table(means if count <= MOST_CONDITIONS else among(means, leading), name, kind, count)
+                yield Picture(f"{name}-by-{kind}", title, caption, picture, among(means, leading))
+            yield _table(means if count <= MOST_CONDITIONS else among(means, leading), name, kind, caption, count)
             has_subjects = 1 < rows["subject"].n_unique() <= MOST_BARS
             if (name, kind) == ("r", "condition") and count <= MOST_CONDITIONS and has_subjects:
                 for own in among(rows, leading).partition_by("condition"):
@@ -77,10 +80,9 @@ def _noun(kind: str) -> str:
     return "film or story" if kind == "group" else kind
 
 
-def _table(numbers: pl.DataFrame, metric: str, kind: str, count: int = MOST_BARS) -> Table:
+def _table(numbers: pl.DataFrame, metric: str, kind: str, caption: str, count: int = MOST_BARS) -> Table:
     measure, keys = MEASURES[metric], ("label", kind) if count <= MOST_CONDITIONS else (kind, "label")
-    title, caption = f"{measure.title} by {_noun(kind)}", "Means over folds and seeds."
-    caption = caption if kind == "subject" else "Means over subjects."
+    title = f"{measure.title} by {_noun(kind)}"
     return cross_table(f"{metric}-by-{kind}-table", title, caption, numbers, (*keys, "value"), *measure[1:])
 
 
