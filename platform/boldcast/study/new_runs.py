@@ -39,7 +39,7 @@ def read_new_run(
     if source.is_image:
         values = clean(values, source, recipe.model_copy(update={"standardize": False, "average": 1}))
     values = values[:, _columns(source, names, targets, is_placed=header.space.kind != "table")]
-    if space and space.kind == header.space.kind != "table":
+    if space and space.kind == header.space.kind not in ("table", "surface"):  # a mesh is always whole
         share = np.mean(header.space.same_columns(space, space.columns_of(targets)) >= 0)
         if share < recipe.coverage:
             raise InputError(f"{source} has only {share:.0%} of the model's voxels or vertices; give the whole image")
