@@ -107,6 +107,7 @@ def test_a_download_cut_short_is_fetched_again(server, tmp_path, capsys):
     expected, version = boldcast.load("cut-linear-01").predict(features=features), find(client, "cut-linear-01")
     weights = download(client, version) / "weights.safetensors"
     whole = weights.read_bytes()
+    assert weights.stat().st_mode == (tmp_path / "runs.tsv").stat().st_mode
     for damage in (
         lambda: os.truncate(weights, 500),
         weights.unlink,
@@ -123,6 +124,14 @@ def test_a_download_cut_short_is_fetched_again(server, tmp_path, capsys):
     client.delete_model_version(version.name, version.version)
     assert register(planted_study(tmp_path) | {"name": "cut"}) == {"cut-linear-01": 2}
     np.testing.assert_array_equal(boldcast.load("cut-linear-01").predict(features=features), expected)
+
+
+def test_a_colleagues_study_with_the_same_job_name_is_refused_before_any_work(server, tmp_path, monkeypatch):
+    register(planted_study(tmp_path / "mine") | {"name": "alike"})
+    monkeypatch.setenv("BOLDCAST_HOME", str(tmp_path / "colleague"))
+    with pytest.raises(boldcast.InputError, match="alike-linear-01 for a different study"):
+        boldcast.run(planted_study(tmp_path / "theirs", seed=1) | {"name": "alike"})
+    assert not (tmp_path / "colleague/bold").exists() and versions_of("alike") == [("alike-linear-01", 1)]
 
 
 def test_a_wrong_login_and_a_lack_of_permission_are_named(server, tmp_path, monkeypatch):
