@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,12 +14,13 @@ from boldcast.errors import InputError, describe
 from boldcast.features import hub, survey
 from boldcast.media.sound import Sound, SoundRequest, read_sound
 from boldcast.study.clock import AUTO, Stimulus
-from boldcast.study.transcripts.transcript import as_table
+from boldcast.study.transcripts.spacing import spaces_before
+from boldcast.study.transcripts.transcript import Piece, as_table
 
 if TYPE_CHECKING:
     import torch
 
-VERSION = 1
+VERSION = 2
 RATE_HZ = 16_000
 SILENCE = 1e-3  # of the peak; Whisper makes up words for silence
 
@@ -52,7 +54,8 @@ class Transcriber:
             model, revision = hub.pin(self.model, None, self.folder)
             if hub.settings(model, revision, "config.json").get("model_type") != "whisper":
                 raise InputError(f"study.transcriber: '{self.model}' is not a Whisper model; choose one that is")
-            key = storage.key_of(VERSION, storage.content_key(sound), revision, self.language)
+            corrections = survey.media_corrections(sound, "audio")
+            key = storage.key_of(VERSION, storage.content_key(sound), revision, self.language, *corrections)
             tracks[track] = path = storage.home() / "transcripts" / f"{key}.json"
             if not path.exists():
                 waiting.append(Transcription(sound, model, revision, self.language, path))
@@ -66,7 +69,7 @@ def transcribe_all(transcriptions: Sequence[Transcription], device: "torch.devic
     for each in transcriptions:
         try:
             if not each.path.exists():
-                storage.write_json(each.path, {"words": _transcribe(each, device)})
+                storage.write_json(each.path, _document(_transcribe(each, device)))
         except Exception as error:  # the other files go on
             failures.append(f"transcribing {each}: {describe(error)}")
     _recogniser.cache_clear()
@@ -85,20 +88,33 @@ def _recogniser(model: str, revision: str, device: "torch.device") -> Any:
     return transformers.pipeline("automatic-speech-recognition", folder, device=device, dtype=dtype)
 
 
-def _transcribe(job: Transcription, device: "torch.device") -> list[dict[str, Any]]:
+def _transcribe(job: Transcription, device: "torch.device") -> list[Piece]:
     end = survey.media_spans(job.sound)["audio"].end
     ((sound,),) = read_sound(job.sound, [[SoundRequest(0.0, end, RATE_HZ)]])
     options = {"num_beams": 1} | ({"language": job.language, "task": "transcribe"} if job.language else {})
     heard = _recogniser(job.model, job.revision, device)(
         sound.samples, return_timestamps="word", generate_kwargs=options
     )
-    words, floor = [], SILENCE * np.abs(sound.samples).max()
+    pieces, spaced, floor = [], False, SILENCE * np.abs(sound.samples).max()
     for chunk in heard["chunks"]:
         start, stop = chunk["timestamp"]
         stop = min(end, max(start, start if stop is None else stop))
+        spaced |= chunk["text"][:1].isspace()
         if start < end and (span := _audible(sound, start, stop, floor)):
-            words.append({"word": chunk["text"].strip(), "start": round(span[0], 3), "end": round(span[1], 3)})
-    return words
+            pieces.append(Piece(round(span[0], 3), round(span[1], 3), chunk["text"].strip(), spaced))
+            spaced = False
+    return pieces
+
+
+def _document(pieces: list[Piece]) -> dict[str, Any]:
+    """The running text is added only where the words alone do not give it, as features go by the file's content."""
+    document: dict[str, Any] = {"words": [{"word": text, "start": a, "end": b} for a, b, text, *_ in pieces]}
+    written = [piece for piece in pieces if piece.text]
+    inferred = spaces_before([piece._replace(spaced=None) for piece in written])
+    is_sorted = all(before.onset <= after.onset for before, after in pairwise(pieces))
+    if not (is_sorted and all(inferred[1:]) and all(piece.spaced for piece in written[1:])):
+        document["text"] = "".join(" " * bool(piece.spaced) + piece.text for piece in pieces).strip()
+    return document
 
 
 def _audible(sound: Sound, start: float, end: float, floor: float) -> tuple[float, float] | None:

@@ -1,12 +1,14 @@
 """What planning needs to know of a transcript, remembered from one command to the next."""
 
+from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
 from boldcast import storage
-from boldcast.study.words import read_words, stated_end
+from boldcast.study.words import Words, read_words, stated_end
 
-VERSION = 2
+VERSION = 3
 
 
 class WordFacts(NamedTuple):
@@ -14,15 +16,37 @@ class WordFacts(NamedTuple):
     end: float = 0.0  # of the transcript
     estimated: int = 0
     dropped: int = 0
-    corrections: tuple[str, ...] = ()
+    corrections: Sequence[str] = ()  # see `Words`
+    unspelled: int = 0  # spoken words that an aligner gave no spelling
+    pieces_are_words: bool = True
+    pieces_touch: bool = False  # so that one token may span two of them
 
 
 def word_facts(path: Path) -> WordFacts:
+    """An estimate has no corrections. It serves only `check`, which computes no features."""
+
     def measure() -> WordFacts:
         words = read_words(path)
-        return WordFacts(float(words.offsets.max(initial=0)), words.end, words.estimated, words.dropped)
+        return WordFacts(
+            float(words.offsets.max(initial=0)),
+            words.end,
+            words.estimated,
+            words.dropped,
+            words.corrections,
+            unspelled=sum(not text for _, _, text in words.whole),
+            pieces_are_words=len(words.whole) == len(words.text) and all(text for _, _, text in words.whole),
+            pieces_touch=_pieces_touch(words),
+        )
 
     def estimate() -> WordFacts | None:
         return WordFacts(0.0, end) if (end := stated_end(path)) else None
 
     return WordFacts(*storage.remembered_of(path, ("words", VERSION), measure, estimate))
+
+
+def _pieces_touch(words: Words) -> bool:
+    """A comma or full stop after a letter does not count, since tokenizers keep those apart."""
+    return any(
+        piece[0] != " " and not (before[-1].isalpha() and piece[0] in ".,;:!?")
+        for before, piece in pairwise(words.pieces())
+    )

@@ -1,16 +1,25 @@
 """How many words end in each step, and how many letters they have."""
 
+from collections.abc import Sequence
+from pathlib import Path
+
 import numpy as np
 
 from boldcast.features.extractor import Extractor
 from boldcast.features.series import Rows, Steps
+from boldcast.features.word_facts import word_facts
+from boldcast.study.clock import ticks
 from boldcast.study.words import Words
 
 
 class WordRate(Extractor):
     reads = "words"
 
+    def corrections(self, path: Path) -> Sequence[str]:
+        return [*super().corrections(path), *([] if word_facts(path).pieces_are_words else ["whole words"])]
+
     def compute(self, model: None, clip: Words, steps: Steps) -> Rows:
-        firsts, stops = clip.ended_before(steps.starts), clip.ended_before(steps.ends)
-        letters = np.cumsum([0, *(sum(map(str.isalnum, word)) for word in clip.text)])
+        offsets = ticks(np.array([offset for _, offset, _ in clip.whole]))
+        firsts, stops = np.searchsorted(offsets, ticks(steps.starts)), np.searchsorted(offsets, ticks(steps.ends))
+        letters = np.cumsum([0, *(sum(map(str.isalnum, word)) for _, _, word in clip.whole)])
         return steps.rows(np.column_stack([stops - firsts, letters[stops] - letters[firsts]]))

@@ -13,8 +13,9 @@ from boldcast.study.clock import Placement, Stimulus
 from boldcast.study.formats.bids_files import Tree
 from boldcast.study.formats.format import listing
 from boldcast.study.tables import Table, read_table
-from boldcast.study.transcripts.transcript import Interval, as_table, is_word
-from boldcast.study.transcripts.word_tables import WORD, timed_rows
+from boldcast.study.transcripts.order import listing_order
+from boldcast.study.transcripts.transcript import Interval, as_table, is_unspelled, is_word
+from boldcast.study.transcripts.word_tables import WORD, are_cues, timed_rows
 
 SOUNDS = (".wav", ".mp3", ".flac", ".ogg", ".opus", ".m4a", ".aac", ".aif", ".aiff")
 FILMS = (".mp4", ".mkv", ".avi", ".mov", ".webm", ".m4v", ".mpg", ".mpeg", ".wmv", ".ogv")
@@ -52,13 +53,14 @@ class Presenter:
     def placements(self, entities: dict[str, str], label: str) -> list[Placement]:
         table, task = self.events(entities), entities.get("task", "")
         words = self._words(table) if table else []
+        column = "text" if table and are_cues(self._word_column(table), words) else "word"
         placed = self._files(table) if table else []
         if not placed and self.options.onset is not None:
             media = [path for path in listing(self.raw.root / "stimuli", "*.*") if path.stem == task and _track(path)]
             if media or task in self._transcripts:
                 placed = [Placement(self._add_file(media[0] if media else self._transcripts[task]), self.options.onset)]
         if not placed and words:
-            return [self._add_words(task, words)]
+            return [self._add_words(task, words, column)]
         if not placed:
             self.notes.append(
                 f"{label} presents nothing: its events have no stim_file or words, and study.onset names none"
@@ -68,7 +70,7 @@ class Presenter:
                 (start - at.onset, end - at.onset, word) for start, end, word in words if at.onset <= start < following
             ]
             if own and "words" not in (tracks := self.stimuli[at.stimulus].tracks):
-                tracks["words"] = storage.derived(as_table(own), ".tsv")
+                tracks["words"] = storage.derived(as_table(own, column), ".tsv")
         return placed
 
     def _files(self, table: Table) -> list[Placement]:
@@ -93,19 +95,21 @@ class Presenter:
                 )
         return sorted(placed, key=lambda at: at.onset)
 
+    def _word_column(self, table: Table) -> str:
+        return (self.options.word_column or next((name for name in WORD if name in table), "word")).lower()
+
     def _spoken(self, table: Table) -> list[str]:
         """Each row's word; blank for any other row."""
         named = [name.lower() for name in (self.options.word_column, *self.options.word_rows) if name]
         for name in named:
             if name not in table:
                 raise InputError(f"{table.path} has no column {name}; {suggest(name, table.header)}")
-        column = named[0] if self.options.word_column else next((name for name in WORD if name in table), "word")
         marks = [
             [cell == value for cell in table.names(name.lower())] for name, value in self.options.word_rows.items()
         ]
         return [
-            word if all(marked) and is_word(word) else ""
-            for word, *marked in zip(table.text(column), *marks, strict=True)
+            word if all(marked) and (is_word(word) or is_unspelled(word)) else ""
+            for word, *marked in zip(table.text(self._word_column(table)), *marks, strict=True)
         ]
 
     def _words(self, table: Table) -> list[Interval]:
@@ -113,7 +117,8 @@ class Presenter:
             return []
         rows = [[word, *row] for word, row in zip(spoken, table.rows, strict=True)]
         timed = timed_rows(replace(table, header=["spoken", *table.header], rows=rows), "spoken")
-        return sorted(interval for interval in timed if interval[2])
+        words = [interval for interval in timed if interval[2]]
+        return [words[index] for index in listing_order([word[:2] for word in words])]
 
     def _name(self, identity: object, wanted: str) -> str:
         """`wanted`, numbered if something else has it."""
@@ -131,10 +136,10 @@ class Presenter:
         )
         return name
 
-    def _add_words(self, task: str, words: list[Interval]) -> Placement:
+    def _add_words(self, task: str, words: list[Interval], column: str) -> Placement:
         """A stimulus of words alone starts with the first. Runs with one text are one group, however they are timed."""
-        onset = words[0][0]
-        text = as_table([(round(start - onset, 3), round(end - onset, 3), word) for start, end, word in words])
+        onset = min(start for start, _, _ in words)
+        text = as_table([(round(start - onset, 3), round(end - onset, 3), word) for start, end, word in words], column)
         group = self._name(tuple(word for _, _, word in words), task)
         name = self._names.setdefault(text, group) if group not in self.stimuli else self._name(text, group)
         self.stimuli.setdefault(name, Stimulus(name, group, {"words": storage.derived(text, ".tsv")}))

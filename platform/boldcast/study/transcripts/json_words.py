@@ -2,12 +2,16 @@
 
 import json
 import math
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 from boldcast.errors import InputError
-from boldcast.study.transcripts.transcript import Interval, Transcript, from_cues, spread
+from boldcast.study.tables import plain
+from boldcast.study.transcripts.cues import from_cues, spread
+from boldcast.study.transcripts.spacing import UNSPACED_LETTER, with_text
+from boldcast.study.transcripts.transcript import Interval, Passage, Piece, Transcript
 
 
 def is_json(text: str) -> bool:
@@ -29,24 +33,83 @@ def read_json_words(path: Path, text: str) -> Transcript:
 
 def _read(document: Any) -> Transcript:
     document = {"words": document} if isinstance(document, list) else document
+    text = document.get("transcript", document.get("text"))
     if listed := document.get("words") or (not document.get("segments") and document.get("word_segments")):
-        found = [word for word in listed if word.get("case") != "not-found-in-audio"]
-        if any(_span(word) is None for word in found) and "word_segments" not in document:
+        lost = [word.get("case") == "not-found-in-audio" for word in listed]
+        untimed = [_span(word) is None and not is_lost for word, is_lost in zip(listed, lost, strict=True)]
+        if any(untimed) and "word_segments" not in document:
             raise KeyError("start")
-        return _filled(found, None, None, dropped=len(listed) - len(found))
-    parts = []
-    for segment in document[next((key for key in ("segments", "chunks") if key in document), "words")]:
-        start, end = _span(segment) or (None, None)
-        if segment.get("words"):
-            parts.append(_filled(segment["words"], start, end))
-        elif start is None or end is None:
+        return _listed(listed, text, lost)
+    key = next((key for key in ("segments", "chunks") if key in document), "words")
+    segments = document[key]
+    if key == "chunks" and all(not chunk.get("words") and len(chunk["text"].split()) <= 1 for chunk in segments):
+        if not all(map(_span, segments)):
             raise KeyError("start")
-        elif len(segment["text"].split()) == 1:
-            parts.append(Transcript([(start, end, segment["text"])]))
-        else:
-            parts.append(from_cues([(start, end, segment["text"])]))
-    intervals = [interval for part in parts for interval in part.intervals]
-    return Transcript(intervals, estimated=sum(part.estimated for part in parts))
+        return _listed(segments, text, [False] * len(segments))
+    parts = [_segment(segment, key == "segments") for segment in segments]
+    return Transcript(
+        [passage for part in parts for passage in part.passages],
+        estimated=sum(part.estimated for part in parts),
+        corrections=frozenset().union(*(part.corrections for part in parts)),
+    )
+
+
+def _listed(words: list[dict], text: object, lost: list[bool]) -> Transcript:
+    """Words without segments. Only their running text can show that they are listed in its order."""
+    found = [word for word, is_lost in zip(words, lost, strict=True) if not is_lost]
+    timed = iter(_filled(found, None, None))
+    intervals = [(0.0, 0.0, _text(word)) if is_lost else next(timed) for word, is_lost in zip(words, lost, strict=True)]
+    pieces = _pieces(intervals)
+    written = with_text(pieces, plain(text)) if isinstance(text, str) else None
+    passages: list[Passage] = []
+    for piece, is_lost, follows_lost in zip(written or pieces, lost, [False, *lost], strict=False):
+        if not is_lost:
+            if not passages or not (written or piece.spaced is False):
+                passages.append([])
+            passages[-1].append(piece._replace(spaced=None) if follows_lost and not piece.spaced else piece)
+    estimated = sum(_span(word) is None for word in found)
+    return Transcript(passages, 0.0, estimated, sum(lost), _respelled(pieces, written))
+
+
+def _segment(segment: dict, is_utterance: bool) -> Transcript:
+    start, end = _span(segment) or (None, None)
+    text = segment.get("text")
+    if words := segment.get("words"):
+        pieces = _pieces(_filled(words, start, end))
+        written = with_text(pieces, plain(text)) if isinstance(text, str) else None
+        estimated = sum(_span(word) is None for word in words)
+        return Transcript([written or pieces], estimated=estimated, corrections=_respelled(pieces, written))
+    if start is None or end is None or text is None:
+        raise KeyError("start")
+    if len(text.split()) == 1 and not (is_utterance and UNSPACED_LETTER.search(text)):
+        return Transcript([_pieces([(start, end, text)])])
+    cue = from_cues([[(start, end, text)]])
+    first = [piece._replace(spaced=text[0].isspace() or None) for piece in cue.pieces[:1]]
+    return replace(cue, passages=[first + cue.pieces[1:]])
+
+
+def _pieces(intervals: list[Interval]) -> list[Piece]:
+    """Whisper starts each word with a space, so that a piece without one continues the word before."""
+    gaps = [
+        text[:1].isspace() or before[-1:].isspace()
+        for (_, _, text), (_, _, before) in zip(intervals, [(0, 0, ""), *intervals], strict=False)
+    ]
+    # A stray space or two in a list of bare words says nothing of the others.
+    are_marked = any(gaps) and 3 * sum(gaps) >= sum(text.lstrip()[:1].isalnum() for _, _, text in intervals)
+    return [
+        Piece(onset, offset, plain(text.strip()), gap or (False if are_marked and index else None))
+        for index, ((onset, offset, text), gap) in enumerate(zip(intervals, gaps, strict=True))
+    ]
+
+
+def _respelled(pieces: list[Piece], written: list[Piece] | None) -> frozenset[str]:
+    is_same = not written or [piece.text for piece in pieces] == [piece.text for piece in written]
+    return frozenset(() if is_same else ["punctuation"])
+
+
+def _text(word: dict) -> str:
+    """Gentle gives no spelling for a word that it heard and did not find in the transcript."""
+    return str(word.get("word", word.get("text")) or ("<unk>" if word.get("case") == "not-found-in-transcript" else ""))
 
 
 def _span(item: dict) -> tuple[float, float] | None:
@@ -56,10 +119,10 @@ def _span(item: dict) -> tuple[float, float] | None:
     return None if start is None or end is None or math.isnan(float(start) + float(end)) else (float(start), float(end))
 
 
-def _filled(words: list[dict], start: float | None, end: float | None, dropped: int = 0) -> Transcript:
+def _filled(words: list[dict], start: float | None, end: float | None) -> list[Interval]:
     """WhisperX cannot time a numeral, so such words share the time between their neighbours."""
     spans = [_span(word) for word in words]
-    texts = [str(word.get("word", word.get("text")) or "") for word in words]
+    texts = [_text(word) for word in words]
     intervals: list[Interval] = []
     for is_timed, group in groupby(range(len(words)), lambda index: spans[index] is not None):
         indices = list(group)
@@ -73,4 +136,4 @@ def _filled(words: list[dict], start: float | None, end: float | None, dropped: 
             if time is not None
         ]
         intervals += spread(min(known), max(known), [texts[index] for index in indices])
-    return Transcript(intervals, estimated=spans.count(None), dropped=dropped)
+    return intervals

@@ -1,16 +1,20 @@
-"""SRT and WebVTT. Their times are for whole cues, so a word's own are estimated."""
+"""SRT and WebVTT. A word's times are estimated from its cue's, unless a highlight or a timestamp gives them."""
 
-import html
 import io
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from boldcast.errors import InputError
-from boldcast.study.transcripts.transcript import Interval, Transcript, from_cues
+from boldcast.study.transcripts.captions import Caption, marked_words, said_once
+from boldcast.study.transcripts.cues import from_cues
+from boldcast.study.transcripts.transcript import Transcript
 
 TIMING = re.compile(r"^\s*[\d:]+[.,]\d+\s*-->", re.M)
-HIGHLIGHT = re.compile(r"<u>(.*?)</u>", re.S)
+# YouTube leaves a caption's top line empty, which would end the caption before its text.
+EMPTY_TOP_LINE = re.compile(r"(-->.*\n)\n(?!NOTE\b|\d+$|.*\n?.*-->)(?=.)", re.M)
+RUBY = re.compile(r"<(r[tp])>.*?(?:</\1>|(?=</ruby>))")  # a reading aid above a word, which is not said as well
 
 
 def is_subtitles(text: str) -> bool:
@@ -20,7 +24,8 @@ def is_subtitles(text: str) -> bool:
 def read_subtitles(path: Path, text: str) -> Transcript:
     import webvtt
 
-    text = text.strip()
+    text, emptied = EMPTY_TOP_LINE.subn(r"\1<c></c>\n", text.strip())
+    text, rubies = RUBY.subn("", text)
     try:
         captions = webvtt.from_buffer(io.StringIO(text), format="vtt" if text.startswith("WEBVTT") else "srt").captions
     except (webvtt.errors.MalformedFileError, webvtt.errors.MalformedCaptionError) as error:
@@ -29,18 +34,19 @@ def read_subtitles(path: Path, text: str) -> Transcript:
         raise InputError(
             f"{path}: {timings - len(captions)} cues are malformed; time each as 00:01:02,500 --> 00:01:04,000"
         )
-    if sum(len(HIGHLIGHT.findall(caption.raw_text)) == 1 for caption in captions) > len(captions) / 2:
-        # Whisper's highlighting repeats a line for each of its words, and so times them.
-        words = [(*_span(caption), word) for caption in captions for word in HIGHLIGHT.findall(caption.raw_text)]
-        return Transcript([(start, end, html.unescape(word)) for start, end, word in words])
-    rolls = any("<c>" in caption.raw_text for caption in captions)  # automatic captions repeat the line above
-    cues: list[Interval] = []
-    shown: list[str] = []
-    for caption in captions:
-        lines = [line.strip() for line in html.unescape(caption.text).splitlines() if line.strip()]
-        cues.append((*_span(caption), "\n".join(lines[1:] if rolls and lines[:1] == shown[-1:] else lines)))
-        shown = lines or shown
-    return from_cues(cues)
+    shown = [Caption(*_span(caption), caption.raw_text) for caption in captions]
+    cues = said_once(shown)
+    transcript = replace(from_cues(cues), end=max((caption.end for caption in shown), default=0.0))
+    if words := marked_words(shown, "u"):
+        is_plain = [(round(start, 6), round(end, 6), word) for start, end, word in words] == [
+            piece[:3] for piece in transcript.pieces
+        ]
+    else:
+        is_plain = cues == [[(caption.start, caption.end, caption.text)] for caption in shown if caption.text.strip()]
+        is_plain &= not any("<c>" in caption.markup for caption in shown)
+    if emptied or rubies or not is_plain:
+        return replace(transcript, corrections=transcript.corrections | {"captions"})
+    return transcript
 
 
 def _span(caption: Any) -> tuple[float, float]:

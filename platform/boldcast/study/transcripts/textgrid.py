@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from boldcast.errors import InputError, some
-from boldcast.study.transcripts.transcript import Interval, Transcript
+from boldcast.study.transcripts.transcript import Interval, Transcript, as_passages
 
 # The forms differ only in their labels, so only strings and free-standing numbers are kept.
 TOKEN = re.compile(r'"((?:[^"]|"")*)"|![^\r\n]*|(?<![^\s=])([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)(?!\S)')
@@ -25,7 +25,7 @@ def read_textgrid(path: Path, text: str) -> Transcript:
     chosen = [tier for tier in tiers if WORD_TIER.fullmatch(tier[0].strip())] or tiers[: len(tiers) == 1]
     if not chosen:
         raise InputError(f"{path} has no word tier among {some(name for name, _ in tiers)}; name that tier 'words'")
-    return Transcript([interval for _, intervals in chosen for interval in intervals], end)
+    return Transcript(as_passages(interval for _, intervals in chosen for interval in intervals), end)
 
 
 def textgrid_end(text: str) -> float | None:

@@ -1,52 +1,73 @@
 """What every format of timed words is read into."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import accumulate
+from typing import NamedTuple
 
 Interval = tuple[float, float, str]  # onset, offset, word
 
 QUOTE = '"'
 # What the Penn, Montreal and SPPAS aligners write for pauses, breaths, laughter and noise.
+CODES = re.compile(r"sp|sil|br|lg|ls|ns|sl|cg|ig|n/a", re.I)
 PAUSE_OR_NOISE = re.compile(
-    r"|sp|spn|sil|br|lg|ls|ns|sl|cg|ig|sentence_start|sentence_end|n/a|[#+*@]+|\{.*\}|<.*>|\[.*\]", re.I
+    rf"|{CODES.pattern}|sentence_start|sentence_end|[#+*@]+|\{{\S*\}}|<\S*>|\[\S*\]"
+    r"|(?:(?:\{[^}]*\}+|<[^>]*>+|\[[^]]*\]+)\s*)+",
+    re.I,
 )
-# Sounds, songs and speakers, as subtitles mark them: [squawk], (sighs), ♪, NAR:, [SPEAKER_00]: and a leading dash.
-NOT_SPOKEN = re.compile(r"\[[^]]*\]:?|\([^)]*\)|\{[^}]*\}|[♪♫]|^\s*(?:[-–]|>>)?\s*(?:[A-Z][A-Z_\d]+:)?", re.M)
+# What Kaldi's aligners write for a word that their dictionary lacks.
+UNSPELLED = re.compile(r"spn|[<\[{](?:unk|oov|spn|spoken_noise)[>\]}]", re.I)
+
+
+class Piece(NamedTuple):
+    """Whatever a transcript gives times for: a word, part of one, a character or a punctuation mark."""
+
+    onset: float
+    offset: float
+    text: str
+    spaced: bool | None = None  # whether a space precedes it; None where the file does not say
+    in_sentence: bool = False  # it comes from running text, where "LG" is no aligner's code
+
+    @property
+    def is_text(self) -> bool:
+        if is_word(self.text):
+            return True
+        return self.in_sentence and bool(CODES.fullmatch(self.text) or (self.spaced is False and "+" in self.text))
+
+
+Passage = list[Piece]  # a cue, a segment or a row, in the order of its text
 
 
 @dataclass(frozen=True)
 class Transcript:
-    intervals: list[Interval]
+    passages: list[Passage]
     end: float = 0.0  # if the file says how long its stimulus is
     estimated: int = 0  # words whose times were not measured
     dropped: int = 0  # words that an aligner did not find in the sound
+    corrections: frozenset[str] = frozenset()  # the ways in which the file was not read plainly
+
+    @property
+    def pieces(self) -> list[Piece]:
+        return [piece for passage in self.passages for piece in passage]
 
 
-def spread(start: float, end: float, words: list[str]) -> list[Interval]:
-    """Share a span among its words, by their lengths."""
-    letters = list(accumulate((len(word) + 1 for word in words), initial=0))
-    times = [round(start + (end - start) * count / max(letters[-1], 1), 6) for count in letters]
-    return list(zip(times, times[1:], words, strict=False))
-
-
-def from_cues(cues: list[Interval]) -> Transcript:
-    intervals = [
-        interval
-        for start, end, text in cues
-        for interval in spread(start, end, [word for word in NOT_SPOKEN.sub(" ", text).split() if word not in "-–"])
-    ]
-    return Transcript(intervals, max((end for _, end, _ in cues), default=0.0), estimated=len(intervals))
+def as_passages(intervals: Iterable[Interval]) -> list[Passage]:
+    """For rows that stand alone, and so may be listed in any order."""
+    return [[Piece(*interval)] for interval in intervals]
 
 
 def is_word(label: str) -> bool:
-    return not PAUSE_OR_NOISE.fullmatch(label.strip())
+    return not (PAUSE_OR_NOISE.fullmatch(label.strip()) or is_unspelled(label))
 
 
-def as_table(intervals: list[Interval]) -> str:
+def is_unspelled(label: str) -> bool:
+    return bool(UNSPELLED.fullmatch(label.strip()))
+
+
+def as_table(intervals: list[Interval], column: str = "word") -> str:
     """The text of a plain word table."""
     rows = [
         f'"{" ".join(word.split()).replace(QUOTE, 2 * QUOTE)}"\t{onset:.6f}\t{offset:.6f}\n'
         for onset, offset, word in intervals
     ]
-    return "word\tonset\toffset\n" + "".join(rows)
+    return f"{column}\tonset\toffset\n" + "".join(rows)

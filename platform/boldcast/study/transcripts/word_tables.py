@@ -10,7 +10,8 @@ import numpy as np
 from boldcast.errors import InputError, some
 from boldcast.storage import PARSING_LITERALS
 from boldcast.study.tables import NUMBER, SEPARATORS, Table, assemble, column_name, read_table, split_rows
-from boldcast.study.transcripts.transcript import Interval, Transcript, from_cues, is_word
+from boldcast.study.transcripts.cues import from_cues
+from boldcast.study.transcripts.transcript import Interval, Piece, Transcript, as_passages, is_word
 
 WORD = ("word", "words", "token", "text")
 ONSET = ("onset", "start", "start_time", "onset_time", "word_onset", "xmin", "tmin")
@@ -35,8 +36,12 @@ def read_word_table(path: Path, text: str) -> Transcript:
     is_whispers = table.header == ["start", "end", "text"] and all(map(str.isdigit, table.text("start")))
     if is_whispers and np.median([end - start for start, end, _ in intervals] or [0]) > LONGEST_WORD:  # milliseconds
         intervals = [(start / 1000, end / 1000, text) for start, end, text in intervals]
-    is_cues = word == "text" and any(len(text.split()) > 1 for _, _, text in intervals)
-    return from_cues(intervals) if is_cues else Transcript(intervals)
+    return from_cues([[row] for row in intervals]) if are_cues(word, intervals) else Transcript(as_passages(intervals))
+
+
+def are_cues(column: str, rows: list[Interval]) -> bool:
+    """A `text` column with several words in any cell is read as subtitles are."""
+    return column == "text" and any(len(text.split()) > 1 for _, _, text in rows)
 
 
 def timed_rows(table: Table, word: str, onset: str = "onset", offset: str = "") -> list[Interval]:
@@ -74,7 +79,7 @@ def _gentle(table: Table) -> Transcript:
     """A word that was not found in the sound has neither time."""
     kept = [(line, row) for line, row in zip(table.lines, table.rows, strict=True) if any(row[2:])]
     found = replace(table, lines=[line for line, _ in kept], rows=[row for _, row in kept])
-    return Transcript(timed_rows(found, "word", "onset", "offset"), dropped=len(table.rows) - len(kept))
+    return Transcript(as_passages(timed_rows(found, "word", "onset", "offset")), dropped=len(table.rows) - len(kept))
 
 
 def algonauts_end(text: str) -> float | None:
@@ -82,18 +87,18 @@ def algonauts_end(text: str) -> float | None:
 
 
 def _algonauts(table: Table) -> Transcript:
-    intervals: list[Interval] = []
+    pieces: list[Piece] = []
     for line, *cells in zip(table.lines, *map(table.text, ALGONAUTS), strict=True):
         try:
             words, *times = (cell or "[]" for cell in cells)
             with PARSING_LITERALS:
                 lists: list[list] = [ast.literal_eval(words) if words != "[]" else [], *map(json.loads, times)]
-            intervals += [
-                (float(onset), round(onset + duration, 9), str(word))
+            pieces += [
+                Piece(float(onset), round(onset + duration, 9), str(word))
                 for word, onset, duration in zip(*lists, strict=True)
             ]
         except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
             raise InputError(
                 f"{table.path}, line {line}: {some(ALGONAUTS)} must be lists of one length; download the file again"
             ) from None
-    return Transcript(intervals, len(table.rows) * ALGONAUTS_TR)
+    return Transcript([pieces], len(table.rows) * ALGONAUTS_TR)
