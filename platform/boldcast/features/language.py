@@ -1,6 +1,8 @@
-"""What the pretrained text models share: tokens for a transcript, and inputs of few distinct lengths."""
+"""What the pretrained text models share: their checks, and inputs of few distinct lengths."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from pydantic import Field
@@ -8,7 +10,7 @@ from pydantic import Field
 from boldcast.errors import InputError
 from boldcast.features import hub
 from boldcast.features.pretrained import Example, Pretrained
-from boldcast.study.words import Words
+from boldcast.features.word_facts import word_facts
 
 if TYPE_CHECKING:
     import torch
@@ -36,6 +38,9 @@ class TextModel(Pretrained):
         if self.context > longest:
             raise InputError(f"context: '{self.model}' takes at most {longest} tokens; lower it")
 
+    def corrections(self, path: Path) -> Sequence[str]:
+        return [*super().corrections(path), *(["tokens"] if word_facts(path).pieces_touch else [])]
+
     def example(self, tokens: list[int], steps: np.ndarray, spans: np.ndarray) -> Example:
         """`spans` are token positions."""
         padding = min(-len(tokens) % LENGTH_GRAIN, self.context - len(tokens))
@@ -44,12 +49,3 @@ class TextModel(Pretrained):
     def states(self, network: "Network", batch: "torch.Tensor") -> list["torch.Tensor"]:
         batch = batch.to(network.device)
         return network(input_ids=batch.clamp(min=0), attention_mask=batch != PADDING, use_cache=False)
-
-
-def tokenize(tokenizer: Any, words: Words) -> tuple[list[int], np.ndarray]:
-    """The transcript's tokens, and for each word, how many tokens there are up to its end."""
-    pieces = words.pieces()
-    encoded = tokenizer("".join(pieces), add_special_tokens=False, return_offsets_mapping=True)
-    token_ends = [end for _, end in encoded["offset_mapping"]]
-    counts = np.searchsorted(token_ends, np.cumsum([len(piece) for piece in pieces]), side="right")
-    return encoded["input_ids"], counts

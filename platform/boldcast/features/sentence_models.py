@@ -26,6 +26,10 @@ class SentenceModel(LoadedModel):
                     raise
                 self.batch_size //= 2
 
+    @property
+    def tokenizer(self) -> Any:
+        return getattr(self.module[0], "tokenizer", None)
+
     def _encode(self, inputs: list[Any]) -> torch.Tensor:
         with self.precision.active():
             return self.module.encode(
@@ -39,4 +43,5 @@ def _load(folder: Path) -> torch.nn.Module:
     model = SentenceTransformer(str(folder), device="cpu", model_kwargs={"dtype": torch.float32})
     if tokenizer := getattr(model[0], "tokenizer", None):
         tokenizer.truncation_side = "left"  # the latest words matter most
+        tokenizer.split_special_tokens = True  # a spoken "[SEP]" is text
     return model

@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from boldcast.features.language import TextModel, tokenize
+from boldcast.features.language import TextModel
 from boldcast.features.pretrained import Example
 from boldcast.features.series import Steps
+from boldcast.features.tokens import Tokens
 from boldcast.study.words import Words
 
 if TYPE_CHECKING:
@@ -20,16 +21,18 @@ class Bert(TextModel):
     model: str = "google-bert/bert-base-uncased"
 
     def examples(self, network: "Network", clip: Words, steps: Steps) -> Iterator[Example]:
-        tokens, counts = tokenize(network.tokenizer, clip)
+        tokens = Tokens(network.tokenizer, clip)
         framed = network.tokenizer("a", return_special_tokens_mask=True)
         is_special = framed["special_tokens_mask"]
         opening = framed["input_ids"][: is_special.index(0)]
         closing = framed["input_ids"][len(is_special) - is_special[::-1].index(0) :]
         room = self.context - len(opening) - len(closing)
-        counts = np.append(0, counts)
-        spans = zip(counts[clip.ended_before(steps.starts)], counts[clip.ended_before(steps.ends)], strict=True)
-        for step, (first, stop) in enumerate(spans):
-            if first < stop:
+        spans = zip(clip.ended_before(steps.starts), clip.ended_before(steps.ends), strict=True)
+        for step, (earlier, said) in enumerate(spans):
+            shared, ending = tokens.until(said)
+            first, stop = tokens.until(earlier)[0], shared + len(ending)
+            if earlier < said and first < stop:
                 start = max(0, stop - room)
                 own = np.array([[max(first, start), stop]]) - start + len(opening)
-                yield self.example(opening + tokens[start:stop] + closing, np.array([step]), own)
+                text = (tokens.ids[start:shared] + ending)[-room:]
+                yield self.example(opening + text + closing, np.array([step]), own)

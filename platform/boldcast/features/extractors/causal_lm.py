@@ -1,15 +1,18 @@
 """A causal language model's state at the last token of each word, averaged over the words that end in a step."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 from pydantic import PositiveInt
 
 from boldcast.errors import InputError
-from boldcast.features.language import TextModel, tokenize
+from boldcast.features.causality import is_known_causal, is_known_to_look_ahead, looks_ahead
+from boldcast.features.language import TextModel
 from boldcast.features.pretrained import Example
 from boldcast.features.series import Steps
+from boldcast.features.tokens import Tokens
 from boldcast.study.words import Words
 
 if TYPE_CHECKING:
@@ -26,11 +29,28 @@ class CausalLm(TextModel):
 
     def check_model(self) -> None:
         super().check_model()
-        if any("MaskedLM" in name for name in self.config.get("architectures") or []):
-            raise InputError(f"model: '{self.model}' also sees later words; use `kind: bert` for it")
+        if is_known_to_look_ahead(self.config) and self.layer != [0]:  # the embeddings see no other token
+            raise self._refusal()
+
+    def build(self, folder: Path) -> "torch.nn.Module":
+        module = super().build(folder)
+        if looks_ahead(module, self.layer or [-1], self.context):
+            raise self._refusal()
+        return module
+
+    def _refusal(self) -> InputError:
+        other = "" if self.config.get("is_encoder_decoder") else "use `kind: bert` for it, or "
+        return InputError(
+            f"model: '{self.model}' also sees later words, which causal_lm must not; {other}choose a causal model, "
+            "such as openai-community/gpt2"
+        )
+
+    def corrections(self, path: Path) -> Sequence[str]:
+        """Stored rows of a model that could look ahead count only if they were made after it proved not to."""
+        return [*super().corrections(path), *([] if is_known_causal(self.config) else ["proved causal"])]
 
     def examples(self, network: "Network", clip: Words, steps: Steps) -> Iterator[Example]:
-        tokens, counts = tokenize(network.tokenizer, clip)
+        tokens = Tokens(network.tokenizer, clip)
         # The first position's state is an outlier in most causal models, so no word is put there.
         opener = network.tokenizer.bos_token_id
         opening = [token for token in (opener, network.tokenizer.eos_token_id) if token is not None][:1]
@@ -38,12 +58,18 @@ class CausalLm(TextModel):
         stride = min(self.stride or max(1, self.context // PASSES), room)
         firsts, stops = clip.ended_before(steps.starts), clip.ended_before(steps.ends)
         word_steps = np.repeat(np.arange(len(steps)), stops - firsts)
-        last_tokens = np.maximum(counts[firsts[0] : stops[-1]] - 1, 0)
-        input_starts = np.maximum(-((room - 1 - last_tokens) // stride), 0) * stride
-        for start in np.unique(input_starts):
-            positions = last_tokens[input_starts == start] - start + len(opening)
-            text = tokens[start : start + positions.max() + 1 - len(opening)]
-            yield self.example(opening + text, word_steps[input_starts == start], positions[:, None] + np.array([0, 1]))
+        # Words share an input, unless their text so far ends in other tokens than the whole text has there.
+        inputs: dict[tuple[int, int, tuple[int, ...]], list[tuple[int, int]]] = {}
+        for said, step in enumerate(word_steps.tolist(), firsts[0] + 1):
+            shared, ending = tokens.until(said)
+            if count := shared + len(ending):
+                start = max(-((room - count) // stride), 0) * stride
+                inputs.setdefault((start, shared if ending else 0, tuple(ending)), []).append((step, count - start))
+        for (start, shared, own_ending), words in inputs.items():
+            at, lengths = np.array(words).T
+            text = [*tokens.ids[start:shared], *own_ending] if own_ending else tokens.ids[start : start + lengths.max()]
+            spans = (lengths + len(opening))[:, None] + np.array([-1, 0])
+            yield self.example(opening + text[-lengths.max() :], at, spans)
 
     def states(self, network: "Network", batch: "torch.Tensor") -> list["torch.Tensor"]:
         # No word can see the padding after it, so there is no mask to apply.

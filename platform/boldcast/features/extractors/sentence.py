@@ -11,6 +11,7 @@ from boldcast.features import hub
 from boldcast.features.extractor import Work
 from boldcast.features.pretrained import HubModel
 from boldcast.features.series import Rows
+from boldcast.features.tokens import readable
 
 if TYPE_CHECKING:
     import torch
@@ -40,7 +41,8 @@ class Sentence(HubModel):
         return SentenceModel(hub.download(self.model, self.revision), device, self.precision)
 
     def compute_many(self, model: "SentenceModel", work: Work) -> list[Rows]:
-        texts = [clip.between(steps.ends - self.window, steps.ends) for clip, steps in work]
+        clips = {clip: readable(model.tokenizer, clip) for clip in {clip for clip, _ in work}}
+        texts = [clips[clip].between(steps.ends - self.window, steps.ends) for clip, steps in work]
         distinct = sorted({text for of_shard in texts for text in of_shard if text})
         if not distinct:
             return [Rows.join([])] * len(work)
