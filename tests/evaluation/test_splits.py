@@ -38,10 +38,32 @@ def test_a_story_in_the_test_session_is_not_trained_on_in_another(tmp_path):
 
 
 def test_a_split_by_subject_makes_one_fit_of_the_others(tmp_path):
-    job = planted_study(tmp_path, subjects=["01", "02", "03", "04", "10"], stimuli=2)
-    (fit,) = plan_here(job | {"split": {"by": "subject", "test": 0.2, "validation": ["01"], "exclude": ["03"]}})
+    job = planted_study(tmp_path, subjects=["01", "02", "03", "04", "10"], stimuli=5)
+    job["split"] = {"by": "subject", "test": 0.2, "validation": ["01"], "exclude": ["03"]}
+    (fit,) = plan_here(job)
     assert sides(fit, "subject") == [["01", "02", "04"], ["10"]]
+    assert sides(fit, "stimulus") == [["s0", "s1", "s2", "s3"], ["s4"]]
     assert sides(fit, "subject", fit.partition.validation) == [["02", "04"], ["01"]]
+    assert sides(fit, "stimulus", fit.partition.validation) == [["s0", "s1", "s2"], ["s3"]]
+    (fit,) = plan_here(job, "split.same_stimuli=true")
+    assert fit.partition.train.sum() == 3 * fit.partition.test.sum() == 3 * 5 * 80
+
+
+def test_new_subjects_are_tested_on_a_block_of_the_one_story_and_on_all_that_is_their_own(tmp_path):
+    job = planted_study(tmp_path, subjects=["01", "02", "03"], stimuli=2, rows=100)
+    rewrite_runs(tmp_path, lambda rows: [row for row in rows if row["stimulus"] == "s0" or row["subject"] == "03"])
+    (fit,) = plan_here(job | {"split": {"by": "subject", "test": "03"}})
+    assert np.flatnonzero(fit.partition.test).tolist() == list(range(280, 400))
+    assert np.flatnonzero(fit.partition.train).tolist() == [*range(74), *range(100, 174)]
+
+
+def test_each_fold_of_subjects_has_other_stimuli(tmp_path):
+    job = planted_study(tmp_path, subjects=["01", "02", "03"], stimuli=5)
+    fits = plan_here(job | {"split": {"by": "subject", "folds": 3}})
+    assert [sides(fit, "stimulus")[1] for fit in fits] == [["s4"], ["s3"], ["s2"]]
+    for fit in fits:
+        for holdout in (None, *fit.partition.inner_folds):
+            assert not set.intersection(*map(set, sides(fit, "stimulus", holdout)))
 
 
 def test_time_blocks_are_the_same_moments_for_everyone_with_a_gap(tmp_path):
@@ -71,6 +93,7 @@ def test_stimuli_that_play_together_are_tested_together(tmp_path):
         ({"test": ["s1"], "exclude": ["s1"]}, "no subject has test rows"),
         ({"test": ["s1"], "validation": ["s1"]}, "no validation rows"),
         ({"test": ["s1"], "folds": 2}, "not both"),
+        ({"same_stimuli": True}, "is for `by: subject`"),
     ],
 )
 def test_an_empty_split_is_refused(tmp_path, split, message):

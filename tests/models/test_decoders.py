@@ -52,8 +52,21 @@ def test_the_heard_segment_is_retrieved_in_scoring_and_from_the_saved_model(tmp_
     (fit,) = fit_here(planted_study(tmp_path, stimuli=8, rows=120, targets=30, noise=0.3) | NOEMA)
     metrics = metrics_of([fit])
     assert overall(metrics, "top10") > 0.8 > 0.1 > overall(metrics, "top10_chance")
-    best = Predictor(bundle_of(fit)).decode(np.load(tmp_path / "data/01_s7.npy"), TR).filter(rank=1)
+    ranked = Predictor(bundle_of(fit)).decode(np.load(tmp_path / "data/01_s7.npy"), TR, top=8 * 120)
+    best = ranked.filter(stimulus="s7").unique("time", keep="first")
     assert np.mean((best["time"] == best["end"]).to_numpy()) == pytest.approx(overall(metrics, "top1"), abs=0.03)
+
+
+def test_a_saved_decoder_ranks_a_whole_run_against_all_of_the_study(tmp_path):
+    job = planted_study(tmp_path, subjects=["01", "02", "03"], stimuli=5, targets=30, noise=0.3)
+    lines = (tmp_path / "runs.tsv").read_text().splitlines(keepends=True)
+    lacking = ("01_s1", "01_s2", "02_s2")  # 03 alone had s2
+    (tmp_path / "runs.tsv").write_text("".join(line for line in lines if not any(run in line for run in lacking)))
+    job |= {"split": {"by": "time", "exclude": "s3"}, "models": {"m": {"kind": "ridge_decoder", "offset": 3}}}
+    predictor = Predictor(bundle_of(fit_here(job)[0]))
+    assert dict(predictor.candidates["stimulus"].value_counts().rows()) == {"s0": 80, "s1": 80, "s4": 80}
+    best = predictor.decode(np.load(tmp_path / "data/01_s1.npy"), TR).filter(rank=1)
+    assert ((best["stimulus"] == "s1") & (best["time"] == best["end"])).mean() > 0.9
 
 
 def test_the_offset_is_measured_from_the_end_of_the_segment(tmp_path):

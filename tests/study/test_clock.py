@@ -6,6 +6,7 @@ import numpy as np
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from boldcast.evaluation.groups import Membership
 from boldcast.evaluation.layout import place_rows
 from boldcast.features.alignment import align
 from boldcast.features.series import Rows
@@ -43,13 +44,15 @@ def test_alignment_is_the_overlap_weighted_mean(step, tr, onset, start):
 
 @seeded
 @given(TR, TIME, TIME, TIME)
-def test_a_row_belongs_to_a_stimulus_that_covers_over_a_sliver_of_it(tr, onset, start, shift):
+def test_a_row_belongs_to_a_stimulus_if_that_or_its_response_covers_over_a_sliver_of_it(tr, onset, start, shift):
     def owners(moved):
         run = Run("s", "r", float(tr), (Placement("a", float(onset + moved), duration=7.5),), float(start + moved))
         study = Study(None, {"a": Stimulus("a", "a")}, (run,))
-        return (place_rows(run, run.tr, np.ones(40, bool), study, {"a": 20.0}, {"a": "a"}).owner == 0).tolist()
+        return (
+            place_rows(run, run.tr, np.ones(40, bool), study, {"a": 20.0}, {"a": Membership("a", "a", "a")}).owner == 0
+        ).tolist()
 
-    end = onset + Fraction("7.5")
+    end = onset + Fraction("7.5") + 12
     expected = [min(start + (j + 1) * tr, end) - max(start + j * tr, onset) > Fraction("0.1") for j in range(40)]
     assert owners(0) == owners(shift) == expected
 

@@ -1,17 +1,18 @@
-"""Which stimulus each BOLD row belongs to."""
+"""Which stimulus each BOLD row responds to."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations
 from typing import Literal
 
 import numpy as np
 
+from boldcast.evaluation.groups import Membership
 from boldcast.features.series import SLIVER
-from boldcast.study.clock import LONGEST, Placement, Run, Study, ticks
+from boldcast.study.clock import LONGEST, Run, Study, ticks
+from boldcast.study.haemodynamics import RESPONSE_LENGTH, RESPONSE_PEAK
 
-Label = Literal["stimulus", "group", "session", "subject", "condition"]
+Label = Literal["stimulus", "content", "given_group", "group", "session", "subject", "condition"]
 OUTSIDE = -1
 
 
@@ -20,7 +21,8 @@ class RunRows:
     run: Run
     spacing: float  # between prepared rows
     owner: np.ndarray  # for each row, the index of its placement; OUTSIDE for none, or for a censored row
-    groups: tuple[str, ...]  # of each placement
+    at_rest: np.ndarray  # the rows during which nothing is presented
+    memberships: tuple[Membership, ...]  # of each placement
 
     def __len__(self) -> int:
         return len(self.owner)
@@ -33,10 +35,14 @@ class RunRows:
     def ends(self) -> np.ndarray:
         return self.run.start + np.arange(1, len(self) + 1) * self.spacing
 
+    @cached_property
+    def groups(self) -> tuple[str, ...]:
+        return tuple(self.labels("group"))
+
     def labels(self, label: Label) -> list[str]:
         """One for each placement."""
-        if label == "group":
-            return list(self.groups)
+        if label in Membership._fields:
+            return [getattr(membership, label) for membership in self.memberships]
         return [getattr(self.run if label in ("session", "subject") else at, label) or "" for at in self.run.placements]
 
 
@@ -46,45 +52,40 @@ def place_rows(
     usable: np.ndarray,
     study: Study,
     durations: Mapping[str, float],
-    groups: Mapping[str, str],
+    memberships: Mapping[str, Membership],
 ) -> RunRows:
-    """Give each row to the placement that covers most of it."""
-    starts = run.start + np.arange(len(usable)) * spacing
-    shown = study.presented(run) or run.placements
-    overlaps = np.array(
-        [
-            ticks(np.minimum(starts + spacing, _end(at, durations)) - np.maximum(starts, at.onset)) * (at in shown)
-            for at in run.placements
-        ]
-    )
-    inside = usable & (overlaps.max(axis=0) > ticks(min(SLIVER, spacing / 2)))
-    owner = np.where(inside, overlaps.argmax(axis=0), OUTSIDE)
-    return RunRows(run, spacing, owner, tuple(groups[at.stimulus] for at in run.placements))
+    """Give a placement the rows from its onset until its response is over.
 
+    A row that several could claim goes to the one that covers most of it, or lies nearest, a response's delay earlier.
+    """
+    borders = ticks(run.start + np.arange(len(usable) + 1) * spacing)
+    starts, ends = borders[:-1], borders[1:]
+    sliver, delay, length = ticks(np.array([min(SLIVER, spacing / 2), RESPONSE_PEAK, RESPONSE_LENGTH]))
+    owner, best, at_rest = np.full(len(usable), OUTSIDE), np.full(len(usable), -np.inf), np.ones(len(usable), bool)
 
-def stimulus_groups(study: Study, durations: Mapping[str, float]) -> dict[str, str]:
-    """Each stimulus's group. Stimuli that any run presents at the same time cannot be parted, so theirs are joined."""
-    groups = {name: stimulus.group for name, stimulus in study.stimuli.items()}
-    for run in study.runs:
-        for pair in combinations(study.presented(run), 2):
-            shared = min(_end(at, durations) for at in pair) - max(at.onset for at in pair)
-            kept, joined = sorted(groups[at.stimulus] for at in pair)
-            if kept != joined and shared > min(_end(at, durations) - at.onset for at in pair) / 2:
-                groups = {name: kept if group == joined else group for name, group in groups.items()}
-    return groups
+    def overlapping(start: int, end: int) -> slice:
+        return slice(ends.searchsorted(start + sliver, side="right"), starts.searchsorted(end - sliver))
 
-
-def _end(at: Placement, durations: Mapping[str, float]) -> float:
-    return at.onset + (at.duration or durations[at.stimulus])
+    shown = set(study.presented(run) or run.placements)
+    for index, at in enumerate(run.placements):
+        onset, end = ticks(np.array([at.onset, at.onset + (at.duration or durations[at.stimulus])]))
+        if at in shown and end > onset:
+            rows = overlapping(onset, end + length)
+            overlap = np.minimum(ends[rows] - delay, end) - np.maximum(starts[rows] - delay, onset)
+            owner[rows] = np.where(overlap > best[rows], index, owner[rows])
+            best[rows] = np.maximum(overlap, best[rows])
+            at_rest[overlapping(onset, end)] = False
+    own = tuple(memberships[at.stimulus] for at in run.placements)
+    return RunRows(run, spacing, np.where(usable, owner, OUTSIDE), at_rest, own)
 
 
 class Layout:
-    """The rows of several runs, end to end."""
+    """The rows of several runs, end to end. A set of them is a boolean mask."""
 
     def __init__(self, runs: Sequence[RunRows]) -> None:
         self.runs = runs
         self.borders = np.cumsum([0, *map(len, runs)])
-        earlier = np.cumsum([0, *(len(rows.groups) for rows in runs)])
+        earlier = np.cumsum([0, *(len(rows.memberships) for rows in runs)])
         self.inside = np.concatenate([rows.owner != OUTSIDE for rows in runs])
         self.placement = np.concatenate([np.maximum(rows.owner, 0) + n for rows, n in zip(runs, earlier, strict=False)])
         self._codes: dict[Label, tuple[np.ndarray, np.ndarray]] = {}
@@ -107,6 +108,14 @@ class Layout:
         names, codes = self.codes(label)
         return self.inside & np.isin(names, chosen)[codes]
 
+    def grouped_with(self, rows: np.ndarray) -> np.ndarray:
+        """All the rows of the groups that these rows belong to."""
+        names, codes = self.codes("group")
+        return self.inside & (np.bincount(codes[rows], minlength=len(names)) > 0)[codes]
+
+    def groups_only_in(self, rows: np.ndarray, others: np.ndarray) -> set[str]:
+        return set(self.names("group", rows)) - set(self.names("group", others))
+
     def near(self, rows: np.ndarray, gap: float) -> np.ndarray:
         """These rows, and those of the same run within `gap` seconds of one."""
         marked, reach = self._clock[rows], ticks(min(gap, LONGEST))
@@ -117,6 +126,11 @@ class Layout:
         """Of each row's centre, in ticks."""
         onsets = np.array([at.onset for rows in self.runs for at in rows.run.placements])
         return ticks(np.concatenate([rows.starts + rows.spacing / 2 for rows in self.runs]) - onsets[self.placement])
+
+    @cached_property
+    def moment(self) -> np.ndarray:
+        """Equal for the rows at one time of one content, whichever run or subject they are from."""
+        return self.codes("content")[1] * 2**40 + self.stimulus_time
 
     @cached_property
     def _clock(self) -> np.ndarray:

@@ -1,27 +1,25 @@
-"""Dividing rows into training, validation and test."""
+"""The `split` section of a job: which rows are for training, validation and test."""
 
-import hashlib
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import BeforeValidator, Field, NonNegativeFloat, model_validator
 
 from boldcast.errors import InputError, Problems, some, suggest
+from boldcast.evaluation.dividing import Divider, Schedule
 from boldcast.evaluation.layout import Label, Layout
+from boldcast.evaluation.partition import Holdout, Partition
 from boldcast.options import Names, Options, as_list
 from boldcast.study.clock import Study
-from boldcast.study.names import matching, natural_order
+from boldcast.study.names import matching
 
 DEFAULT_TEST = 0.2
-SHORTEST_GAP = 10.0  # about the width of the haemodynamic response
 INNER_FOLDS = 5
+STIMULUS_PARTS = 5  # held-out subjects are tested on one of this many parts of the stimuli that they share
 MANY_ROWS = 20_000  # from here a tenth is enough to stop training by
-
-TimeSpans = Mapping[str, tuple[int, int]]  # for each stimulus, the ticks that any run recorded
 
 
 def _fraction_or_names(value: Any) -> Any:
@@ -42,35 +40,6 @@ class Fold(Options):
         return given if isinstance(given, dict | Fold) else {"test": given}
 
 
-@dataclass(frozen=True, eq=False)
-class Holdout:
-    """Part of the training rows, held out to choose by, and those that remain beyond its gap."""
-
-    held: np.ndarray
-    rest: np.ndarray
-
-    @property
-    def is_usable(self) -> bool:
-        return self.held.sum() >= 2 and self.rest.sum() >= 2
-
-
-@dataclass(frozen=True, eq=False)
-class Partition:
-    """Masks over a layout's rows."""
-
-    train: np.ndarray
-    test: np.ndarray
-    validation: Holdout | None  # stops training
-    inner_folds: tuple[Holdout, ...]  # choose penalties
-    removed_groups: list[str]  # taken out of training because the test sessions have them too
-
-    @cached_property
-    def key(self) -> str:
-        holdouts = filter(None, [self.validation, *self.inner_folds])
-        masks = [self.train, self.test, *(mask for each in holdouts for mask in (each.held, each.rest))]
-        return hashlib.sha256(np.packbits(masks).tobytes()).hexdigest()
-
-
 class Split(Options):
     by: Literal["stimulus", "session", "subject", "time"] = "stimulus"
     test: Selection | None = None
@@ -78,6 +47,7 @@ class Split(Options):
     validation: Selection | None = None
     exclude: Names = Field(default_factory=list)
     gap: NonNegativeFloat | None = None  # seconds; by default each model's reach, and 10 s at least
+    same_stimuli: bool = False  # `by: subject` then tests on the stimuli that the other subjects trained on
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -85,6 +55,8 @@ class Split(Options):
             raise ValueError("give either `test` or `folds`, not both")
         if self.by == "time" and any(key != "exclude" for key, _ in self._patterns()):
             raise ValueError("`by: time` takes fractions or a number of folds, not names")
+        if self.same_stimuli and self.by != "subject":
+            raise ValueError("`same_stimuli` is for `by: subject`; remove it")
         return self
 
     @property
@@ -113,33 +85,41 @@ class Split(Options):
                 problems.append(f"split.{key}: '{pattern}' matches no {self.by} of any run; {suggest(pattern, known)}")
         problems.raise_any()
 
+    def pool(self, layout: Layout) -> np.ndarray:
+        """The rows that are not excluded."""
+        labels: list[Label] = ["stimulus", "given_group", "stimulus" if self.by == "time" else self.by]
+        return layout.inside & ~np.any([_labelled(layout, label, self.exclude) for label in labels], axis=0)
+
     def excludes_all(self, layout: Layout) -> bool:
-        return bool(layout.inside.any()) and not (layout.inside & ~self._excluded(layout)).any()
+        return bool(layout.inside.any()) and not self.pool(layout).any()
 
-    def gap_for(self, reach: float) -> float:
-        return max(SHORTEST_GAP, reach) if self.gap is None else self.gap
-
-    def partition(self, layout: Layout, fold: int, reach: float, spans: TimeSpans) -> Partition:
-        gap = self.gap_for(reach)
-        pool = layout.inside & ~self._excluded(layout)
+    def partition(self, layout: Layout, fold: int, reach: float, schedule: Schedule) -> Partition:
+        divider = Divider(layout, schedule, self.gap, reach)
+        pool = self.pool(layout)
         explicit = self.folds[fold] if isinstance(self.folds, list) else None
-        test = self._named(layout, explicit.test) & pool if explicit else self._test_rows(layout, pool, fold, spans)
-        train = self._holdout(layout, pool, test, gap).rest
-        shared = layout.names("group", pool & ~test & layout.having("group", layout.names("group", test)))
-
-        chosen = (explicit and explicit.validation) or self.validation
-        if isinstance(chosen, list) and chosen:
-            validation = self._holdout(layout, train, self._named(layout, chosen) & train, gap)
+        names = explicit.test if explicit else self.test
+        if isinstance(names, list):
+            chosen, is_by_run = self._named(layout, names) & pool, False
         else:
-            share = chosen if isinstance(chosen, float) else (0.1 if train.sum() >= MANY_ROWS else 0.2)
-            validation = self._inner(layout, train, gap, [1 - share])[-1]
-        inner = [validation] if chosen else self._inner(layout, train, gap, np.arange(1, INNER_FOLDS) / INNER_FOLDS)
+            chosen, is_by_run = self._test_rows(divider, pool, fold)
+        outer = self._hold_out(divider, pool, chosen, fold)
+        train, test = outer.rest, outer.held
+
+        given = (explicit and explicit.validation) or self.validation
+        if isinstance(given, list) and given:
+            validation = self._hold_out(divider, train, self._named(layout, given) & train, 0)
+        else:
+            share = given if isinstance(given, float) else (0.1 if train.sum() >= MANY_ROWS else 0.2)
+            validation = self._inner(divider, train, [1 - share])[-1]
+        inner = [validation] if given else self._inner(divider, train, _evenly(INNER_FOLDS))
         return Partition(
             train,
             test,
             validation if validation.is_usable else None,
             tuple(holdout for holdout in inner if holdout.is_usable),
-            shared if self.by == "session" else [],
+            outer.gap,
+            layout.names("group", pool & ~test & layout.grouped_with(test)) if self.by == "session" else [],
+            is_by_run,
         )
 
     def _patterns(self) -> Iterable[tuple[str, str]]:
@@ -152,70 +132,83 @@ class Split(Options):
         """The rows that the patterns name. Naming a stimulus names its whole group."""
         if self.by == "session" or self.by == "subject":
             return _labelled(layout, self.by, patterns)
-        pairs = {pair for rows in layout.runs for pair in zip(rows.labels("stimulus"), rows.groups, strict=True)}
-        return layout.having("group", [group for name, group in pairs if matching([name, group], patterns)])
+        triples = {
+            triple
+            for rows in layout.runs
+            for triple in zip(rows.labels("stimulus"), rows.labels("given_group"), rows.groups, strict=True)
+        }
+        return layout.having("group", [group for *names, group in triples if matching(names, patterns)])
 
-    def _excluded(self, layout: Layout) -> np.ndarray:
-        labels: list[Label] = ["stimulus", "group", "stimulus" if self.by == "time" else self.by]
-        return np.any([_labelled(layout, label, self.exclude) for label in labels], axis=0)
-
-    def _test_rows(self, layout: Layout, pool: np.ndarray, fold: int, spans: TimeSpans) -> np.ndarray:
-        if isinstance(self.test, list):
-            return self._named(layout, self.test) & pool
-        share = self.test or DEFAULT_TEST
+    def _test_rows(self, divider: Divider, pool: np.ndarray, fold: int) -> tuple[np.ndarray, bool]:
+        """For a fraction or a number of folds. Also returns whether they were taken by run."""
+        share = self.test if isinstance(self.test, float) else DEFAULT_TEST
         if self.by == "time":
-            names, codes = layout.codes("stimulus")
-            first, stop = np.array([spans.get(name, (0, 1)) for name in names])[codes].T
-            progress = (layout.stimulus_time - first) / (stop - first)
-            return pool & (np.floor(progress * self.fold_count) == fold if self.folds else progress >= 1 - share)
+            progress = divider.progress()
+            return pool & (np.floor(progress * self.fold_count) == fold if self.folds else progress >= 1 - share), False
         label: Label = "group" if self.by == "stimulus" else self.by
-        units = sorted(layout.names(label, pool), key=natural_order)
+        units = divider.units(pool, label)
         if len(units) < max(2, self.fold_count):
             raise InputError(
                 f"split: {len(units)} {self.by} ({some(units)}) cannot fill {max(2, self.fold_count)} parts; "
                 "use fewer folds, or `by: time`"
             )
-        held = np.array_split(units, self.fold_count)[fold] if self.folds else units[-_count(share, len(units)) :]
-        return layout.having(label, list(held)) & pool
+        borders = _even_borders(self.fold_count, len(units)) if self.folds else _borders([1 - share], len(units))
+        named = divider.by_name(pool, label, borders)
+        parts = divider.by_group(pool, borders) if label == "group" else named
+        return parts == (fold if self.folds else 1), not np.array_equal(parts, named)
 
-    def _holdout(self, layout: Layout, pool: np.ndarray, held: np.ndarray, gap: float, cut: bool = False) -> Holdout:
-        """`cut` says that stimuli are divided in time, and so are on both sides by design."""
-        rest = pool & ~layout.near(held, gap)
-        if self.by in ("stimulus", "session") and not cut:
-            rest &= ~layout.having("group", layout.names("group", held))
-        return Holdout(held, rest)
+    def _hold_out(self, divider: Divider, pool: np.ndarray, chosen: np.ndarray, fold: int) -> Holdout:
+        """`chosen` are the rows of some units of `by`."""
+        if self.by != "subject":
+            return divider.hold_out(pool, chosen, whole_groups=self.by != "time")
+        others = pool & ~chosen
+        shared = pool & divider.layout.grouped_with(chosen) & divider.layout.grouped_with(others)
+        if self.same_stimuli or not shared.any():
+            return Holdout(chosen, others)
+        # A model can learn a shared stimulus's response by heart, so a part of those is kept from all who train it.
+        groups = len(divider.units(shared, "group"))
+        count = min(groups, STIMULUS_PARTS) if groups > 1 else STIMULUS_PARTS
+        if groups > 1:
+            parts = divider.by_group(shared, _even_borders(count, groups))
+        else:
+            parts = divider.by_moment(shared, _evenly(count))
+        unheard = parts == (-1 - fold) % count
+        holdout = divider.hold_out(others, unheard & others, whole_groups=groups > 1)
+        return replace(holdout, held=chosen & (unheard | ~shared))
 
-    def _inner(self, layout: Layout, train: np.ndarray, gap: float, cuts: Iterable[float]) -> list[Holdout]:
+    def _inner(self, divider: Divider, train: np.ndarray, cuts: Sequence[float]) -> list[Holdout]:
         """Cut the training rows at these fractions: between subjects or groups if there are enough, else in time."""
-        label: Label = "subject" if self.by == "subject" else "group"
-        units = sorted(layout.names(label, train), key=natural_order)
-        if len(units) >= 3 and self.by != "time":
-            borders = sorted({len(units) - _count(1 - cut, len(units)) for cut in cuts})
-            return [
-                self._holdout(layout, train, layout.having(label, list(part)) & train, gap)
-                for part in np.split(units, borders)
-            ]
-        # Repeats and other subjects' rows at the same moment of a stimulus fall in the same part.
-        moment = layout.codes("stimulus")[1] * 2**40 + layout.stimulus_time
-        borders_in_time = np.quantile(moment[train], list(cuts), method="higher") if train.any() else [0]
-        part = np.searchsorted(borders_in_time, moment, side="right")
-        return [
-            self._holdout(layout, train, train & (part == n), gap, cut=True) for n in range(len(borders_in_time) + 1)
-        ]
+        by_subject = self.by == "subject" and (self.same_stimuli or not _share_stimuli(divider.layout, train))
+        units = len(divider.units(train, "subject" if by_subject else "group"))
+        is_in_time = units < 3 or self.by == "time"
+        if is_in_time:
+            parts = divider.by_moment(train, cuts)
+        elif by_subject:
+            parts = divider.by_name(train, "subject", _borders(cuts, units))
+        else:
+            parts = divider.by_group(train, _borders(cuts, units))
+        whole_groups = not (is_in_time or by_subject)
+        return [divider.hold_out(train, parts == n, whole_groups) for n in range(max(1, parts.max()) + 1)]
 
 
-def time_spans(layout: Layout) -> TimeSpans:
-    """Taken over all subjects, so that `by: time` cuts each stimulus at the same moments for everyone."""
-    names, codes = layout.codes("stimulus")
-    first, last = np.full(len(names), 2**62), np.full(len(names), -(2**62))
-    np.minimum.at(first, codes[layout.inside], layout.stimulus_time[layout.inside])
-    np.maximum.at(last, codes[layout.inside], layout.stimulus_time[layout.inside])
-    return {name: (low, high + 1) for name, low, high in zip(names, first, last, strict=True) if low <= high}
+def _share_stimuli(layout: Layout, rows: np.ndarray) -> bool:
+    """Whether any group has rows of two subjects."""
+    subjects, groups = layout.codes("subject")[1][rows], layout.codes("group")[1][rows]
+    return len(np.unique(subjects * 2**32 + groups)) > len(np.unique(groups))
 
 
 def _labelled(layout: Layout, label: Label, patterns: Sequence[str]) -> np.ndarray:
     return layout.having(label, matching(layout.codes(label)[0], patterns))
 
 
-def _count(share: float, total: int) -> int:
-    return min(max(1, round(share * total)), total - 1)
+def _evenly(parts: int) -> list[float]:
+    return [n / parts for n in range(1, parts)]
+
+
+def _even_borders(parts: int, units: int) -> list[int]:
+    return [int(part[0]) for part in np.array_split(np.arange(units), parts)[1:]]
+
+
+def _borders(cuts: Sequence[float], units: int) -> list[int]:
+    """At these fractions, with a unit on each side at least."""
+    return sorted({units - min(max(1, round(round(1 - cut, 9) * units)), units - 1) for cut in cuts})

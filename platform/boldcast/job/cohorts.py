@@ -1,6 +1,8 @@
 """The groups of subjects that are fitted together, and how each group's rows are split."""
 
 import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,13 +10,18 @@ import numpy as np
 
 from boldcast import storage
 from boldcast.errors import InputError, some
-from boldcast.evaluation.layout import Layout, place_rows, stimulus_groups
-from boldcast.evaluation.splits import Partition, time_spans
+from boldcast.evaluation.dividing import Schedule
+from boldcast.evaluation.groups import memberships
+from boldcast.evaluation.layout import Layout, RunRows, place_rows
+from boldcast.evaluation.partition import NO_GAP, Partition
+from boldcast.job.stimulus_copies import find_copies
 from boldcast.job.inputs import Inputs
 from boldcast.job.subjects import Subject
 from boldcast.models.model import Amount, Model
 from boldcast.study.clock import Stimulus
 from boldcast.study.recipe import BoldRecipe
+
+NOTABLE_LOSS = 0.1  # of the training rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,9 +41,11 @@ class Cohort:
     @cached_property
     def amount(self) -> Amount:
         layout = self.layout
-        moments = layout.codes("stimulus")[1] * 2**40 + layout.stimulus_time // round(self.spacing * 1e6)
+        moments = layout.moment // round(self.spacing * 1e6)
         hours = len(np.unique(moments[layout.inside])) * self.spacing / 3600
-        return Amount(max(1, int(layout.inside.sum())), self.spacing, hours)
+        rows = max(1, int(layout.inside.sum()))
+        at_rest = np.concatenate([run.at_rest for run in layout.runs]) & layout.inside
+        return Amount(rows, self.spacing, hours, rest=float(at_rest.sum() / rows))
 
     @cached_property
     def timing_key(self) -> str:
@@ -54,7 +63,7 @@ class Cohort:
     @cached_property
     def key(self) -> str:
         bold = [self.subjects[rows.run.subject].bold[rows.run].path.name for rows in self.layout.runs]
-        labels = [(rows.groups, rows.labels("condition")) for rows in self.layout.runs]
+        labels = [(rows.memberships, rows.labels("condition")) for rows in self.layout.runs]
         return storage.key_of(self.timing_key, list(self.subjects), bold, labels)
 
     @cached_property
@@ -68,7 +77,10 @@ class Cohorts:
     def __init__(self, inputs: Inputs) -> None:
         self.inputs, self.split = inputs, inputs.job.split
         study, durations = inputs.study, inputs.catalogue.durations
-        groups = stimulus_groups(study, durations)
+        copies = find_copies(study, inputs.catalogue)
+        groups = memberships(study, durations, copies)
+        joined = [" = ".join(names) for names in copies if len({study.stimuli[name].group for name in names}) > 1]
+        self.copies = [f"stimuli with the same content stay on one side of the split: {some(joined, 4)}"][: len(joined)]
         self.rows = {
             name: [
                 place_rows(run, run.tr * inputs.job.bold.average, bold.usable_rows, study, durations, groups)
@@ -76,8 +88,8 @@ class Cohorts:
             ]
             for name, subject in inputs.subjects.items()
         }
-        everyone = Layout([rows for runs in self.rows.values() for rows in runs])
-        self.spans = time_spans(everyone)
+        self.everyone = everyone = Layout([rows for runs in self.rows.values() for rows in runs])
+        self.schedule = Schedule.of(everyone, study)
         for index, rows in enumerate(everyone.runs):
             if not everyone.inside[everyone.of_run(index)].any():
                 inputs.notes.append(f"{rows.run} has no row during its stimuli; check onset, start and tr")
@@ -99,11 +111,12 @@ class Cohorts:
 
     def partition(self, cohort: Cohort, fold: int, reach: float, model: Model) -> Partition:
         if (cohort, fold, reach) not in self._partitions:
-            self._partitions[cohort, fold, reach] = self.split.partition(cohort.layout, fold, reach, self.spans)
+            self._partitions[cohort, fold, reach] = self.split.partition(cohort.layout, fold, reach, self.schedule)
         partition = self._partitions[cohort, fold, reach]
         where = f"subject {some(cohort.subjects)}" + (f", fold {fold}" if self.split.folds else "")
         if partition.train.sum() < 2:
-            raise InputError(f"split: {where} has no training rows; test on less, or check onset, start and tr")
+            remedy = "test on whole runs, or lower `gap`" if partition.gap.rows else "check onset, start and tr"
+            raise InputError(f"split: {where} has no training rows; test on less, or {remedy}")
         if not model.can_choose_by(partition):
             raise InputError(
                 f"split: {where} has no validation rows apart from its training rows; add data, or lower `gap`"
@@ -115,6 +128,49 @@ class Cohorts:
                 f"{where}: {some(partition.removed_groups)} is in the test sessions, so not trained on"
             )
         return partition
+
+    def candidates(self, cohort: Cohort) -> dict[str, RunRows]:
+        """The study's stimuli, each with the run that records most of it, and one of the cohort's own if it has any.
+
+        A stimulus that one other person alone had is left out: it may be that person's own conversation.
+        """
+        return {
+            stimulus: max(runs, key=lambda run: (run.run.subject in cohort.subjects, runs[run]))
+            for stimulus, runs in self._showings.items()
+            if len(subjects := {run.run.subject for run in runs}) > 1 or subjects <= cohort.subjects.keys()
+        }
+
+    @cached_property
+    def _showings(self) -> dict[str, Counter[RunRows]]:
+        """How many rows each run has of each stimulus."""
+        pool, showings = self.split.pool(self.everyone), defaultdict[str, Counter[RunRows]](Counter)
+        for index, run in enumerate(self.everyone.runs):
+            for at, rows in zip(
+                *np.unique(run.owner[pool[self.everyone.of_run(index)]], return_counts=True), strict=True
+            ):
+                showings[run.run.placements[at].stimulus][run] += int(rows)
+        return showings
+
+    def split_notes(self) -> Iterator[str]:
+        """What the order of the stimuli did to the partitions that were asked for."""
+        yield from self.copies
+        partitions = self._partitions.values()
+        if any(partition.is_by_run for partition in partitions):
+            yield (
+                "split: the test stimuli are taken by run, in their order of presentation; by name they would be "
+                "scattered, and the gaps around them would take many of the training rows"
+            )
+        if waived := [partition.gap.share for partition in partitions if partition.gap.is_waived]:
+            yield (
+                f"split: no gap is left around the test stimuli, as it would take up to {max(waived):.0%} of the "
+                "training rows; their order is shuffled, and neither side reads the features of the other"
+            )
+        kept = [partition.gap for partition in partitions if not partition.gap.is_waived]
+        if (worst := max(kept, key=lambda gap: gap.share, default=NO_GAP)).share > NOTABLE_LOSS:
+            yield (
+                f"split: up to {worst.rows:,} of {worst.out_of:,} training rows ({worst.share:.0%}) are lost to the "
+                "gap around the test rows; testing on whole runs loses none"
+            )
 
 
 def _check_alike(subjects: dict[str, Subject], layout: Layout) -> None:

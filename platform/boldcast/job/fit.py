@@ -6,7 +6,8 @@ from pathlib import Path
 
 from boldcast import storage
 from boldcast.errors import some
-from boldcast.evaluation.splits import Partition
+from boldcast.evaluation.layout import RunRows
+from boldcast.evaluation.partition import Partition
 from boldcast.features.catalogue import Entries
 from boldcast.features.extractor import Extractor
 from boldcast.job.cohorts import Cohort
@@ -27,6 +28,7 @@ class Fit:
     cohort: Cohort
     partition: Partition
     design_key: str  # equal for fits that differ only in their BOLD and seed
+    candidates: dict[str, RunRows]  # a decoder's: the stimuli that it is saved with, each with a run that presents it
     is_registered: bool = False
     is_member: bool = False  # of an ensemble
     members: tuple["Fit", ...] = ()
@@ -52,6 +54,17 @@ class Fit:
     @property
     def decodes(self) -> bool:
         return isinstance(self.single_model, DecoderModel)
+
+    @cached_property
+    def tested_only(self) -> set[str]:
+        """The groups whose features training must not read, even as the context of a neighbouring row."""
+        return self.cohort.layout.groups_only_in(self.partition.test, self.partition.train)
+
+    @cached_property
+    def trained_only(self) -> set[str]:
+        """The groups whose features scoring must not read: the model may know their responses by heart."""
+        own = self.cohort.layout.groups_only_in(self.partition.train, self.partition.test)
+        return own.union(*(member.trained_only for member in self.members))
 
     @property
     def keeps_weights(self) -> bool:

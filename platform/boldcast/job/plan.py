@@ -15,7 +15,7 @@ from boldcast.job.schema import BASE, Experiment, Variation
 from boldcast.models.decoders.decoder import DecoderModel
 from boldcast.models.ensemble import Ensemble
 
-VERSION = 2  # of the fitting and scoring code that all models share
+VERSION = 3  # of the fitting and scoring code that all models share
 MOST_FITS = 100_000
 SUBSET = "features="  # how `vary` labels a change of features
 
@@ -37,7 +37,8 @@ def make_plan(inputs: Inputs) -> list[Fit]:
                     fits += [fit for fit in firsts if fit.partition.test.any()]
             if len(fits) > MOST_FITS:
                 raise InputError(f"models.{name}: over {MOST_FITS:,} fits; use fewer seeds, folds or variations")
-    problems.raise_any()
+    if problems:
+        raise InputError(*problems, *cohorts.copies)  # which may be why too little is left to split
     singles = [fit for fit in fits if not fit.members and fit.variation == BASE]
     for name, entry in ensembles.items():
         for label, model in _ensembles(entry).items():
@@ -47,7 +48,7 @@ def make_plan(inputs: Inputs) -> list[Fit]:
     for key, is_asked in (("analyses: attribution", "attribution" in job.analyses), ("distractors", job.distractors)):
         if is_asked and not any(fit.decodes for fit in fits):
             raise InputError(f"{job.label}: {key}: this is for decoders, and the job has none; add one, or remove it")
-    inputs.notes += _idle_analyses(job.analyses, fits)
+    inputs.notes += [*cohorts.split_notes(), *_idle_analyses(job.analyses, fits)]
     inputs.notes[:] = dict.fromkeys(inputs.notes)
     return fits
 
@@ -144,18 +145,22 @@ def _first_seeds(
     entries = {feature: inputs.catalogue.features[source] for feature, source in variation.sources.items()}
     span = fmean(max(extractor.spacing, extractor.look_back) for extractor in extractors.values())
     for cohort in cohorts.of(variation.model):
-        model = variation.model.sized(replace(cohort.amount, span=span))
+        model = variation.model.for_design(replace(cohort.amount, span=span))
         reach = model.reach(cohort.spacing) + look_back(extractors)
+        candidates = cohorts.candidates(cohort) if isinstance(model, DecoderModel) else {}
+        stimuli = sorted({*cohort.placed, *candidates})
         features = [
-            (feature, extractors[feature].identity(), [found[at].key if at in found else None for at in cohort.placed])
+            (feature, extractors[feature].identity(), [found[at].key if at in found else None for at in stimuli])
             for feature, found in entries.items()
         ]
-        inputs_key = storage.key_of(VERSION, model.identity(), features, cohort.timing_key)
+        transcripts = {name: inputs.study.stimuli[name].track("words") for name in candidates}
+        words = {name: path and storage.content_key(path) for name, path in transcripts.items()}
+        inputs_key = storage.key_of(VERSION, model.identity(), features, cohort.timing_key, words)
         for fold in range(inputs.job.split.fold_count):
             with problems.collect(inputs.job.label):
                 partition = cohorts.partition(cohort, fold, reach, model)
                 key = storage.key_of(inputs_key, partition.key)
-                yield Fit(name, label, fold, 0, model, extractors, entries, cohort, partition, key)
+                yield Fit(name, label, fold, 0, model, extractors, entries, cohort, partition, key, candidates)
 
 
 def _chosen(model: Ensemble, fits: Sequence[Fit]) -> list[Fit]:

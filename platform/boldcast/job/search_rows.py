@@ -7,7 +7,8 @@ import numpy as np
 
 from boldcast import storage
 from boldcast.evaluation.layout import OUTSIDE, Layout
-from boldcast.evaluation.splits import Partition, Split
+from boldcast.evaluation.partition import Holdout, Partition
+from boldcast.evaluation.splits import Split
 from boldcast.features.extractor import look_back
 from boldcast.job.cohorts import Cohort, Cohorts
 from boldcast.job.fit import Fit
@@ -20,11 +21,13 @@ class SearchRows:
 
     def __init__(self, inputs: Inputs, models: Iterable[Model], folds: Sequence[int]) -> None:
         self.split, self.folds, cohorts = inputs.job.split, folds, Cohorts(inputs)
-        self.spans = cohorts.spans
+        self.schedule = cohorts.schedule
         self.free: dict[tuple[str, ...], np.ndarray] = {}
         self.training_rows = 0  # that the final fits have, in the smallest fold
         everyone = list(dict.fromkeys(cohort for model in models for cohort in cohorts.of(model)))
-        outer = {cohort: [self.split.partition(cohort.layout, n, 0, self.spans) for n in folds] for cohort in everyone}
+        outer = {
+            cohort: [self.split.partition(cohort.layout, n, 0, self.schedule) for n in folds] for cohort in everyone
+        }
         # Subjects who saw different stimuli test on different ones, and all of them are scored with the one choice.
         tested = {
             name for cohort in everyone for each in outer[cohort] for name in cohort.layout.names("group", each.test)
@@ -35,12 +38,12 @@ class SearchRows:
                 rows &= ~cohort.layout.having("group", list(tested))
             self.free[tuple(cohort.subjects)] = rows
             self.training_rows += min(int(each.train.sum()) for each in partitions)
-        self._scored = {tuple(cohort.subjects): self._scored_rows(cohort) for cohort in everyone}
+        self._validation = {tuple(cohort.subjects): self._choose_validation(cohort) for cohort in everyone}
 
     @property
     def share(self) -> float:
         """Of a final fit's training rows."""
-        usable = sum(int(self.free[names].sum()) for names, rows in self._scored.items() if rows.any())
+        usable = sum(int(self.free[names].sum()) for names, split in self._validation.items() if split)
         return usable / max(1, self.training_rows)
 
     def trial_fits(self, plan: Sequence[Fit]) -> list[Fit]:
@@ -49,35 +52,35 @@ class SearchRows:
         for fit in plan:
             if fit.fold in self.folds:
                 cohorts.setdefault(fit.cohort, []).append(fit)
-        return [self._trial_fit(fits) for cohort, fits in cohorts.items() if self._scored[tuple(cohort.subjects)].any()]
+        splits = [self._validation[tuple(cohort.subjects)] for cohort in cohorts]
+        return [self._trial_fit(fits, split) for fits, split in zip(cohorts.values(), splits, strict=True) if split]
 
-    def _scored_rows(self, cohort: Cohort) -> np.ndarray:
+    def _choose_validation(self, cohort: Cohort) -> Split | None:
         """The same for every setting: the job's validation rows, as far as they are free, or else the default ones."""
         free, folds = self.free[tuple(cohort.subjects)], self.split.folds
         named = [name for n in self.folds for name in folds[n].validation or ()] if isinstance(folds, list) else []
-        for validation in (named or self.split.validation, None):
-            if holdout := self._divide(cohort.layout, free, 0, validation).validation:
-                return holdout.held
-        return np.zeros_like(free)
+        splits = map(self._without_test, (named or self.split.validation, None))
+        return next((split for split in splits if self._divide(cohort.layout, free, 0, split).validation), None)
 
-    def _trial_fit(self, fits: Sequence[Fit]) -> Fit:
-        first, names = fits[0], tuple(fits[0].cohort.subjects)
-        layout, scored = first.cohort.layout, self._scored[names]
+    def _trial_fit(self, fits: Sequence[Fit], split: Split) -> Fit:
+        first = fits[0]
+        layout, free = first.cohort.layout, self.free[tuple(first.cohort.subjects)]
         reach = first.model.reach(first.cohort.spacing) + look_back(first.extractors)
-        rows = np.all([self.free[names], *(fit.partition.train for fit in fits)], axis=0)
-        rows &= ~layout.near(scored, self.split.gap_for(reach))
+        nothing = np.zeros_like(free)
+        scored = self._divide(layout, free, reach, split).validation or Holdout(nothing, nothing)
+        rows = np.all([scored.rest, *(fit.partition.train for fit in fits)], axis=0)
         # Penalties and stopping get rows of their own, so that a trial's score is not of what it was chosen by.
-        partition = replace(self._divide(layout, rows, reach, None), test=scored)
+        partition = replace(self._divide(layout, rows, reach, self._without_test(None)), test=scored.held)
         key = storage.key_of(first.design_key, partition.key)
         return replace(first, partition=partition, design_key=key, is_registered=False)
 
-    def _divide(
-        self, layout: Layout, rows: np.ndarray, reach: float, validation: list[str] | float | None
-    ) -> Partition:
-        """As a job would that had only these rows, and tested on none."""
+    def _without_test(self, validation: list[str] | float | None) -> Split:
+        return self.split.model_copy(update={"test": [], "folds": None, "validation": validation})
+
+    def _divide(self, layout: Layout, rows: np.ndarray, reach: float, split: Split) -> Partition:
+        """As a job would that had only these rows."""
         runs = [
             replace(run, owner=np.where(rows[layout.of_run(n)], run.owner, OUTSIDE))
             for n, run in enumerate(layout.runs)
         ]
-        split = Split(by=self.split.by, test=[], validation=validation, gap=self.split.gap)
-        return split.partition(Layout(runs), 0, reach, self.spans)
+        return split.partition(Layout(runs), 0, reach, self.schedule)

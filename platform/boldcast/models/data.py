@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 import torch
 
-from boldcast.evaluation.splits import Holdout, Partition
+from boldcast.evaluation.partition import Holdout, Partition
+from boldcast.study.side import Side
 
 UNSEEN = -1  # the subject index that selects a model's shared head
 
@@ -30,7 +30,7 @@ class Samples:
 
     features: Features  # (samples, width)
     present: Features  # (samples,) bool
-    rows: np.ndarray  # the BOLD row during which each sample was presented
+    rows: np.ndarray  # the BOLD row that puts each sample on a side of the split: about when it was presented
     ends: np.ndarray  # of each sample, in rows from the start of the run
     segments: np.ndarray  # (samples, 3): which stimulus, and the start and end in it in ticks; a decoder's only
 
@@ -43,8 +43,9 @@ class Samples:
 class RunData:
     subject: int
     samples: Samples  # one object for all runs that present the same stimuli at the same times
-    bold: Path
+    bold: Side  # its training rows
     rows: slice  # in the partition
+    hidden: np.ndarray  # the rows whose features belong to the test part of a stimulus that is also trained on
 
     def __len__(self) -> int:
         return self.rows.stop - self.rows.start
@@ -99,8 +100,8 @@ class TrainingData:
         values = np.empty((sum(self.partition.train[run.rows].sum() for run in runs), usable.shape[1]), np.float32)
         filled = 0
         for run in runs:
-            kept = self.partition.train[run.rows]
+            kept = self.partition.train[run.rows][run.bold.rows]
             rows = values[filled : (filled := filled + kept.sum())]
-            rows[:] = np.load(run.bold, mmap_mode="r")[slice(None) if kept.all() else kept, targets]
+            rows[:] = run.bold.load(targets)[slice(None) if kept.all() else kept]
             rows[:, ~usable[run.subject]] = np.nan
         return torch.from_numpy(values)

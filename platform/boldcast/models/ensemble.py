@@ -21,10 +21,17 @@ class Ensemble(Model):
 
     is_closed_form = True
 
-    def build(self, shape: Shape) -> nn.Module:
+    @property
+    def models(self) -> list[Model]:
         from boldcast.models.kinds import parse_model
 
-        models = [parse_model(options, "member") for options in self.fitted]
+        return [parse_model(options, "member") for options in self.fitted]
+
+    def reach(self, spacing: float) -> float:
+        return max(model.reach(spacing) for model in self.models)
+
+    def build(self, shape: Shape) -> nn.Module:
+        models = self.models
         widths = [{name: shape.features[name] for name in model.features or ()} for model in models]
         members = [model.build(replace(shape, features=own)) for model, own in zip(models, widths, strict=True)]
         return join_decoders(members) if isinstance(members[0], Decoder) else Blend(members, shape)

@@ -11,7 +11,7 @@ import torch
 from pydantic import Field, PositiveInt
 from torch import nn
 
-from boldcast.evaluation.splits import Partition
+from boldcast.evaluation.partition import Partition
 from boldcast.models.data import Shape, TrainingData
 from boldcast.models.team import Team
 from boldcast.options import Names, Plugin
@@ -48,6 +48,7 @@ class Amount:
     spacing: float
     hours: float  # of distinct stimuli; more subjects who see the same ones lower the noise, but teach no more features
     span: float = 0.0  # seconds of stimulus that one row of the features describes, on average
+    rest: float = 0.0  # the share of the rows during which nothing is presented
 
     @property
     def is_small(self) -> bool:
@@ -94,6 +95,10 @@ class Model(Plugin):
     def sized(self, amount: Amount) -> Self:
         """These options with every default that depends on the data filled in."""
         return self
+
+    def for_design(self, amount: Amount) -> Self:
+        """As `sized`, after the defaults that a whole family of models shares."""
+        return self.sized(amount)
 
     def reach(self, spacing: float) -> float:
         """Seconds between the first and last rows that one prediction draws on."""

@@ -30,16 +30,19 @@ class Reduction(nn.Module):
     scale: torch.Tensor
     components: torch.Tensor | None
 
-    def __init__(self, width: int, pca: int | None) -> None:
+    def __init__(self, width: int, pca: int | None, absent_is_zero: bool = False) -> None:
         super().__init__()
+        self.absent_is_zero = absent_is_zero
         self.width = min(pca or width, width)
         self.register_buffer("mean", torch.zeros(width))
         self.register_buffer("scale", torch.ones(width))
         self.register_buffer("components", torch.zeros(width, self.width) if self.width < width else None)
 
     def forward(self, values: torch.Tensor, present: torch.Tensor) -> torch.Tensor:
-        """An absent row becomes zero, which is the training mean."""
-        scaled = torch.where(present[:, None], (values - self.mean) * self.scale, 0)
+        """An absent row counts as zeros or else as the training mean, which this turns into zeros."""
+        scaled = (
+            torch.where(present[:, None], values, 0 if self.absent_is_zero else self.mean) - self.mean
+        ) * self.scale
         return scaled if self.components is None else product(scaled, self.components)
 
     def fit(self, parts: list[tuple[torch.Tensor, torch.Tensor]]) -> None:
@@ -95,8 +98,10 @@ def _padded(values: torch.Tensor, count: int) -> torch.Tensor:
 class Inputs(nn.ModuleList):
     """Every feature's reduction, side by side."""
 
-    def __init__(self, widths: Mapping[str, int], pca: Mapping[str, int] | int | None) -> None:
-        reductions = [Reduction(width, of_feature(pca, name, None)) for name, width in widths.items()]
+    def __init__(
+        self, widths: Mapping[str, int], pca: Mapping[str, int] | int | None, absent_is_zero: bool = False
+    ) -> None:
+        reductions = [Reduction(width, of_feature(pca, name, None), absent_is_zero) for name, width in widths.items()]
         super().__init__(reductions)
         self.reductions = dict(zip(widths, reductions, strict=True))
         self.widths = {name: reduction.width for name, reduction in self.reductions.items()}
@@ -111,6 +116,11 @@ class Inputs(nn.ModuleList):
             dim=1,
         )
 
+    def absent_row(self) -> torch.Tensor:
+        """(1, summed widths): what a row without any feature becomes, and what lies beyond a run's borders."""
+        means = {name: reduction.mean[None] for name, reduction in self.reductions.items()}
+        return self(means, dict.fromkeys(means, torch.tensor([False])))
+
     def fit(self, data: TrainingData) -> None:
         counts: dict[Samples, np.ndarray] = {}
         for run in data.runs:
@@ -121,4 +131,6 @@ class Inputs(nn.ModuleList):
             ]
             if not any(n.any() for _, n in parts):
                 raise InputError(f"feature '{name}' is absent from every training row; change the split or drop it")
+            if reduction.absent_is_zero:  # absent rows hold zeros
+                parts = [(samples.features[name], torch.from_numpy(n)) for samples, n in counts.items()]
             reduction.fit(parts)

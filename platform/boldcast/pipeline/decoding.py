@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -9,7 +10,7 @@ import torch
 from torch.nn.functional import normalize
 
 from boldcast.devices import product
-from boldcast.errors import InputError
+from boldcast.errors import InputError, some
 from boldcast.models.decoders.decoder import Decoder, DecoderModel, readable
 
 STEPS_AT_ONCE = 256
@@ -44,6 +45,13 @@ class Pool:
     @staticmethod
     def of(candidates: pl.DataFrame, decoder: Decoder) -> "Pool":
         return Pool(candidates.drop("vector"), normalize(candidates["vector"].to_torch().to(decoder.bold_mean), dim=1))
+
+    @cached_property
+    def stimuli(self) -> list[str]:
+        return self.segments["stimulus"].unique(maintain_order=True).to_list()
+
+    def __str__(self) -> str:
+        return f"{len(self.segments):,} segments of {some(self.stimuli, 6)}"
 
 
 @torch.no_grad()

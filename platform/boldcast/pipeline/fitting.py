@@ -17,6 +17,7 @@ from boldcast.models.ensemble import Ensemble, join_decoders
 from boldcast.models.model import Session
 from boldcast.models.team import Team
 from boldcast.pipeline.bundle import Bundle, write_tensors
+from boldcast.pipeline.candidates import candidate_table
 from boldcast.pipeline.outcome import (
     Outcome,
     bundle_folder,
@@ -26,9 +27,10 @@ from boldcast.pipeline.outcome import (
     remove_checkpoints,
     validation_file,
 )
-from boldcast.pipeline.retrieving import candidate_table, score_decoder
+from boldcast.pipeline.retrieving import score_decoder
 from boldcast.pipeline.samples import FeatureReader
 from boldcast.pipeline.scoring import score_encoder, validation_scores
+from boldcast.pipeline.sides import training_side
 
 
 def run_fits(fits: Sequence[Fit], device: torch.device) -> list[str]:
@@ -52,13 +54,14 @@ def run_fits(fits: Sequence[Fit], device: torch.device) -> list[str]:
 def training_data(fit: Fit, reader: FeatureReader) -> TrainingData:
     layout, subjects = fit.cohort.layout, fit.cohort.subjects
     trained = layout.names("subject", fit.partition.train)
-    read = reader.at_segments if fit.decodes else reader.at_rows
+    hidden = fit.partition.test & layout.grouped_with(fit.partition.train)
     runs = [
         RunData(
             trained.index(rows.run.subject),
-            read(rows),
-            subjects[rows.run.subject].bold[rows.run].path,
+            reader.at_segments(rows) if fit.decodes else reader.at_rows(rows, fit.tested_only),
+            training_side(fit, rows, fit.partition.train[layout.of_run(n)]),
             layout.of_run(n),
+            hidden[layout.of_run(n)],
         )
         for n, rows in enumerate(layout.runs)
         if fit.partition.train[layout.of_run(n)].any()

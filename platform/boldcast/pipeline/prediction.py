@@ -46,6 +46,11 @@ class Predictor:
     def is_decoder(self) -> bool:
         return isinstance(self.bundle.module, Decoder)
 
+    @property
+    def candidates(self) -> pl.DataFrame:
+        """The segments that `decode` ranks unless it is given others, as `stimulus, start, end, words`."""
+        return self._pool.segments
+
     @cached_property
     def needs(self) -> Needs:
         return Needs(dict(self.bundle.features), dict(self.bundle.shape.features), self.tr)
@@ -55,12 +60,13 @@ class Predictor:
         *files: str | Path,
         features: Mapping[str, ArrayLike] | None = None,
         allow_missing: bool = False,
+        tail: bool = True,
         **tracks: str | Path,
     ) -> np.ndarray:
         """BOLD as (rows, targets), where row j covers [j·tr, (j+1)·tr) of the stimulus.
 
         Give one stimulus's files, or `features` with one row per TR. With `allow_missing`, a feature that the input
-        lacks stays at its training mean.
+        lacks counts as absent. A prediction from files runs on until the response is over, unless `tail` is false.
         """
         if self.is_decoder:
             raise InputError(f"{self.name or 'this model'} is a decoder; give it BOLD, through `decode`")
@@ -68,7 +74,13 @@ class Predictor:
             raise InputError("give either a stimulus's files or `features`")
         if not features:
             features = self.needs.rows(self.needs.extract(as_tracks(files, tracks), allow_missing, self._models))
+            features = self.with_tail(features) if tail else features
         return self.encode(*self._given(features, allow_missing))
+
+    def with_tail(self, features: Mapping[str, ArrayLike]) -> dict[str, np.ndarray]:
+        """Each (rows, width), followed by as many absent rows as the model's response to the last one lasts."""
+        rows = round(self.bundle.model.reach(self.tr) / self.tr) - 1
+        return {name: np.pad(values, [(0, rows), (0, 0)], constant_values=np.nan) for name, values in features.items()}
 
     def predict_many(self, runs: Sequence[Mapping[str, np.ndarray]]) -> list[np.ndarray]:
         """`predict` for several runs' features, with missing ones allowed. A local model takes them in one pass."""
@@ -99,11 +111,14 @@ class Predictor:
     ) -> pl.DataFrame:
         """The best candidates for each step of a run's raw (rows, targets). `time` is the step's end in the run.
 
-        `candidates` are the files of new stimuli to choose among, instead of the model's own segments.
+        `candidates` are the files of new stimuli to choose among, instead of all the segments of the study.
         """
         question = self.question(bold, tr, top)
-        pool = Pool.of(self._candidates(candidates, allow_missing), self._decoder) if candidates else self._pool
-        return rank_segments(self._decoder, [question], pool)[0]
+        return self.decode_many([question], self.pool(candidates, allow_missing))[0]
+
+    def pool(self, files: Sequence[str | Path] = (), allow_missing: bool = False) -> Pool:
+        """The segments of these new stimuli or, without any, those that the model was saved with."""
+        return Pool.of(self._candidates(files, allow_missing), self._decoder) if files else self._pool
 
     def question(self, bold: ArrayLike, tr: float | None, top: int) -> Question:
         """A run's raw BOLD, checked and prepared for `decode_many`."""
@@ -113,8 +128,8 @@ class Predictor:
         prepared = self.bundle.recipe.apply(as_matrix(bold, len(self.targets), "the BOLD", float))
         return Question.of(prepared, options, self.tr, top)
 
-    def decode_many(self, questions: Sequence[Question]) -> list[pl.DataFrame]:
-        return rank_segments(self._decoder, questions, self._pool)
+    def decode_many(self, questions: Sequence[Question], pool: Pool | None = None) -> list[pl.DataFrame]:
+        return rank_segments(self._decoder, questions, pool or self._pool)
 
     @property
     def _decoder(self) -> Decoder:

@@ -1,4 +1,4 @@
-"""Scoring a decoder on its test rows, and the candidates that it is saved with."""
+"""Scoring a decoder on its test rows."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,7 +11,6 @@ from boldcast.evaluation.intervals import blocks_of
 from boldcast.evaluation.retrieval import Chance, Queries, chance_metrics, overlapping, retrieval_metrics
 from boldcast.features.extractor import look_back
 from boldcast.job.fit import Fit
-from boldcast.models.data import Samples
 from boldcast.models.decoders.decoder import Decoder, decodable
 from boldcast.pipeline.outcome import Outcome
 from boldcast.pipeline.samples import FeatureReader
@@ -126,29 +125,16 @@ def _examples(fit: Fit, reader: FeatureReader, found: Retrieval, queries: Querie
         found.pool, found.true[shown]
     )
     distinct, places = np.unique([*true, *np.where(ranks[shown] == 1, true, rivals)], return_inverse=True)
-    described = _describe(fit, reader, found.segments[distinct], found.pool[distinct]).drop("vector")[places]
+    described = describe_study_segments(fit, reader, found.segments[distinct], found.pool[distinct]).drop("vector")[
+        places
+    ]
     best = described.tail(len(shown)).select(pl.all().name.prefix("best_"))
     return described.head(len(shown)).with_columns(rank=ranks[shown]).hstack(best)
 
 
-def candidate_table(fit: Fit, decoder: Decoder, reader: FeatureReader) -> pl.DataFrame:
-    """The segments that a saved decoder chooses among: those of the test rows or, without any, of the training rows."""
-    layout = fit.cohort.layout
-    rows = fit.partition.test if fit.partition.test.any() else fit.partition.train
-    found: dict[tuple[Samples, bytes], np.ndarray] = {}
-    for index, run in enumerate(layout.runs):
-        if (mask := rows[layout.of_run(index)]).any():
-            samples = reader.at_segments(run)
-            found[samples, mask.tobytes()] = mask[samples.rows] & samples.has_content
-    segments = np.concatenate([samples.segments[kept] for (samples, _), kept in found.items()])
-    vectors = torch.cat(
-        [decoder.embed(samples.features, samples.present)[kept] for (samples, _), kept in found.items()]
-    )
-    segments, first = np.unique(segments, axis=0, return_index=True)
-    return _describe(fit, reader, segments, vectors[first])
-
-
-def _describe(fit: Fit, reader: FeatureReader, segments: np.ndarray, vectors: torch.Tensor) -> pl.DataFrame:
+def describe_study_segments(
+    fit: Fit, reader: FeatureReader, segments: np.ndarray, vectors: torch.Tensor
+) -> pl.DataFrame:
     """`segments` are sorted."""
     tables = []
     for code in np.unique(segments[:, 0]):

@@ -1,6 +1,6 @@
 """Reading features from the store onto a run's clock."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ from boldcast.features.series import Rows
 from boldcast.job.fit import Fit
 from boldcast.models.data import Features, Samples
 from boldcast.study.clock import Placement, ticks
+from boldcast.study.haemodynamics import RESPONSE_PEAK
 
 
 def feature_width(name: str, entries: Entries) -> int:
@@ -60,47 +61,48 @@ class FeatureReader:
             present[name] = torch.from_numpy(found)
         return features, present
 
-    def at_rows(self, rows: RunRows) -> Samples:
-        """For an encoder: one sample per BOLD row."""
-        if (key := ("rows", *self._timing(rows))) not in self._samples:
+    def at_rows(self, rows: RunRows, without: Set[str] = frozenset()) -> Samples:
+        """For an encoder: one sample per BOLD row, as if the groups `without` had not been presented."""
+        placements = [at for at, group in zip(rows.run.placements, rows.groups, strict=True) if group not in without]
+        if (key := ("rows", *self._timing(rows, placements))) not in self._samples:
             index = np.arange(len(rows))
-            features, present = self.between(rows.run.placements, rows.starts, rows.ends)
+            features, present = self.between(placements, rows.starts, rows.ends)
             self._samples[key] = Samples(features, present, index, index + 1.0, np.empty((0, 3), int))
         return self._samples[key]
 
     def at_segments(self, rows: RunRows) -> Samples:
         """For a decoder: one sample per step of the first feature that each stimulus has."""
-        if (key := ("segments", *self._timing(rows), rows.owner.tobytes())) not in self._samples:
-            found = [np.empty((0, 6))]
-            for index, at in enumerate(rows.run.placements):
-                if at.stimulus in self.stimuli:
-                    starts, ends = self.grid(at.stimulus)
-                    row = np.floor(np.round(((starts + ends) / 2 + at.onset - rows.run.start) / rows.spacing, 6))
-                    owned = (
-                        (row >= 0) & (row < len(rows)) & (rows.owner[row.astype(int).clip(0, len(rows) - 1)] == index)
-                    )
-                    code = np.full(len(row), self.stimuli.index(at.stimulus))
-                    found.append(
-                        np.column_stack([starts + at.onset, ends + at.onset, row, code, ticks(starts), ticks(ends)])[
-                            owned
-                        ]
-                    )
-            table = np.concatenate(found)
+        placements = rows.run.placements
+        if (key := ("segments", *self._timing(rows, placements), rows.owner.tobytes())) not in self._samples:
+            found = [self._segments(rows, index) for index, at in enumerate(placements) if at.stimulus in self.stimuli]
+            table = np.concatenate([np.empty((0, 6)), *found])
             table = table[table[:, 1].argsort(kind="stable")]
-            features, present = self.between(rows.run.placements, table[:, 0], table[:, 1])
+            features, present = self.between(placements, table[:, 0], table[:, 1])
             ends_in_rows = (table[:, 1] - rows.run.start) / rows.spacing
             self._samples[key] = Samples(
                 features, present, table[:, 2].astype(int), ends_in_rows, table[:, 3:].astype(int)
             )
         return self._samples[key]
 
+    def _segments(self, rows: RunRows, index: int) -> np.ndarray:
+        """For each step of one placement: its start and end in the run, its row, its stimulus, and its ticks there."""
+        at = rows.run.placements[index]
+        starts, ends = self.grid(at.stimulus)
+        middles = (starts + ends) / 2
+        presented = np.floor(np.round((middles + at.onset - rows.run.start) / rows.spacing, 6))
+        # A stimulus's first steps may come while the rows still respond to the one before it.
+        own = np.append(np.flatnonzero(rows.owner == index), np.inf)
+        row = own[own.searchsorted(presented)]
+        is_recorded = (presented >= 0) & (row - presented <= np.ceil(RESPONSE_PEAK / rows.spacing))
+        code = np.full(len(row), self.stimuli.index(at.stimulus))
+        table = np.column_stack([starts + at.onset, ends + at.onset, row, code, ticks(starts), ticks(ends)])
+        return table[is_recorded & (starts < (at.duration or np.inf))]
+
     def grid(self, stimulus: str) -> tuple[np.ndarray, np.ndarray]:
         entry = next(entries[stimulus] for entries in self.entries.values() if stimulus in entries)
         timed = entry.steps if entry.extractor.reads else entry.read()  # precomputed rows may have times of their own
         return timed.starts, timed.ends
 
-    def _timing(self, rows: RunRows) -> tuple:
-        placed = tuple(
-            (at.stimulus, at.onset, at.duration) for at in rows.run.placements if at.stimulus in self.stimuli
-        )
+    def _timing(self, rows: RunRows, placements: Sequence[Placement]) -> tuple:
+        placed = tuple((at.stimulus, at.onset, at.duration) for at in placements if at.stimulus in self.stimuli)
         return placed, rows.run.start, rows.spacing, len(rows)

@@ -18,6 +18,7 @@ from boldcast.job.fit import Fit
 from boldcast.pipeline.bundle import Bundle
 from boldcast.pipeline.outcome import ALL, Outcome
 from boldcast.pipeline.samples import FeatureReader
+from boldcast.pipeline.sides import held_out_side
 from boldcast.study.clock import ticks
 
 Cell = tuple[str, str]  # condition, group
@@ -42,7 +43,8 @@ def cells_of(condition: str, group: str) -> set[Cell]:
 
 def content_of(run: RunRows, mask: np.ndarray) -> str:
     """Equal for runs that present the same stimuli in these rows."""
-    return "\t".join(sorted({run.run.placements[at].stimulus for at in np.unique(run.owner[mask])}))
+    contents = run.labels("content")
+    return "\t".join(sorted({contents[at] for at in np.unique(run.owner[mask])}))
 
 
 def block_table(metric: str, blocks: Mapping[Block, tuple[int, float]]) -> pl.DataFrame:
@@ -61,7 +63,7 @@ def masks_of(fit: Fit, subject: str, rows: np.ndarray) -> Iterator[tuple[RunRows
 
 def moments_of(layout: Layout, rows: np.ndarray) -> np.ndarray:
     """For these row numbers of the layout: equal where they fall at the same moment of a stimulus."""
-    return layout.codes("stimulus")[1][rows] * 2**40 + layout.stimulus_time[rows] // ticks(layout.runs[0].spacing)
+    return layout.codes("content")[1][rows] * 2**40 + layout.stimulus_time[rows] // ticks(layout.runs[0].spacing)
 
 
 def tested_moments(fit: Fit, subject: str) -> list[np.ndarray]:
@@ -76,9 +78,12 @@ def tested_moments(fit: Fit, subject: str) -> list[np.ndarray]:
 
 def runs_with(fit: Fit, subject: str, rows: np.ndarray) -> Iterator[tuple[RunRows, np.ndarray, np.ndarray]]:
     """The same, with each run's BOLD, which is NaN elsewhere."""
-    recorded = fit.cohort.subjects[subject]
+    usable = fit.cohort.subjects[subject].usable
     for run, mask in masks_of(fit, subject, rows):
-        yield run, mask, np.where(mask[:, None] & recorded.usable, recorded.bold[run.run].load(), np.float32("nan"))
+        bold = np.full((len(run), len(usable)), np.nan, np.float32)
+        bold[mask] = held_out_side(fit, run, mask).load()
+        bold[:, ~usable] = np.nan
+        yield run, mask, bold
 
 
 class Predicted(NamedTuple):
@@ -117,8 +122,9 @@ class Predicted(NamedTuple):
 
 def _predictions(fit: Fit, bundle: Bundle, reader: FeatureReader, rows: np.ndarray) -> Iterator[Predicted]:
     assert bundle.subject is not None
+    unread = fit.trained_only - set(fit.cohort.layout.names("group", rows))
     for run, mask, measured in runs_with(fit, bundle.subject, rows):
-        samples = reader.at_rows(run)
+        samples = reader.at_rows(run, unread)
         predicted = bundle.module(samples.features, samples.present, bundle.head).cpu().numpy()
         yield Predicted(run, mask, predicted, measured, run_level(fit, run, mask))
 

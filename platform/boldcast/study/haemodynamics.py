@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 RESPONSE_PEAK = 5.0  # seconds
+RESPONSE_LENGTH = 12.0  # seconds until it is back at its baseline
 
 
 def haemodynamic_response(times: np.ndarray) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, NamedTuple
+from typing import Annotated, Literal, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -10,10 +10,11 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from torch import nn
 
 from boldcast.models.data import UNSEEN, Features, Samples, Shape, TrainingData
-from boldcast.models.model import Model
+from boldcast.models.model import Amount, Model
 from boldcast.models.scaling import Inputs
 from boldcast.options import as_list
 
+MUCH_REST = 0.1  # of the rows
 MOST_COPIED_WEIGHTS = 2**18  # up to here, a copy of its head for each example is quicker than sorting them by subject
 
 Lags = Annotated[
@@ -84,12 +85,19 @@ class Encoder(nn.Module):
 
     def forward(self, features: Features, present: Features, subject: int = UNSEEN) -> torch.Tensor:
         """(rows, targets) from each feature's (rows, width) and (rows,)."""
-        stretch = nn.functional.pad(self.inputs(features, present), (0, 0, *self.context))
+        values, absent = self.inputs(features, present), self.inputs.absent_row()
+        stretch = torch.cat([absent.expand(self.context.before, -1), values, absent.expand(self.context.after, -1)])
         predicted = self.network(stretch[None], torch.tensor([subject], device=stretch.device))[0]
         return torch.where(self.usable, predicted * self.target_scale + self.target_mean, torch.nan)
 
 
 class EncoderModel(Model):
+    absent: Literal["mean", "zero"] | None = None  # what a feature counts as where it has no row; by the design
+
+    def for_design(self, amount: Amount) -> Self:
+        # With the mean in their place, a model could not tell the pauses of an event design from its stimuli.
+        return self.with_defaults(absent="zero" if amount.rest >= MUCH_REST else "mean").sized(amount)
+
     def context(self) -> Context:
         return Context(0, 0)
 
@@ -107,7 +115,7 @@ class EncoderModel(Model):
         return (sum(self.context()) + 1) * spacing
 
     def build(self, shape: Shape) -> Encoder:
-        inputs = Inputs(shape.features, self.pca)
+        inputs = Inputs(shape.features, self.pca, absent_is_zero=self.absent == "zero")
         return Encoder(inputs, self.whole_network(inputs.widths, shape), self.context(), shape.targets)
 
     def prepare(self, data: TrainingData, device: torch.device) -> tuple[Encoder, "Timeline"]:
@@ -119,7 +127,7 @@ class EncoderModel(Model):
 
 @dataclass(frozen=True, eq=False)
 class Timeline:
-    """The training runs' scaled features end to end, with zeros between them so that no lag crosses a border."""
+    """The training runs' scaled features end to end, with absent rows between them so that no lag crosses a border."""
 
     values: torch.Tensor  # (slots, summed widths)
     slots: torch.Tensor  # of each training row; runs that present the same stimuli share theirs
@@ -130,11 +138,11 @@ class Timeline:
         firsts: dict[tuple[Samples, bytes], int] = {}
         slots, end = [], margin
         for run in data.runs:
-            key = (run.samples, data.partition.test[run.rows].tobytes())
+            key = (run.samples, run.hidden.tobytes())
             if key not in firsts:
                 firsts[key], end = end, end + len(run) + margin
             slots.append(firsts[key] + np.flatnonzero(data.partition.train[run.rows]))
-        values = encoder.target_mean.new_zeros(end, sum(encoder.inputs.widths.values()))
+        values = encoder.inputs.absent_row().repeat(end, 1)
         for (samples, test), first in firsts.items():
             seen = torch.from_numpy(~np.frombuffer(test, bool))  # not even as context may a test row shape the fit
             present = {name: mask & seen for name, mask in samples.present.items()}

@@ -1,0 +1,34 @@
+import numpy as np
+import pytest
+from nilearn.signal import clean
+
+from boldcast.pipeline.fitting import training_data
+from boldcast.pipeline.samples import FeatureReader
+from boldcast.pipeline.scoring import runs_with
+from designs import drifting
+from studies import plan_here, planted_study, write_table
+
+
+def standard(values):
+    return (values - values.mean(axis=0)) / values.std(axis=0)
+
+
+@pytest.mark.parametrize("has_confounds", [False, True])
+def test_a_side_of_a_run_is_what_nilearn_makes_of_its_rows_alone(tmp_path, has_confounds):
+    job = planted_study(tmp_path, stimuli=1, rows=200) | {"split": {"by": "time", "folds": 4}}
+    random = np.random.default_rng(0)
+    motion = drifting(random, 200, 3)
+    np.save(tmp_path / "bold.npy", raw := 500 + drifting(random, 200, 8) + motion @ random.normal(size=(3, 8)))
+    run = {"subject": "01", "run": 1, "bold": "bold.npy", "tr": 2, "stimulus": "s0"}
+    if has_confounds:
+        run["confounds"] = write_table(tmp_path / "motion.tsv", [dict(zip("xyz", row, strict=True)) for row in motion])
+        job["bold"] = {"confounds": list("xyz")}
+    write_table(tmp_path / "runs.tsv", [run])
+    fit = plan_here(job)[1]
+    train, test = fit.partition.train, fit.partition.test
+    regressors = np.column_stack([np.arange(200), *([motion] * has_confounds)])
+    expected = clean(raw[train], detrend=False, confounds=regressors[train], standardize=None)
+    np.testing.assert_allclose(training_data(fit, FeatureReader(fit.entries)).bold(), standard(expected), atol=1e-4)
+    if not has_confounds:
+        ((_, _, measured),) = runs_with(fit, "01", test)
+        np.testing.assert_allclose(measured[test], standard(clean(raw[test], standardize=None)), atol=1e-4)
