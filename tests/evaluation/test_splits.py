@@ -31,7 +31,8 @@ def test_folds_test_every_stimulus_once_and_keep_groups_whole(tmp_path):
 
 def test_a_story_in_the_test_session_is_not_trained_on_in_another(tmp_path):
     job = planted_study(tmp_path, stimuli=8)
-    rewrite_runs(tmp_path, lambda rows: [*rows, rows[7] | {"run": "again", "session": 0}])
+    np.save(tmp_path / "again.npy", np.random.default_rng(0).normal(size=(80, 8)))
+    rewrite_runs(tmp_path, lambda rows: [*rows, rows[7] | {"run": "again", "bold": "again.npy", "session": 0}])
     (fit,) = plan_here(job | {"split": {"by": "session", "test": [3]}})
     assert sides(fit, "stimulus") == [[f"s{n}" for n in range(6)], ["s6", "s7"]]
     assert fit.partition.removed_groups == ["s7"]

@@ -8,6 +8,7 @@ import pytest
 from boldcast.errors import Problems
 from boldcast.job.document import preset, presets, read_document
 from boldcast.job.schema import read_job
+from boldcast.study.arrays import read_series
 from boldcast.study.simulated import simulate_study
 from studies import fit_here, metrics_of, overall, write_table
 
@@ -74,7 +75,11 @@ def study(tmp_path_factory):
         row["stimulus"] = NAMES.get(row["stimulus"], row["stimulus"])
     runs = [row | {"session": 19 + list(NAMES).index(row["run"]) % 5} for row in runs]
     write_table(root / "stimuli.tsv", stimuli)
-    write_table(root / "runs.tsv", runs + [row | {"subject": "1" + row["subject"]} for row in runs])
+    others = [row | {"subject": "1" + row["subject"], "bold": row["bold"] + ".npy"} for row in runs]
+    for seed, (row, other) in enumerate(zip(runs, others, strict=True)):
+        bold = read_series(root / row["bold"]).values
+        np.save(root / other["bold"], bold + 0.1 * np.random.default_rng(seed).normal(size=bold.shape))
+    write_table(root / "runs.tsv", runs + others)
     for folder in ("visual", "audio", "language"):
         (root / "features" / folder).mkdir(parents=True)
         for name in NAMES.values():

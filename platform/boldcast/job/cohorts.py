@@ -179,7 +179,7 @@ def _check_alike(subjects: dict[str, Subject], layout: Layout) -> None:
             f"subject {some(subjects)}: the runs have TRs of {some(sorted(trs))} s; one model needs one TR"
         )
     first, *others = subjects
-    if different := [name for name in others if subjects[name].targets != subjects[first].targets]:
+    if different := [name for name in others if not subjects[name].shares_targets(subjects[first])]:
         raise InputError(
             f"subject {some(different)} has other targets than {first}; to fit across subjects, use one atlas for all"
         )

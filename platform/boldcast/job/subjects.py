@@ -1,6 +1,6 @@
 """Each subject's BOLD: checked by its headers first, and then as it is once prepared."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -29,6 +29,12 @@ class Subject:
         if self is other or self.targets != other.targets or self.space.conflict(other.space):
             return self is other
         return "table" in (self.space.kind, other.space.kind) or self.space.has_columns_of(other.space)
+
+
+def common_space(subjects: Collection[Subject]) -> Space:
+    """That of subjects who share their targets. It names none of them, if there are several."""
+    space = max((subject.space for subject in subjects), key=lambda space: len(space.template))
+    return space if len(subjects) == 1 else space.model_copy(update={"subject": ""})
 
 
 @dataclass(frozen=True)

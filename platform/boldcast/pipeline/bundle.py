@@ -20,6 +20,7 @@ from boldcast.models.kinds import parse_model
 from boldcast.models.model import Model
 from boldcast.models.one_subject import one_subject
 from boldcast.study.bold import BoldRecipe
+from boldcast.study.brain.space import Space
 
 FORMAT = 2  # raise it when an older boldcast could not read what this one saves
 DESCRIPTION = "bundle.json"  # written last
@@ -41,6 +42,7 @@ class Bundle:
     candidates: pl.DataFrame | None = None  # a decoder's: stimulus, start, end, words, vector
     subject: str | None = None  # whose head predicts; None for the shared one
     cortex: np.ndarray | None = None  # the target at each vertex of fsaverage5, left then right, or −1
+    space: Space | None = None  # of a decoder's targets, which a new run must be in
 
     @property
     def spacing(self) -> float:
@@ -82,6 +84,7 @@ class Bundle:
             "targets": self.targets,
             "subjects": self.subjects,
             "subject": self.subject,
+            "space": self.space and self.space.model_dump(mode="json"),
         }
         storage.write_json(folder / DESCRIPTION, description)
 
@@ -104,6 +107,7 @@ class Bundle:
             pl.read_parquet(folder / CANDIDATES, glob=False) if (folder / CANDIDATES).exists() else None,
             saved["subject"],
             _read_cortex(folder / CORTEX) if (folder / CORTEX).exists() else None,
+            Space(**saved["space"]) if saved.get("space") else None,
         )
 
 

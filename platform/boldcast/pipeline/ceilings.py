@@ -198,7 +198,7 @@ def plan_ceilings(subjects: Mapping[str, Subject], fits: Sequence[Fit]) -> Itera
             fit: [(*run, list(showings.echoes(*run))) for run in masks_of(fit, subject, fit.partition.test)]
             for fit in each.folds
         }
-        alike = {name for name, other in subjects.items() if other.targets == subjects[subject].targets}
+        alike = {name for name, other in subjects.items() if other.shares_targets(subjects[subject])}
         for source, names in ((REPEATS, {subject}), (OTHERS, alike - {subject})):
             folds = {
                 fit: [

@@ -11,6 +11,7 @@ from torch import nn
 
 from boldcast.errors import WorkFailed, describe
 from boldcast.job.fit import Fit
+from boldcast.job.subjects import common_space
 from boldcast.models.data import RunData, TrainingData
 from boldcast.models.decoders.decoder import Decoder
 from boldcast.models.ensemble import Ensemble, join_decoders
@@ -124,6 +125,7 @@ def _finish(
         next(iter(cohort.subjects.values())).targets,
         cohort.layout.names("subject", fit.partition.train) if data.has_own_heads else [],
         candidate_table(fit, module, reader) if isinstance(module, Decoder) and fit.is_registered else None,
+        space=common_space(cohort.subjects.values()) if isinstance(module, Decoder) else None,
     )
     outcome = Outcome(curve=session.curve, notes=session.notes)
     if isinstance(module, Decoder):

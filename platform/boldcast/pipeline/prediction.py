@@ -125,7 +125,7 @@ class Predictor:
         options = self._decoder.options
         if tr is not None and not np.isclose(tr, self.bundle.tr):
             raise InputError(f"the model was fitted at a TR of {self.bundle.tr:g} s, not {tr:g} s; resample the run")
-        prepared = self.bundle.recipe.apply(as_matrix(bold, len(self.targets), "the BOLD", float))
+        prepared = self.bundle.recipe.apply(as_matrix(bold, len(self.targets), "the BOLD", float, self.targets))
         return Question.of(prepared, options, self.tr, top)
 
     def decode_many(self, questions: Sequence[Question], pool: Pool | None = None) -> list[pl.DataFrame]:

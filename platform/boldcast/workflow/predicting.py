@@ -72,7 +72,7 @@ def _stem(source: BoldSource) -> str:
 
 def _read_bold(path: Path, predictor: Predictor) -> np.ndarray:
     bundle = predictor.bundle
-    return read_new_run(bold_source(str(path), Path()), bundle.recipe, bundle.tr, bundle.targets)
+    return read_new_run(bold_source(str(path), Path()), bundle.recipe, bundle.tr, bundle.targets, bundle.space)
 
 
 def _write(table: pl.DataFrame, path: Path, predictor: Predictor) -> list[Path]:
