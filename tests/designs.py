@@ -37,7 +37,7 @@ def drifting(random, rows, width):
     return smooth_noise(random, (rows, width), 0.5) + 1.5 * slow + trend
 
 
-def null_films(root, subjects=4, films=6, rows=150, width=48, targets=60, copy=False, seed=0):
+def null_films(root, subjects=4, films=6, rows=150, width=48, targets=200, copy=False, seed=0):
     """Everyone has the same drifting response to a film, which its drifting features have nothing to do with."""
     random = np.random.default_rng(seed)
     features = {f"film{n}": drifting(random, rows, width) for n in range(films)}

@@ -1,0 +1,61 @@
+"""Features that have nothing to do with the BOLD score nothing, under every split and with the default preparation."""
+
+import numpy as np
+import pytest
+
+from boldcast.pipeline.outcome import Outcome
+from boldcast.report.target_statistics import TargetStatistics
+from designs import clips, null_films
+from studies import fit_here, metrics_of, overall, score
+
+CLIPS = {"planted": False, "width": 48, "targets": 200}
+DESIGNS = {
+    "stimulus": (null_films, {}, {}),
+    "stimulus in folds": (null_films, {}, {"folds": 3}),
+    "a film under two names": (null_films, {"copy": True}, {"test": "retest"}),
+    "session": (null_films, {}, {"by": "session"}),
+    "time": (null_films, {}, {"by": "time"}),
+    "time in folds": (null_films, {"films": 2, "rows": 300}, {"by": "time", "folds": 5}),
+    "subject": (null_films, {}, {"by": "subject"}),
+    "subject in folds": (null_films, {}, {"by": "subject", "folds": 3}),
+    "subject with one story": (null_films, {"films": 1, "rows": 900}, {"by": "subject"}),
+    "shuffled clips": (clips, CLIPS | {"subjects": 3}, {}),
+    "repeated clips": (clips, CLIPS | {"repeated": True, "per_run": 120, "runs": 3}, {"folds": 3}),
+}
+CLOSED_FORM = {
+    "ridge": {"kind": "ridge"},
+    "pooled": {"kind": "ridge", "subjects": "pooled"},
+    "decoder": {"kind": "ridge_decoder", "subjects": "pooled"},
+}
+TRAINED = {kind: {"kind": kind, "subjects": "pooled"} for kind in ("temporal", "transformer", "mlp", "noema")} | {
+    "ensemble": {"kind": "ensemble", "members": ["temporal", "mlp"]}
+}
+
+
+def share_significant(fits):
+    statistics = TargetStatistics()
+    statistics.add_significance({fit: Outcome.load(fit.folder) for fit in fits})
+    return np.mean([columns["p"] < 0.05 for columns in statistics.columns.values()])
+
+
+@pytest.mark.parametrize(
+    "models", [pytest.param(CLOSED_FORM, id="closed form"), pytest.param(TRAINED, id="trained", marks=pytest.mark.slow)]
+)
+@pytest.mark.parametrize("design", DESIGNS)
+def test_a_null_scores_nothing(tmp_path, design, models):
+    write, sizes, split = DESIGNS[design]
+    fits = fit_here(write(tmp_path, **sizes) | {"split": split, "models": models})
+    for name in models:
+        own = [fit for fit in fits if fit.name == name]
+        metrics = metrics_of(own)
+        if own[0].decodes:
+            assert overall(metrics, "median_relative_rank") == pytest.approx(0.5, abs=0.1), name
+            assert overall(metrics, "top10") == pytest.approx(overall(metrics, "top10_chance"), abs=0.035), name
+        else:
+            assert abs(overall(metrics, "r")) < 0.03, name
+            assert 0.01 <= share_significant(own) <= 0.1, name
+
+
+def test_with_the_same_stimuli_noise_does_score(tmp_path):
+    """So the nulls do hold a response that a leak would find."""
+    assert score(null_films(tmp_path) | {"split": {"by": "subject", "same_stimuli": True}}) > 0.3
