@@ -9,7 +9,7 @@ from boldcast.features.catalogue import Catalogue, build_catalogue
 from boldcast.features.named_columns import NamedColumns
 from boldcast.features.transcription import Transcriber, Transcription, transcribe_all
 from boldcast.features.word_facts import word_facts
-from boldcast.job.copies import copied_files, copied_values
+from boldcast.job.bold_copies import copied_files, copied_values
 from boldcast.job.lengths import Lengths
 from boldcast.job.pairing import pair_runs
 from boldcast.job.schema import Job, JobSource, read_job

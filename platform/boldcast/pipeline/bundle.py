@@ -22,7 +22,7 @@ from boldcast.models.one_subject import one_subject
 from boldcast.study.bold import BoldRecipe
 from boldcast.study.brain.space import Space
 
-FORMAT = 2  # raise it when an older boldcast could not read what this one saves
+FORMAT = 3  # raise it when an older boldcast could not read what this one saves
 DESCRIPTION = "bundle.json"  # written last
 WEIGHTS = "weights.safetensors"
 CANDIDATES = "candidates.parquet"

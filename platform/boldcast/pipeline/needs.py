@@ -114,7 +114,7 @@ class Needs:
         if missing and not allow_missing:
             raise InputError(
                 f"the input lacks {some(needs)}; add the files, or pass --allow-missing (in Python and over HTTP, "
-                "set allow_missing) to use the training mean"
+                "set allow_missing) to do without them"
             )
 
 

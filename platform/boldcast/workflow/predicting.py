@@ -16,12 +16,18 @@ from boldcast.study.clock import BoldSource
 from boldcast.study.new_runs import read_new_run
 from boldcast.workflow.loading import load
 
+TOP = 10
 FORMATS = (".tsv", ".npy", ".parquet", ".gii")
 OTHER_FILES = (".nii", ".gz", ".csv", ".txt", ".json", ".h5", ".mat", ".npz", ".xlsx")  # not taken for folders
 
 
 def predict_files(
-    model: str, arguments: Sequence[str], out: Path, allow_missing: bool, candidates: Sequence[str] = ()
+    model: str,
+    arguments: Sequence[str],
+    out: Path,
+    allow_missing: bool,
+    candidates: Sequence[str] = (),
+    tail: bool = True,
 ) -> Iterator[tuple[Path, str]]:
     """Yields each file as it is written, with a description. A bad input does not stop the others."""
     predictor = load(model)
@@ -32,17 +38,19 @@ def predict_files(
     if out.suffix in FORMATS and len(inputs) > 1:
         raise InputError(f"--out: {len(inputs)} inputs cannot share the file {out}; give a folder")
     sources = {path.resolve() for tracks in inputs.values() for path in tracks.values()}
-    problems = Problems()
+    problems, pool = Problems(), predictor.pool(candidates, allow_missing) if predictor.is_decoder else None
     for name, tracks in inputs.items():
         path = out if out.suffix in FORMATS else out / f"{name}.tsv"
         with problems.collect(name):
             if path.resolve() in sources:
                 raise InputError(f"--out: the prediction would replace the input {path}; choose another place")
-            if predictor.is_decoder:
-                table = predictor.decode(_read_bold(tracks["bold"], predictor), None, 10, candidates, allow_missing)
-                description = f"ranked segments for {table['time'].n_unique()} steps"
+            if pool:
+                (table,) = predictor.decode_many(
+                    [predictor.question(_read_bold(tracks["bold"], predictor), None, TOP)], pool
+                )
+                description = f"for each of {table['time'].n_unique()} steps, the best of {pool}"
             else:
-                bold = predictor.predict(features=None, allow_missing=allow_missing, **tracks)
+                bold = predictor.predict(features=None, allow_missing=allow_missing, tail=tail, **tracks)
                 table = pl.DataFrame(bold, schema=predictor.targets, orient="row")
                 description = f"{table.height} rows of {predictor.tr:g} s × {table.width} targets"
             yield from ((written, description) for written in _write(table, path, predictor))

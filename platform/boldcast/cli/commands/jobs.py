@@ -72,17 +72,16 @@ def predict(
         list[str], typer.Argument(metavar="INPUT...", help="Media, words or TRACK=FILE; BOLD for a decoder.")
     ],
     out: Annotated[Path, typer.Option(help="A folder or, for one input, a .tsv, .npy, .parquet or .gii file.")] = OUT,
-    allow_missing: Annotated[
-        bool, typer.Option("--allow-missing", help="Use the training mean for a missing track.")
-    ] = False,
+    allow_missing: Annotated[bool, typer.Option("--allow-missing", help="Count a missing track as absent.")] = False,
     candidates: Annotated[
         list[str] | None, typer.Option(metavar="FILE", help="For a decoder: new stimuli to choose among.")
     ] = None,
+    tail: Annotated[bool, typer.Option(help="Run on after the stimulus, until the response is over.")] = True,
 ) -> None:
     """Run a registered model on new files."""
     from boldcast.workflow.predicting import predict_files
 
-    for path, description in predict_files(model, inputs, out, allow_missing, candidates or ()):
+    for path, description in predict_files(model, inputs, out, allow_missing, candidates or (), tail):
         typer.echo(f"{path}: {description}")
 
 

@@ -12,6 +12,7 @@ from boldcast.study.arrays import sample_of
 from boldcast.study.bold import PreparedBold
 from boldcast.study.bold_files import Header, raw_blocks
 from boldcast.study.clock import BoldSource, Run, Study, ticks
+from boldcast.study.haemodynamics import RESPONSE_LENGTH
 
 SAMPLE_BYTES = 2**12
 # Shares of a file's length. Round ones would fall on the starts of volumes, which are empty in a masked image.
@@ -92,12 +93,11 @@ def _clash(first: Run, second: Run, study: Study, durations: Mapping[str, float]
 
 
 def _spans(run: Run, study: Study, durations: Mapping[str, float]) -> list[np.ndarray]:
-    """When each stimulus starts and ends, counted from the file's first row."""
+    """When each stimulus starts and its response ends, counted from the file's first row."""
     known = [at for at in run.placements if at.stimulus in durations]
     shown = [at for at in known if not study.stimuli[at.stimulus].is_recording] or known
-    return [
-        ticks(at.onset - run.start + np.array([0, min(at.duration or np.inf, durations[at.stimulus])])) for at in shown
-    ]
+    lengths = [min(at.duration or np.inf, durations[at.stimulus]) + RESPONSE_LENGTH for at in shown]
+    return [ticks(at.onset - run.start + np.array([0, length])) for at, length in zip(shown, lengths, strict=True)]
 
 
 def _message(first: Run, second: Run) -> str:
@@ -108,4 +108,5 @@ def _message(first: Run, second: Run) -> str:
         if stimuli[0] != stimuli[1]
         else "it would be counted twice, and could be both trained and tested on"
     )
-    return f"{first} and {second} have the same BOLD ({files}); {harm}; give each run its own file, or delete one run"
+    remedy = "give each run its own file, delete one run, or list one scan's stimuli under one run"
+    return f"{first} and {second} have the same BOLD ({files}); {harm}; {remedy}"
