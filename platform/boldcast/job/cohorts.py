@@ -14,8 +14,8 @@ from boldcast.evaluation.dividing import Schedule
 from boldcast.evaluation.groups import memberships
 from boldcast.evaluation.layout import Layout, RunRows, place_rows
 from boldcast.evaluation.partition import NO_GAP, Partition
-from boldcast.job.stimulus_copies import find_copies
 from boldcast.job.inputs import Inputs
+from boldcast.job.stimulus_copies import find_copies
 from boldcast.job.subjects import Subject
 from boldcast.models.model import Amount, Model
 from boldcast.study.clock import Stimulus

@@ -63,7 +63,7 @@ def masks_of(fit: Fit, subject: str, rows: np.ndarray) -> Iterator[tuple[RunRows
 
 def moments_of(layout: Layout, rows: np.ndarray) -> np.ndarray:
     """For these row numbers of the layout: equal where they fall at the same moment of a stimulus."""
-    return layout.codes("content")[1][rows] * 2**40 + layout.stimulus_time[rows] // ticks(layout.runs[0].spacing)
+    return layout.moment[rows] // ticks(layout.runs[0].spacing)
 
 
 def tested_moments(fit: Fit, subject: str) -> list[np.ndarray]:
@@ -126,6 +126,8 @@ def _predictions(fit: Fit, bundle: Bundle, reader: FeatureReader, rows: np.ndarr
     for run, mask, measured in runs_with(fit, bundle.subject, rows):
         samples = reader.at_rows(run, unread)
         predicted = bundle.module(samples.features, samples.present, bundle.head).cpu().numpy()
+        # A trend that is taken out of the measured rows would count against a prediction that kept it.
+        predicted[mask] = held_out_side(fit, run, mask).without_regressors(predicted[mask])
         yield Predicted(run, mask, predicted, measured, run_level(fit, run, mask))
 
 

@@ -9,6 +9,7 @@ import polars as pl
 
 from boldcast.errors import some
 from boldcast.evaluation.ceilings import PARTS, SignalShare, parts_of
+from boldcast.evaluation.partition import Partition
 from boldcast.evaluation.significance import (
     LEVEL,
     FoldMoments,
@@ -17,7 +18,6 @@ from boldcast.evaluation.significance import (
     p_of,
     pooling_weights,
 )
-from boldcast.evaluation.splits import Partition
 from boldcast.evaluation.variance import Subset, needed_subsets, variance_parts
 from boldcast.job.fit import Fit
 from boldcast.job.plan import is_subset

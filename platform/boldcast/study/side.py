@@ -42,14 +42,24 @@ class Side:
         values = np.load(self.path, mmap_mode="r")[slice(None) if self.rows.all() else self.rows, targets]
         if self.basis is None:
             return values
-        values = values.astype(np.float64)
-        mean, size = values.mean(axis=0), np.abs(values).max(axis=0)
-        values -= self.basis @ (self.basis.T @ values)
         if not self.standardize:
-            return (values + mean).astype(np.float32)
+            return self.without_regressors(values)
+        size = np.abs(values).max(axis=0)
+        values = self._residuals(values)
         spread = values.std(axis=0)
         is_left = (spread > NEGLIGIBLE * size) & (len(values) >= FEWEST_ROWS)
         return (values / np.where(is_left, spread, np.inf)).astype(np.float32)
+
+    def without_regressors(self, values: np.ndarray) -> np.ndarray:
+        """These (own rows, targets), with their mean and scale but without what was regressed out of the side."""
+        if self.basis is None:
+            return values
+        return (self._residuals(values) + values.mean(axis=0, dtype=np.float64)).astype(np.float32)
+
+    def _residuals(self, values: np.ndarray) -> np.ndarray:
+        assert self.basis is not None
+        shifted = values.astype(np.float64) - values[:1]  # so that a constant leaves exactly nothing
+        return shifted - self.basis @ (self.basis.T @ shifted)
 
 
 def confounds_by_row(source: BoldSource, recipe: BoldRecipe) -> np.ndarray | None:
