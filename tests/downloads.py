@@ -16,6 +16,7 @@ from boldcast.media.writing import AudioTrack, VideoTrack, write_media
 from studies import write_table
 
 EVENT = 21.3  # also the end of a beep of 0.2 s
+WORDS = (("it's", 1.6, 0.3), ("None", 3.1, 0.2), ("ping", EVENT - 0.9, 0.9))
 RANDOM = np.random.default_rng(0)
 AFFINE = np.diag([3.0, 3, 3, 1])
 
@@ -62,7 +63,7 @@ def write_gifti(path, values):
     return path
 
 
-def write_algonauts_words(path, rows, words=(("it's", 1.6, 0.3), ("None", 3.1, 0.2), ("ping", EVENT - 0.9, 0.9))):
+def write_algonauts_words(path, rows, words=WORDS):
     cells = [[] for _ in range(rows)]
     for word in words:
         cells[int((word[1] + word[2]) // 1.49)].append(word)
@@ -92,7 +93,9 @@ def algonauts_tree(root, rows=24):
         family, folder, _ = place.split("/")
         if name != "chaplin1":
             write_algonauts_words(
-                root / f"stimuli/transcripts/{family}/{folder}/{family}_{name}.tsv", rows - (name == "s02e01a")
+                root / f"stimuli/transcripts/{family}/{folder}/{family}_{name}.tsv",
+                rows - (name == "s02e01a"),
+                [(name, 0.2, 0.1), *WORDS],
             )
     for decoy in ("ood/wot/task-wot_video.mkv", "ood/passepartout/task-passepartoutS02E07_video.mkv"):
         unfetch(root / "stimuli/movies" / decoy)

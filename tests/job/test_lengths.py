@@ -41,7 +41,7 @@ def test_a_stated_duration_allows_rest_after_the_stimulus(tmp_path):
     resize(tmp_path / "data/01_s4.npy", 100)
     header, *rows = (tmp_path / "runs.tsv").read_text().splitlines()
     (tmp_path / "runs.tsv").write_text("\n".join([f"{header}\tDuration (s)", *(f"{row}\t160" for row in rows)]))
-    assert plan_here(job)[0].partition.test.sum() == 80
+    assert plan_here(job)[0].partition.test.sum() == 80 + 6  # and 12 s of response
 
 
 @pytest.mark.parametrize("files", ["01_s2", "01_*", "a_s2", "[ab]_*"])

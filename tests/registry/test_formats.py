@@ -1,4 +1,4 @@
-"""What 0.1.0 stored still opens, and what a later release stores is refused."""
+"""What earlier releases stored still opens, and what a later release stores is refused."""
 
 import json
 import sqlite3
@@ -15,23 +15,29 @@ from boldcast.registry.catalogue import list_models
 from boldcast.registry.client import open_client
 from boldcast.registry.versions import download, find
 from registered import register
-from studies import planted_study
+from studies import overall, planted_study, read_metrics
 
 
-@pytest.fixture
-def expected(home):
-    with tarfile.open(Path(__file__).with_name("release_0_1_0") / "home.tar.xz") as archive:
+def unpack(release, home):
+    """Returns what its models predicted."""
+    with tarfile.open(Path(__file__).with_name(release) / "home.tar.xz") as archive:
         archive.extractall(home, filter="data")
     with sqlite3.connect(home / "mlflow/mlflow.db") as database:
         database.executescript((home / "mlflow/mlflow.sql").read_text().replace("{home}", str(home)))
     return np.load(home / "expected.npz")
 
 
+@pytest.fixture
+def expected(home):
+    return unpack("release_0_1_0", home)
+
+
 @pytest.mark.parametrize("kind", ["ridge", "temporal", "noema"])
-def test_a_version_and_a_bundle_from_the_first_release_predict_the_same(expected, kind):
-    client = open_client()
+@pytest.mark.parametrize(("release", "format_number"), [("release_0_1_0", 1), ("release_0_3_0", 2)])
+def test_a_version_and_a_bundle_from_an_earlier_release_predict_the_same(home, release, format_number, kind):
+    expected, client = unpack(release, home), open_client()
     folder = download(client, find(client, f"planted-{kind}-01"))
-    assert json.loads((folder / "bundle.json").read_text())["format"] == 1
+    assert json.loads((folder / "bundle.json").read_text())["format"] == format_number
     for model in (boldcast.load(f"planted-{kind}-01/1"), boldcast.load(folder)):
         if kind == "noema":
             ranked = model.decode(expected["01"], top=3)
@@ -41,6 +47,13 @@ def test_a_version_and_a_bundle_from_the_first_release_predict_the_same(expected
             predicted = model.predict(features={name: expected[name] for name in "ab"})
             assert expected[kind].std() > 1e-3
             np.testing.assert_allclose(predicted, expected[kind], atol=1e-5)
+
+
+def test_an_earlier_results_folder_is_drawn_with_its_scores(home, cli):
+    unpack("release_0_3_0", home)
+    r = overall(read_metrics(home / "results"), "r", model="ridge")
+    cli("report", home / "results")
+    assert f"{r:.3f}" in (home / "results/report.html").read_text()
 
 
 def test_the_first_releases_store_is_listed_and_added_to(expected, tmp_path):

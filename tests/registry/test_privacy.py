@@ -77,7 +77,7 @@ def test_the_group_model_names_no_one(client, tmp_path):
     assert describe(client, "planted-linear-all")["data"]["train"]["subject_count"] == 2
 
 
-def test_stimuli_that_are_named_after_another_participant_lose_their_names(client, tmp_path):
+def test_stimuli_that_are_named_after_another_participant_are_left_out(client, tmp_path):
     job = planted_study(tmp_path, PEOPLE) | {"models": {"back": {"kind": "ridge_decoder", "subjects": "pooled"}}}
     runs = (tmp_path / "runs.tsv").read_text()
     for seed, person in enumerate(PEOPLE):
@@ -89,7 +89,7 @@ def test_stimuli_that_are_named_after_another_participant_lose_their_names(clien
     (tmp_path / "runs.tsv").write_text(runs)
     register(job | {"split": {"test": [f"{person}_talk" for person in PEOPLE]}})
     assert named_in(everything_of(client, "planted-back-ada")) == []
-    assert {"ada_talk", "other-1", "other-2"} <= set(boldcast.load("planted-back-ada").bundle.candidates["stimulus"])
+    assert set(boldcast.load("planted-back-ada").candidates["stimulus"]) == {"ada_talk", "s0", "s1", "s2", "s3"}
 
 
 def test_a_version_from_before_heads_were_parted_is_followed_by_a_clean_one(client, tmp_path):

@@ -81,7 +81,7 @@ def test_the_page_explains_refusals_and_draws_models_without_a_cortex(page, lab,
     expect(page.locator("#status")).to_contain_text("<i>bad.mp4 cannot be decoded")
     page.locator("#files").set_input_files(lab.clip["words"])
     expect(page.locator("#status")).to_contain_text("light (video)")
-    page.get_by_label("Use the training mean").check()
+    page.get_by_label("Predict without missing").check()
     expect(page.locator("#bars")).to_be_visible()
     expect(page.locator("#cortex")).to_be_hidden()
     page.get_by_role("button", name="Play").click()

@@ -132,7 +132,7 @@ def test_cephalonauts(tmp_path):
     for (subject, _), (peaks, rows) in found.items():
         onset = 6.5 + int(subject)
         assert set(peaks.values()) == {int((onset + EVENT - 2.6) // 2.08)}
-        assert rows.starts[rows.owner == 0].max() < onset + 30  # the file goes on for 10 s that were not played
+        assert rows.starts[~rows.at_rest].max() < onset + 30  # the file goes on for 10 s that were not played
     assert {rows.groups for _, rows in found.values()} == {("episode1",), ("episode2",)}
 
 
@@ -144,7 +144,7 @@ def test_bids(tmp_path):
     assert [peaks for peaks, _ in found.values()] == [{"words": story, "sound": story, "pulse": pulse}] * 2
     first, second = (rows for _, rows in found.values())
     assert (first.run.tr, first.run.session, first.labels("condition")[0]) == (2, "a", "story")
-    assert [np.flatnonzero(rows.owner == 0)[-1] for rows in (first, second)] == [26, 31]  # cut off at 50 s, and whole
+    assert [np.flatnonzero(~rows.at_rest)[-1] for rows in (first, second)] == [26, 31]  # cut off at 50 s, and whole
     inputs = gather_inputs(job_of(study))
     assert inputs.notes == ["sub-01_ses-a_task-story_run-3 is left out: it has no preprocessed BOLD"]
     assert len(inputs.subjects["01"].targets) == 10  # the first run's mask

@@ -87,10 +87,11 @@ def _tested(fit: Fit, by: str) -> str:
     layout, test = fit.cohort.layout, fit.partition.test
     if by == "time":
         return f"{test.sum() / layout.inside.sum():.0%} of each stimulus"
-    return (
-        some(layout.names("session" if by == "session" else "subject" if by == "subject" else "group", test))
-        or "nothing"
-    )
+    names = some(layout.names("session" if by == "session" else "subject" if by == "subject" else "group", test))
+    if names and by == "subject":
+        share = test.sum() / layout.having("subject", layout.names("subject", test)).sum()
+        return f"{names}, on {share:.0%} of their rows: {some(layout.names('stimulus', test))}"
+    return names or "nothing"
 
 
 def _range(counts: list[int]) -> str:

@@ -29,13 +29,13 @@ class Showings:
     def __init__(self, runs: Iterable[RunRows]) -> None:
         self.places: dict[tuple[str, float], list[tuple[RunRows, int]]] = {}
         for rows in runs:
-            for index, at in enumerate(rows.run.placements):
-                self.places.setdefault((at.stimulus, rows.spacing), []).append((rows, index))
+            for index, content in enumerate(rows.labels("content")):
+                self.places.setdefault((content, rows.spacing), []).append((rows, index))
 
     def echoes(self, own: RunRows, mask: np.ndarray) -> Iterator[Echo]:
         for index in np.unique(own.owner[mask]):
             at, rows = own.run.placements[index], np.flatnonzero(mask & (own.owner == index))
-            for other, place in self.places.get((at.stimulus, own.spacing), []):
+            for other, place in self.places.get((own.memberships[index].content, own.spacing), []):
                 later = own.run.start - at.onset - other.run.start + other.run.placements[place].onset
                 other_rows = rows + round(later / own.spacing)
                 found = np.isin(other_rows, np.flatnonzero(other.owner == place))
@@ -46,7 +46,7 @@ class Showings:
 def parts_of(rows: RunRows) -> np.ndarray:
     """For each row, one of `PARTS`, which take turns along a stimulus. Every presentation is divided alike."""
     placements = rows.run.placements
-    firsts = np.array([zlib.crc32(at.stimulus.encode()) for at in placements])[rows.owner]
+    firsts = np.array([zlib.crc32(content.encode()) for content in rows.labels("content")])[rows.owner]
     seconds = rows.starts + rows.spacing / 2 - np.array([at.onset for at in placements])[rows.owner]
     return (firsts + seconds // PART_SECONDS).astype(int) % PARTS
 

@@ -48,7 +48,8 @@ def _joined(family: list[Shard]) -> Iterator[JointShard]:
     for shard in family:
         together.setdefault((shard.number, shard.steps), []).append(shard)
     for first, *others in together.values():
-        yield JointShard(extractor, first.source, first.number, first.steps, first.path, (first, *others))
+        parts = (first, *others)
+        yield JointShard(extractor, first.source, first.number, first.steps, first.path, parts, repairs=first.repairs)
 
 
 def _layers(shard: Shard) -> list[int]:

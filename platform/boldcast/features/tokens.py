@@ -5,7 +5,7 @@ from itertools import accumulate
 from typing import Any
 
 import numpy as np
-import regex  # type: ignore[import-untyped]
+import regex
 
 from boldcast.errors import InputError
 from boldcast.study.words import Words

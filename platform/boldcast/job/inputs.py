@@ -170,7 +170,11 @@ def _word_notes(catalogue: Catalogue) -> list[str]:
     paths = {entry.source for entry in catalogue.entries() if entry.extractor.reads == "words"}
     facts = {path.name: word_facts(path) for path in sorted(paths)}
     notes = []
-    for field_name, what in (("estimated", "have estimated times"), ("dropped", "were not aligned, and are left out")):
+    for field_name, what in (
+        ("estimated", "have estimated times"),
+        ("dropped", "were not aligned, and are left out"),
+        ("unspelled", "have no spelling (<unk>), so they count as spoken but are dropped from the text"),
+    ):
         if counts := {name: count for name, found in facts.items() if (count := getattr(found, field_name))}:
             notes.append(f"{sum(counts.values()):,} words {what}, in {some(counts, 4)}")
     return notes

@@ -32,12 +32,6 @@ class Discretion:
     subject: str | None
     personal: Mapping[str, str]  # as `personal_stimuli` gives them
 
-    @property
-    def pseudonyms(self) -> dict[str, str]:
-        """For the stimuli that are named after someone else."""
-        theirs = [name for name, owner in self.personal.items() if owner != self.subject]
-        return {name: f"other-{number}" for number, name in enumerate(theirs, 1)}
-
     def subjects(self, names: Sequence[str]) -> list[str]:
         return [name for name in names if name == self.subject]
 

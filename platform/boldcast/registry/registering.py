@@ -130,9 +130,10 @@ class Registrar:
             self.loaded.clear()
             self.loaded[fit] = Bundle.load(bundle_folder(fit))
         bundle = self.loaded[fit].of_one_subject(discretion.subject)
-        if bundle.candidates is None or not (pseudonyms := discretion.pseudonyms):
+        if bundle.candidates is None:
             return bundle
-        return replace(bundle, candidates=bundle.candidates.with_columns(pl.col("stimulus").replace(pseudonyms)))
+        shown = discretion.stimuli(bundle.candidates["stimulus"].unique().to_list())
+        return replace(bundle, candidates=bundle.candidates.filter(pl.col("stimulus").is_in(shown)) if shown else None)
 
     def _cortex(self, offer: Offer) -> np.ndarray | None:
         """Subjects in one atlas share the work of putting it on the cortex."""

@@ -27,10 +27,11 @@ class Answers:
     def __init__(self, settings: Settings, shelf: Shelf, extract: Callable[[Order], Awaitable[Features]]) -> None:
         self.settings, self.shelf, self.extract = settings, shelf, extract
 
-    async def encode(self, request: Request, model: str, allow_missing: bool) -> Response:
-        kind = bodies.sent_as(request, JSON, ARROW, FILES)
-        given = self._from_files if kind == FILES else self._from_arrays
-        loaded, features = await given(request, model, allow_missing)
+    async def encode(self, request: Request, model: str, allow_missing: bool, tail: bool) -> Response:
+        if bodies.sent_as(request, JSON, ARROW, FILES) == FILES:
+            loaded, features = await self._from_files(request, model, allow_missing, tail)
+        else:
+            loaded, features = await self._from_arrays(request, model, allow_missing)
         predictor, rows = loaded.predictor, len(next(iter(features.values())))
         wanted = bodies.wanted_as(request, JSON, ARROW, NPY)
         request.scope["ticket"].hold(rows * len(predictor.targets) * BYTES_PER_VALUE[wanted])
@@ -85,11 +86,14 @@ class Answers:
             raise NotFound(f"the targets of '{model}' have no place on the cortex; fit it with an atlas or a surface")
         return bodies.json_reply(predictor, {"targets": np.ascontiguousarray(predictor.bundle.cortex)})
 
-    async def _from_files(self, request: Request, model: str, allow_missing: bool) -> tuple[Loaded, Features]:
-        uploads, allowed_in_form = await bodies.read_files(request)
+    async def _from_files(
+        self, request: Request, model: str, allow_missing: bool, tail: bool
+    ) -> tuple[Loaded, Features]:
+        uploads, form = await bodies.read_files(request)
         loaded = await self._model(request, model, "encode")
-        order = Order(loaded.predictor.needs, len(loaded.predictor.targets), uploads, allow_missing or allowed_in_form)
-        return loaded, await self.extract(order)
+        predictor, allow_missing = loaded.predictor, allow_missing or form.get("allow_missing", False)
+        features = await self.extract(Order(predictor.needs, len(predictor.targets), uploads, allow_missing))
+        return loaded, predictor.with_tail(features) if tail and form.get("tail", True) else features
 
     async def _from_arrays(self, request: Request, model: str, allow_missing: bool) -> tuple[Loaded, Features]:
         arrays, said = bodies.read_arrays(EncodeRequest, bodies.sent_as(request, JSON, ARROW), await request.body())

@@ -22,6 +22,7 @@ from boldcast.serving.schemas import Sent
 
 JSON, FILES, NPY = "application/json", "multipart/form-data", "application/x-npy"
 MOST_FILES = 16
+SWITCHES = ("allow_missing", "tail")
 LARGEST_VALUE = 1e30  # larger ones overflow inside a model
 
 
@@ -59,20 +60,20 @@ def describe_invalid(error: Any) -> str:
     return f"{'.'.join(map(str, error['loc'])) or 'the body'}: {error['msg']}{advice}"
 
 
-async def read_files(request: Request) -> tuple[list[Upload], bool]:
-    """The uploads, and whether the form says `allow_missing`."""
-    uploads, allow_missing = [], False
+async def read_files(request: Request) -> tuple[list[Upload], dict[str, bool]]:
+    """The uploads, and those of `SWITCHES` that the form sets."""
+    uploads, switches = [], {}
     try:
         async with request.form(max_files=MOST_FILES, max_fields=MOST_FILES) as form:
             for field, part in form.multi_items():
                 if not isinstance(part, str):
                     uploads.append(Upload(field, part.filename or "", await part.read()))
-                elif field == "allow_missing":
-                    allow_missing = TypeAdapter(bool).validate_python(part)
+                elif field in SWITCHES:
+                    switches[field] = TypeAdapter(bool).validate_python(part)
                 elif part:  # a form sends an empty text for a file that was not chosen
                     raise InputError(f"'{field}' is text; upload the file itself, as the server reads no path or URL")
     except ValidationError:
-        raise InputError("allow_missing: write true or false") from None
+        raise InputError(f"{field}: write true or false") from None
     except (HTTPException, ValueError, LookupError) as error:
         raise Malformed(f"the form cannot be read ({error}); send at most {MOST_FILES} files, as {FILES}") from None
     uploads = [upload for upload in uploads if upload.name or upload.content]
@@ -81,7 +82,7 @@ async def read_files(request: Request) -> tuple[list[Upload], bool]:
     for upload in uploads:
         if not upload.content:
             raise InputError(f"{upload.name} is empty; upload it again")
-    return uploads, allow_missing
+    return uploads, switches
 
 
 def check_numbers(values: np.ndarray, what: str, allow_missing: bool) -> None:
@@ -107,7 +108,9 @@ def decoded(predictor: Predictor, ranking: pl.DataFrame, kind: str) -> Response:
     if kind == ARROW:
         return _reply(predictor, write_table(ranking.to_arrow(), _as_text(versioned(predictor))), kind)
     steps = ranking.group_by("time", maintain_order=True).agg(segments=pl.struct(pl.exclude("time")))
-    return json_reply(predictor, {"steps": steps.to_dicts()})
+    pool = predictor.pool()
+    candidates = {"segments": len(pool.segments), "stimuli": pool.stimuli}
+    return json_reply(predictor, {"candidates": candidates, "steps": steps.to_dicts()})
 
 
 def json_reply(predictor: Predictor, content: dict[str, Any]) -> Response:

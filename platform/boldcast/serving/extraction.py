@@ -20,6 +20,7 @@ from boldcast.features.catalogue import Catalogue
 from boldcast.features.extraction import Models, extract_here, plan_tasks, shards_of
 from boldcast.features.extractor import Extractor
 from boldcast.features.pretrained import HubModel
+from boldcast.features.survey import track_end
 from boldcast.media.probe import open_media
 from boldcast.pipeline.needs import NEW, Needs, require_unchanged
 from boldcast.pipeline.uploads import TABLES, TRANSCRIPTS, Tracks, as_tracks
@@ -127,6 +128,7 @@ class Extraction:
                     pictures = [stream.codec_context for stream in media.streams.video if stream.codec_context]
                     if any(picture.width * picture.height > LARGEST_PICTURE for picture in pictures):
                         raise TooLarge(f"{path} has a picture larger than 8K; scale it down")
+                check_length(track_end(kind, path), self.settings.max_seconds)  # before its sound is examined
 
     def _lend(self, models: Models, extractors: Iterable[Extractor]) -> None:
         """Give `models` these extractors' networks. Features that differ only in their timing share one."""

@@ -17,7 +17,7 @@ from boldcast.errors import InputError
 from boldcast.serving import schemas
 from boldcast.serving.answers import Answers
 from boldcast.serving.arrow import ARROW
-from boldcast.serving.bodies import FILES, JSON, NPY, describe_invalid
+from boldcast.serving.bodies import FILES, JSON, NPY, SWITCHES, describe_invalid
 from boldcast.serving.surface import surface_json
 
 PAGE = str(files("boldcast.serving") / "page")
@@ -37,7 +37,8 @@ REFUSALS = {
 }
 
 Model = Annotated[str, Path(max_length=300, description="`name`, `name@alias` or `name/version`")]
-AllowMissing = Annotated[bool, Query(description="Use the training mean for what is missing or NaN")]
+AllowMissing = Annotated[bool, Query(description="Count what is missing or NaN as absent")]
+Tail = Annotated[bool, Query(description="For files: run on after the stimulus, until the response is over")]
 
 
 class Reference(StringConvertor):
@@ -58,9 +59,11 @@ def create_api(answers: Answers, gather_metrics: Callable[[], Awaitable[bytes]],
         }
 
     @api.post(f"{MODEL}/encode", **documented(schemas.Encoded, ARROW, NPY, takes=_encode_bodies()))
-    async def encode(request: Request, model: Model, allow_missing: AllowMissing = False) -> Response:
+    async def encode(
+        request: Request, model: Model, allow_missing: AllowMissing = False, tail: Tail = True
+    ) -> Response:
         """Predict BOLD from one stimulus's files, or from its features with one row per TR."""
-        return await answers.encode(request, model, allow_missing)
+        return await answers.encode(request, model, allow_missing, tail)
 
     @api.post(f"{MODEL}/decode", **documented(schemas.Decoded, ARROW, takes=_array_bodies(schemas.DecodeRequest)))
     async def decode(
@@ -124,5 +127,5 @@ def _array_bodies(schema: type[schemas.Sent]) -> dict[str, Any]:
 
 def _encode_bodies() -> dict[str, Any]:
     tracks = dict.fromkeys(("video", "audio", "words", "signal", "file"), BINARY["schema"])
-    form = {"type": "object", "properties": tracks | {"allow_missing": {"type": "boolean"}}}
+    form = {"type": "object", "properties": tracks | {name: {"type": "boolean"} for name in SWITCHES}}
     return _array_bodies(schemas.EncodeRequest) | {FILES: {"schema": form}}

@@ -12,7 +12,7 @@ Top = Annotated[int, Field(ge=1, le=100, description="How many segments to rank 
 class Sent(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
-    allow_missing: bool = Field(False, description="Use the training mean for what is missing or null")
+    allow_missing: bool = Field(False, description="Count what is missing or null as absent")
 
 
 class EncodeRequest(Sent):
@@ -49,7 +49,13 @@ class Step(BaseModel):
     segments: list[Segment]
 
 
+class Candidates(BaseModel):
+    segments: int = Field(description="How many were ranked")
+    stimuli: list[str] = Field(description="Those of the model's study, which the segments are from")
+
+
 class Decoded(Versioned):
+    candidates: Candidates
     steps: list[Step]
 
 

@@ -1,11 +1,16 @@
-// The clock that the pictures follow: the clip's if the browser can play it, and otherwise one of its own.
+// The clock that the pictures follow: the clip's while the browser plays it, and otherwise one of its own.
 
 export class Player {
   constructor(media, onChange) {
     Object.assign(this, { media, onChange, seconds: 0, time: 0, playing: false, hasMedia: false });
     for (const event of ["seeked", "timeupdate"]) media.addEventListener(event, () => this.follow());
     media.addEventListener("play", () => this.run());
-    media.addEventListener("pause", () => this.pause());
+    media.addEventListener("pause", () => media.ended || this.pause());
+  }
+
+  // The response goes on after the clip has ended.
+  get isInClip() {
+    return this.hasMedia && this.media.currentTime < this.media.duration;
   }
 
   // Resolves to whether one of the files plays. A picture is preferred to sound alone.
@@ -27,8 +32,8 @@ export class Player {
   }
 
   play() {
-    if (this.hasMedia ? this.media.ended : this.time >= this.seconds) this.seek(0);
-    if (this.hasMedia) this.media.play().catch(() => this.pause());
+    if (this.time >= this.seconds) this.seek(0);
+    if (this.isInClip) this.media.play().catch(() => this.pause());
     else this.run();
   }
 
@@ -42,11 +47,12 @@ export class Player {
   seek(seconds) {
     this.time = Math.max(0, Math.min(this.seconds, seconds));
     if (this.hasMedia) this.media.currentTime = this.time;
+    if (this.playing && this.isInClip) this.play();
     this.onChange();
   }
 
   follow() {
-    if (this.hasMedia) this.time = this.media.currentTime;
+    if (this.isInClip) this.time = this.media.currentTime;
     this.onChange();
   }
 
@@ -54,7 +60,7 @@ export class Player {
     this.playing = true;
     cancelAnimationFrame(this.frame);
     this.frame = requestAnimationFrame((now) => {
-      this.time = Math.min(this.seconds, this.time + Math.max(0, now - before) / 1000);
+      if (!this.isInClip) this.time = Math.min(this.seconds, this.time + Math.max(0, now - before) / 1000);
       this.follow();
       if (this.time < this.seconds) this.run(now);
       else this.pause();

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate
 
-import regex  # type: ignore[import-untyped]
+import regex
 
 from boldcast.study.transcripts.spacing import UNSPACED, UNSPACED_LETTER
 from boldcast.study.transcripts.transcript import UNSPELLED, Interval, Passage, Piece, Transcript, is_unspelled

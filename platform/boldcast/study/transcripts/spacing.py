@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-import regex  # type: ignore[import-untyped]
+import regex
 
 from boldcast.study.transcripts.transcript import Interval, Piece, is_word
 
