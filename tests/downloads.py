@@ -154,7 +154,7 @@ def cephalonauts_tree(root):
     rows = []
     for subject, session in ((0, 1), (0, 2), (1, 1)):
         audio, bold = f"stimuli/episode{session}.wav", f"derivatives/sub-{subject}/ses-{session}_run-1.npy"
-        write_sound(root / audio, 40)
+        write_sound(root / audio, 39 + session)
         np.save(made(root / bold), RANDOM.normal(size=(96, 20484)).astype(np.float16))
         offset = 6.5 + subject
         timing = {"tr": 0.52, "fmri_offset": 2.6, "audio_offset": offset, "audio_duration": 30.0}

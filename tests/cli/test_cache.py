@@ -48,6 +48,7 @@ def test_the_least_recently_used_go_first(home, tmp_path):
     features = files(home / "features")
     prune(["fits"], 30, None, everything=False, dry_run=False)
     assert [is_finished(fit) for fit in fits] == [False, True, True]
+    age(fits[1].folder, 20)  # looking at it has just used it
     one_fit = sum(path.stat().st_size for path in files(fits[2].folder))
     prune(["fits"], None, one_fit, everything=False, dry_run=False)
     assert [is_finished(fit) for fit in fits] == [False, False, True] and files(home / "features") == features

@@ -42,7 +42,7 @@ def test_its_encoder_predicts_a_real_film_once_missing_words_are_allowed(demo, c
     assert "--allow-missing" in cli("predict", "demo-ridge-01", film, home=home, status=2).stderr
     cli("predict", "demo-ridge-01", film, "--allow-missing", home=home)
     predicted = pl.read_csv("predictions/tears-of-steel.tsv", separator="\t")
-    assert predicted.shape == (36, 48)
+    assert predicted.shape == (36 + 5, 48)  # and the response to its end
     assert (predicted.to_numpy().std(axis=0) > 0).all()
 
 
@@ -55,6 +55,7 @@ def test_predicting_from_files_matches_what_was_scored(demo, cli):
         study / "stimuli/film4.tsv",
         "--out",
         "p.parquet",
+        "--no-tail",
         home=home,
     )
     predicted, measured = (

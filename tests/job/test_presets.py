@@ -3,6 +3,7 @@
 import csv
 
 import numpy as np
+import polars as pl
 import pytest
 
 from boldcast.errors import Problems
@@ -75,10 +76,11 @@ def study(tmp_path_factory):
         row["stimulus"] = NAMES.get(row["stimulus"], row["stimulus"])
     runs = [row | {"session": 19 + list(NAMES).index(row["run"]) % 5} for row in runs]
     write_table(root / "stimuli.tsv", stimuli)
-    others = [row | {"subject": "1" + row["subject"], "bold": row["bold"] + ".npy"} for row in runs]
+    others = [row | {"subject": "1" + row["subject"], "bold": row["bold"] + ".parquet"} for row in runs]
     for seed, (row, other) in enumerate(zip(runs, others, strict=True)):
-        bold = read_series(root / row["bold"]).values
-        np.save(root / other["bold"], bold + 0.1 * np.random.default_rng(seed).normal(size=bold.shape))
+        bold, names = read_series(root / row["bold"])
+        noise = 0.1 * np.random.default_rng(seed).normal(size=bold.shape)
+        pl.DataFrame(bold + noise, names, orient="row").write_parquet(root / other["bold"])
     write_table(root / "runs.tsv", runs + others)
     for folder in ("visual", "audio", "language"):
         (root / "features" / folder).mkdir(parents=True)

@@ -51,6 +51,7 @@ def test_a_version_and_a_bundle_from_an_earlier_release_predict_the_same(home, r
 
 def test_an_earlier_results_folder_is_drawn_with_its_scores(home, cli):
     unpack("release_0_3_0", home)
+    (job := home / "results/job.yaml").write_text(job.read_text().replace("{home}", str(home)))
     r = overall(read_metrics(home / "results"), "r", model="ridge")
     cli("report", home / "results")
     assert f"{r:.3f}" in (home / "results/report.html").read_text()

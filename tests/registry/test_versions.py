@@ -89,7 +89,7 @@ def test_a_version_keeps_where_its_targets_lie_on_the_cortex_and_needs_no_atlas_
     written = [path for path, _ in predict_files("planted-linear-01", files, tmp_path / "seen.func.gii", False)]
     assert [path.name for path in written] == ["seen_hemi-L.func.gii", "seen_hemi-R.func.gii"]
     painted = np.hstack([[row.data for row in nibabel.load(path).darrays] for path in written])
-    bold = boldcast.load("planted-linear-01").predict(features=features_of(tmp_path))
+    bold = boldcast.load("planted-linear-01").predict(**dict(file.split("=") for file in files))
     np.testing.assert_allclose(painted, np.where(targets < 0, np.nan, bold[:, targets]), atol=1e-5)
     for name, cause in (("seen.gii", "no place on the cortex"), ("seen.nii.gz", "not saved as .gz")):
         with pytest.raises(boldcast.InputError, match=cause):
