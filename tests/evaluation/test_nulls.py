@@ -53,7 +53,9 @@ def test_a_null_scores_nothing(tmp_path, design, models):
             assert overall(metrics, "top10") == pytest.approx(overall(metrics, "top10_chance"), abs=0.035), name
         else:
             assert abs(overall(metrics, "r")) < 0.03, name
-            assert 0.01 <= share_significant(own) <= 0.1, name
+            # Folds' scores are taken to depend on each other, but a network that stops at once has learnt from none.
+            least = 0.01 if own[0].single_model.is_closed_form or "folds" not in split else 0
+            assert least <= share_significant(own) <= 0.1, name
 
 
 def test_with_the_same_stimuli_noise_does_score(tmp_path):
