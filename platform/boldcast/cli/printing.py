@@ -109,7 +109,9 @@ def _print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[obje
     # A table of many columns wraps its headings between their words, and gives the names the room that is left.
     is_packed = len(header) > MOST_ROOMY_COLUMNS and sum(needed) + len(header) + NAME_WIDTH < console.width
     padding = (0, 0 if is_packed else 1)
-    table = Table(title=title, title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False, padding=padding)
+    table = Table(
+        title=title, title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False, padding=padding, min_width=len(title)
+    )
     table.add_column(header[0], overflow="fold")
     for name, width in zip(header[1:], needed, strict=True):
         table.add_column(name, justify="right", overflow="fold", width=width if is_packed else None)

@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 
 from boldcast.errors import Problems
-from boldcast.study.arrays import sample_of
 from boldcast.study.bold import PreparedBold
 from boldcast.study.bold_files import Header, raw_blocks
 from boldcast.study.clock import BoldSource, Run, Study, ticks
@@ -25,7 +24,7 @@ def copied_files(study: Study, headers: Mapping[BoldSource, Header], durations: 
     runs = {run: run.bold for run in study.runs if run.bold and run.bold in headers}
     for alike in _groups((run, (headers[bold].rows, headers[bold].columns)) for run, bold in runs.items()):
         with problems.collect():
-            for suspects in _groups((run, _sample(runs[run])) for run in alike):
+            for suspects in _groups((run, _sample(runs[run], headers[runs[run]])) for run in alike):
                 if _varies(runs[suspects[0]]):  # a constant placeholder is left out of the job anyway
                     copies = _groups((run, _first_block(runs[run])) for run in suspects)
                     problems += _mistakes(copies, study, durations)
@@ -54,11 +53,11 @@ def _groups(keyed: Iterable[tuple[Run, Hashable]]) -> list[list[Run]]:
     return [group for group in groups.values() if len(group) > 1]
 
 
-def _sample(source: BoldSource) -> Hashable:
-    if not source.is_image and (row := sample_of(source.paths[0], source.key)) is not None:
+def _sample(source: BoldSource, header: Header) -> Hashable:
+    if header.sample is not None:
         # Blank values are alike in any two runs, so they only stand for their own array.
-        is_blank = not np.nan_to_num(row).any()
-        return (source.paths[0].resolve(), source.key) if is_blank else hashlib.sha256(row.tobytes()).digest()
+        is_blank = not np.nan_to_num(np.frombuffer(header.sample, np.float32)).any()
+        return (source.paths[0].resolve(), source.key) if is_blank else header.sample
     return source.key, frozenset(map(_pieces, source.paths))
 
 

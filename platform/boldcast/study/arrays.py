@@ -53,10 +53,12 @@ class Outline(NamedTuple):
     columns: int
     names: list[str]  # none, if the file does not name its columns
     times: Sequence[str] = ()  # as `Series.times`
+    sample: bytes | None = None  # the middle of the middle row as float32, if the rest need not be read for it
 
     def without_times(self) -> "Outline":
         names = [name for name in self.names if name not in self.times]
-        return Outline(self.rows, self.columns - len(self.times), [] if names == numbered(len(names)) else names)
+        names = [] if names == numbered(len(names)) else names
+        return self._replace(columns=self.columns - len(self.times), names=names, times=())
 
 
 def read_series(path: Path, key: str | None = None) -> Series:
@@ -69,26 +71,23 @@ def read_series(path: Path, key: str | None = None) -> Series:
 def outline_of(path: Path, key: str | None = None) -> Outline:
     """From the header, where the format has one. Other files are read once."""
 
+    is_read_in_parts = path.suffix.lower() in (".npy", *HDF5)
+
     def measure() -> Outline:
         with _opened(path, key) as (values, names):
-            return _checked(path, values, names)._replace(times=Series(values, names).times)
+            outline = _checked(path, values, names)._replace(times=Series(values, names).times)
+            return outline._replace(sample=_sample(values)) if is_read_in_parts else outline
 
-    if path.suffix.lower() in (".npy", *HDF5):
+    if is_read_in_parts:
         return measure()
     fact = storage.key_of("outline", VERSION, storage.fingerprint(path), path.suffix, key)
     return Outline(*storage.remembered(fact, measure))
 
 
-def sample_of(path: Path, key: str | None = None) -> np.ndarray | None:
-    """The middle of the middle row, where the format gives that without the rest being read."""
-    if path.suffix.lower() not in (".npy", *HDF5):
-        return None
-    with _opened(path, key) as (values, _):
-        row, column = len(values) // 2, max(0, values.shape[-1] // 2 - SAMPLED_VALUES // 2)
-        found = (
-            values[row, column : column + SAMPLED_VALUES] if values.ndim == 2 else values[row : row + SAMPLED_VALUES]
-        )
-        return np.array(found, np.float32)
+def _sample(values: Any) -> bytes:
+    row, column = len(values) // 2, max(0, values.shape[-1] // 2 - SAMPLED_VALUES // 2)
+    found = values[row, column : column + SAMPLED_VALUES] if values.ndim == 2 else values[row : row + SAMPLED_VALUES]
+    return np.array(found, np.float32).tobytes()
 
 
 def numbered(count: int, first: int = 0) -> list[str]:

@@ -36,6 +36,7 @@ class Header:
     could_be_transposed: bool = False  # an array whose columns have no names
     space: Space = Space()  # noqa: RUF009  it is frozen
     names: tuple[str, ...] = ()  # of its columns, if it has any
+    sample: bytes | None = None  # as `Outline.sample`
 
     def agrees_with(self, tr: float) -> bool:
         """A header holds its TR as float32, and some programs write milliseconds where it says seconds."""
@@ -63,7 +64,9 @@ def read_header(source: BoldSource, is_assumed: bool = False) -> Header:
     if not source.is_image:
         outline = outline_of(source.paths[0], source.key).without_times()
         space = _array_space(source, outline.columns)
-        return Header(outline.rows, outline.columns, None, not outline.names, space, tuple(outline.names))
+        return Header(
+            outline.rows, outline.columns, None, not outline.names, space, tuple(outline.names), outline.sample
+        )
     from boldcast.study.brain.images import open_image
 
     image = open_image(source.paths, is_assumed)
