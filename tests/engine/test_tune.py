@@ -133,3 +133,4 @@ def test_a_setting_that_keeps_killing_its_worker_is_given_up_by_name(tmp_path, c
     states = dict(pl.read_parquet("out/search.parquet").select("models.m.fatal", "state").rows())
     assert states == {"true": "failed", "false": "complete"}
     assert "models.m.fatal=true" in done.stdout and "killed its worker 2 times" in done.stdout
+    assert "killed its worker 2 times" in (tmp_path / "out/report.html").read_text()

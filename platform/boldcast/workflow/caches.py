@@ -74,7 +74,6 @@ def prune(
                 size -= item.size
         if not dry_run:
             _remove([path for item in doomed for path in item.paths])
-            _remove(list((storage.home() / "locks").glob(KEY)))
     return doomed
 
 

@@ -49,8 +49,9 @@ def output_folder(name: str, out: str | Path | None) -> Path:
 def complete_features(inputs: Inputs, out: Path, connect: Connect) -> dict[str, Path]:
     entries, failures = inputs.catalogue.entries(), list(inputs.catalogue.corrupt)
     connect.will_write(out)
-    with taking_turns("extracting", (entry.key for entry in entries)):
-        missing = [entry for entry in entries if not entry.is_complete]
+    missing = [entry for entry in entries if not entry.is_complete]
+    with taking_turns("extracting", (entry.key for entry in missing)):
+        missing = [entry for entry in missing if not entry.is_complete]
         monitoring.count_cache("features", len(entries), len(missing))
         if tasks := plan_tasks(missing):
             failures += _extract(tasks, inputs, connect)

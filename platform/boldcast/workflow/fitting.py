@@ -21,9 +21,9 @@ from boldcast.workflow.slight import are_slight_fits, driver_device
 
 def complete_fits(fits: list[Fit], connect: Connect) -> list[str]:
     """Returns what failed."""
-    keys = {fit.key for fit in fits}
-    with taking_turns("fitting", keys):
-        waiting = unfinished(fits)
+    keys, waiting = {fit.key for fit in fits}, unfinished(fits)
+    with taking_turns("fitting", (fit.key for fit in waiting)):
+        waiting = unfinished(waiting)
         monitoring.count_cache("fits", len(keys), len(waiting))
         if not waiting:
             say("The models are already fitted.")

@@ -8,11 +8,27 @@ from boldcast import storage
 from boldcast.errors import InputError
 from boldcast.workflow.display import say
 
+LOCKED_BYTES = 2**62  # so many that two keys never share one
+
 
 @contextmanager
 def taking_turns(stage: str, keys: Iterable[str]) -> Iterator[None]:
-    """Of two jobs with the same work to do, the second waits, and then finds it done."""
-    with _locked(storage.key_of(sorted(keys)), fcntl.LOCK_EX, f"Another job is {stage} the same; waiting for it."):
+    """Of two jobs that have any of their work in common, the second waits, and then finds that part done.
+
+    Each key is a byte of the stage's file, so that thousands need one descriptor. All jobs take them in one order, so
+    no two can wait for each other.
+    """
+    (path := storage.home() / "locks" / stage).parent.mkdir(parents=True, exist_ok=True)
+    has_said = False
+    with path.open("a+") as file:
+        for byte in sorted({int(storage.key_of(key), 16) % LOCKED_BYTES for key in keys}):
+            try:
+                fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, byte)
+            except (BlockingIOError, PermissionError):
+                if not has_said:
+                    say(f"Another job is {stage} the same; waiting for it.")
+                has_said = True
+                fcntl.lockf(file, fcntl.LOCK_EX, 1, byte)
         yield
 
 

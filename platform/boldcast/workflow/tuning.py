@@ -42,7 +42,7 @@ def tune(
         folder = output_folder(inputs.job.name, out)
         for path in (folder / "job.yaml", folder / BEST_JOB):
             refuse_to_replace(path)
-        with storage.shared_scratch() as scratch, taking_turns("searching", [*draft.overrides, repr(searches)]):
+        with storage.shared_scratch() as scratch, taking_turns("searching", [repr([draft.overrides, searches])]):
             # All ahead of the trials, whose actors would leave no core to extract on.
             for each in needed:
                 complete_features(further_inputs(each.source, each.overrides, connect), scratch, connect)
@@ -50,8 +50,9 @@ def tune(
         best, courses = agenda.best, [course for own in agenda.courses.values() for course in own]
         for course in courses:
             say(_summary(course))
-        results = complete_job(further_inputs(best.source, best.overrides, connect), connect, folder, _table(courses))
-    results.notes.extend(note for course in courses for note in _failures(course))
+        final = further_inputs(best.source, best.overrides, connect)
+        final.notes += [note for course in courses for note in _failures(course)]
+        results = complete_job(final, connect, folder, _table(courses))
     if unrecorded:
         raise WorkFailed(*unrecorded, f"The results are in {folder}")
     return results
