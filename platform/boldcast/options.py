@@ -1,6 +1,7 @@
 """The base of everything that a job file configures."""
 
 import inspect
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from pkgutil import resolve_name
@@ -10,6 +11,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
 from boldcast.errors import InputError, suggest
 from boldcast.storage import content_key
+
+NOT_THE_USERS = {"boldcast", "pydantic", *sys.stdlib_module_names}
 
 
 class Options(BaseModel):
@@ -29,10 +32,15 @@ class Plugin(Options):
     def is_builtin(self) -> bool:
         return type(self).__module__.startswith("boldcast.")
 
+    def code_version(self) -> dict[str, Any]:
+        """Changes with the code that gives the results. A user's class is known by its files, and its bases' too."""
+        classes = [each for each in type(self).__mro__ if each.__module__.partition(".")[0] not in NOT_THE_USERS]
+        files = dict.fromkeys(Path(inspect.getfile(each)) for each in classes)
+        return {"version": self.version, "source": "".join(map(content_key, files)) or None}
+
     def identity(self) -> dict[str, Any]:
-        """All that determines the results, for cache keys. A user's class is identified by its source file too."""
-        source = None if self.is_builtin else content_key(Path(inspect.getfile(type(self))))
-        return self.model_dump(mode="json") | {"version": self.version, "source": source}
+        """All that determines the results, for cache keys."""
+        return self.model_dump(mode="json") | self.code_version()
 
 
 def as_list(value: Any) -> Any:

@@ -9,6 +9,7 @@ import numpy as np
 
 from boldcast.errors import InputError
 from boldcast.features.extractor import Extractor
+from boldcast.study import arrays
 from boldcast.study.arrays import numbered
 from boldcast.study.names import name_difference, order_of
 
@@ -21,6 +22,9 @@ class NamedColumns(Extractor):
     def names_in(self, path: Path) -> list[str]:
         """The names of a file's columns of values; none if it has no header."""
         raise NotImplementedError
+
+    def corrections(self, path: Path) -> Sequence[str]:
+        return [f"arrays {arrays.VERSION}"]
 
     def with_columns_of(self, paths: Iterable[Path]) -> Self:
         """With `columns` filled in from a study's files, which must all have the same names."""

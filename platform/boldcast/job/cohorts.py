@@ -63,7 +63,7 @@ class Cohort:
     @cached_property
     def key(self) -> str:
         bold = [self.subjects[rows.run.subject].bold[rows.run].path.name for rows in self.layout.runs]
-        labels = [(rows.memberships, rows.labels("condition")) for rows in self.layout.runs]
+        labels = [(rows.run.name, rows.memberships, rows.labels("condition")) for rows in self.layout.runs]
         return storage.key_of(self.timing_key, list(self.subjects), bold, labels)
 
     @cached_property

@@ -7,6 +7,7 @@ from statistics import fmean
 from boldcast import storage
 from boldcast.errors import InputError, Problems, suggest
 from boldcast.evaluation.variance import needed_subsets
+from boldcast.features.catalogue import Entries
 from boldcast.features.extractor import Extractor, look_back
 from boldcast.job.cohorts import Cohort, Cohorts
 from boldcast.job.fit import Fit
@@ -185,17 +186,28 @@ def _combine(name: str, label: str, model: Ensemble, fits: Sequence[Fit], regist
             raise InputError(f"{fit} has no validation rows to be weighted by; add data, or lower `gap`")
         groups.setdefault((fit.cohort, fit.fold), []).append(fit)
     for members in groups.values():
-        extractors = {feature: each for fit in members for feature, each in fit.extractors.items()}
+        extractors, entries, renamed = _joint_features(members)
         fitted = [fit.model.model_dump(mode="json") for fit in members]
         yield replace(
             members[0],
             name=name,
             variation=label,
-            model=model.model_copy(update={"fitted": fitted, "features": list(extractors)}),
+            model=model.model_copy(update={"fitted": fitted, "renamed": renamed, "features": list(extractors)}),
             extractors=extractors,
-            entries={feature: each for fit in members for feature, each in fit.entries.items()},
+            entries=entries,
             design_key=storage.key_of(VERSION, model.temperature, [fit.key for fit in members]),
             is_registered=registers and members[0].fold == 0,
             is_member=False,
             members=tuple(members),
         )
+
+
+def _joint_features(members: Sequence[Fit]) -> tuple[dict[str, Extractor], dict[str, Entries], list[dict[str, str]]]:
+    """Where members differ in a feature, as `by_fold` lets them, a later one's is named after it as `text.linear`."""
+    extractors, entries, renamed = dict[str, Extractor](), dict[str, Entries](), []
+    for fit in members:
+        differing = [name for name, each in fit.extractors.items() if extractors.get(name, each) != each]
+        renamed.append(own := {name: f"{name}.{fit.name}" for name in differing})
+        extractors |= {own.get(name, name): each for name, each in fit.extractors.items()}
+        entries |= {own.get(name, name): each for name, each in fit.entries.items()}
+    return extractors, entries, renamed

@@ -1,6 +1,6 @@
 """Finished models, combined: encoders per target by their validation r, and a decoder's seeds equally."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Annotated, Any
 
@@ -18,6 +18,7 @@ class Ensemble(Model):
     members: Annotated[Names, Field(min_length=1)]  # other models of the job, with all their seeds
     temperature: PositiveFloat = 0.1  # of the softmax over validation r
     fitted: list[dict[str, Any]] = Field(default_factory=list)  # each member's options, filled in by the plan
+    renamed: list[dict[str, str]] = Field(default_factory=list)  # likewise: the features that a member has its own of
 
     is_closed_form = True
 
@@ -27,18 +28,23 @@ class Ensemble(Model):
 
         return [parse_model(options, "member") for options in self.fitted]
 
+    @property
+    def _renamings(self) -> list[dict[str, str]]:
+        return self.renamed or [{} for _ in self.fitted]
+
     def reach(self, spacing: float) -> float:
         return max(model.reach(spacing) for model in self.models)
 
     def build(self, shape: Shape) -> nn.Module:
-        models = self.models
-        widths = [{name: shape.features[name] for name in model.features or ()} for model in models]
-        members = [model.build(replace(shape, features=own)) for model, own in zip(models, widths, strict=True)]
-        return join_decoders(members) if isinstance(members[0], Decoder) else Blend(members, shape)
+        members = []
+        for model, renamed in zip(self.models, self._renamings, strict=True):
+            widths = {name: shape.features[renamed.get(name, name)] for name in model.features or ()}
+            members.append(model.build(replace(shape, features=widths)))
+        return join_decoders(members) if isinstance(members[0], Decoder) else Blend(members, shape, self._renamings)
 
     def combine(self, members: Sequence[nn.Module], shape: Shape, r: torch.Tensor) -> "Blend":
         """`r` is (subjects, members, targets), NaN where a subject has no validation rows."""
-        blend = Blend(members, shape)
+        blend = Blend(members, shape, self._renamings)
         overall = r.nanmean(0)
         r = torch.cat([torch.where(r.isnan(), overall, r), overall[None]])
         blend.weights[:] = torch.softmax(r.nan_to_num() / self.temperature, dim=1)
@@ -48,14 +54,20 @@ class Ensemble(Model):
 class Blend(nn.Module):
     weights: torch.Tensor  # (subjects + 1, members, targets); the last is for an unseen subject
 
-    def __init__(self, members: Sequence[nn.Module], shape: Shape) -> None:
+    def __init__(self, members: Sequence[nn.Module], shape: Shape, renamed: Sequence[Mapping[str, str]]) -> None:
         super().__init__()
+        self.renamed = renamed
         self.members = nn.ModuleList(members)
         self.register_buffer("weights", torch.zeros(shape.subjects + 1, len(members), shape.targets))
 
     def forward(self, features: Features, present: Features, subject: int = UNSEEN) -> torch.Tensor:
-        parts = zip(self.weights[subject], self.members, strict=True)
-        return torch.stack([weights * member(features, present, subject) for weights, member in parts]).sum(0)
+        predictions = []
+        for member, renamed in zip(self.members, self.renamed, strict=True):
+            own = (
+                {**given, **{name: given[other] for name, other in renamed.items()}} for given in (features, present)
+            )
+            predictions.append(member(*own, subject))
+        return (self.weights[subject][:, None] * torch.stack(predictions)).sum(0)
 
 
 def join_decoders(members: Sequence[nn.Module]) -> nn.Module:

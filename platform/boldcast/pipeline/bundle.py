@@ -1,7 +1,7 @@
 """A bundle is the whole of a fitted model, as data: no code and no pickle."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -21,12 +21,14 @@ from boldcast.models.model import Model
 from boldcast.models.one_subject import one_subject
 from boldcast.study.bold import BoldRecipe
 from boldcast.study.brain.space import Space
+from boldcast.study.clock import TRANSCRIBER
 
 FORMAT = 3  # raise it when an older boldcast could not read what this one saves
 DESCRIPTION = "bundle.json"  # written last
 WEIGHTS = "weights.safetensors"
 CANDIDATES = "candidates.parquet"
 CORTEX = "cortex.npy"
+OF_EXTRACTION = ("feature_code", "transcriber", "language")  # from format 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +45,11 @@ class Bundle:
     subject: str | None = None  # whose head predicts; None for the shared one
     cortex: np.ndarray | None = None  # the target at each vertex of fsaverage5, left then right, or −1
     space: Space | None = None  # of a decoder's targets, which a new run must be in
+    feature_code: Mapping[str, Any] = field(
+        default_factory=dict
+    )  # each feature's `code_version` at the time of the fit
+    transcriber: str = TRANSCRIBER  # the study's, for `words=auto`
+    language: str | None = None
 
     @property
     def spacing(self) -> float:
@@ -85,6 +92,7 @@ class Bundle:
             "subjects": self.subjects,
             "subject": self.subject,
             "space": self.space and self.space.model_dump(mode="json"),
+            **{name: getattr(self, name) for name in OF_EXTRACTION},
         }
         storage.write_json(folder / DESCRIPTION, description)
 
@@ -108,6 +116,7 @@ class Bundle:
             saved["subject"],
             _read_cortex(folder / CORTEX) if (folder / CORTEX).exists() else None,
             Space(**saved["space"]) if saved.get("space") else None,
+            **{name: saved[name] for name in OF_EXTRACTION if name in saved},
         )
 
 

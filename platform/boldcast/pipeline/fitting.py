@@ -126,6 +126,7 @@ def _finish(
         cohort.layout.names("subject", fit.partition.train) if data.has_own_heads else [],
         candidate_table(fit, module, reader) if isinstance(module, Decoder) and fit.is_registered else None,
         space=common_space(cohort.subjects.values()) if isinstance(module, Decoder) else None,
+        feature_code={name: extractor.code_version() for name, extractor in fit.extractors.items()},
     )
     outcome = Outcome(curve=session.curve, notes=session.notes)
     if isinstance(module, Decoder):

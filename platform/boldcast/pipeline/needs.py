@@ -4,8 +4,9 @@ This holds no weights, so the server can send it to the processes that extract.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -24,6 +25,7 @@ from boldcast.study.clock import TRACK_KINDS, TRANSCRIBER, Placement, Stimulus
 from boldcast.study.names import only_count, order_of
 
 NEW = "new"  # the name of the stimulus being predicted
+DEFAULT_TRANSCRIBER = Transcriber(TRANSCRIBER, None, Path())
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,8 @@ class Needs:
     extractors: dict[str, Extractor]
     widths: dict[str, int]
     tr: float
+    feature_code: Mapping[str, Any] = field(default_factory=dict)  # as the bundle has it
+    transcriber: Transcriber = DEFAULT_TRANSCRIBER
 
     @property
     def precomputed(self) -> list[str]:
@@ -41,7 +45,7 @@ class Needs:
 
     def extract(self, tracks: Tracks, allow_missing: bool, models: Models) -> Catalogue:
         """The features of one stimulus, through the same store as in training."""
-        catalogue = self.catalogue(_transcribed(tracks, models), allow_missing)
+        catalogue = self.catalogue(_transcribed(tracks, self.transcriber, models), allow_missing)
         for entry in catalogue.entries():
             require_unchanged(entry.extractor)
         self.fill(catalogue, models)
@@ -62,6 +66,12 @@ class Needs:
         Problems(problems + catalogue.corrupt).raise_any()
         catalogue.features = {name: catalogue.features.get(name, {}) for name in self.extractors}
         self._check_missing([name for name, entries in catalogue.features.items() if not entries], allow_missing)
+        for name in (name for name, entries in catalogue.features.items() if entries and name in self.feature_code):
+            if self.extractors[name].code_version() != self.feature_code[name]:
+                raise InputError(
+                    f"the code of feature '{name}' ({self.extractors[name].kind}) has changed since the fit, and may "
+                    "give other values; run the model's job again, or restore that code"
+                )
         return catalogue
 
     def fill(self, catalogue: Catalogue, models: Models) -> None:
@@ -118,9 +128,8 @@ class Needs:
             )
 
 
-def _transcribed(tracks: Tracks, models: Models) -> Tracks:
+def _transcribed(tracks: Tracks, transcriber: Transcriber, models: Models) -> Tracks:
     """With Whisper's transcript in place of each `auto`."""
-    transcriber = Transcriber(TRANSCRIBER, None, Path())
     Problems(transcribe_all(transcriber.assign(Stimulus(NEW, NEW, tracks))[1], models.device)).raise_any()
     return transcriber.assign(Stimulus(NEW, NEW, tracks))[0].tracks
 

@@ -14,6 +14,7 @@ from boldcast.devices import best_device
 from boldcast.errors import InputError
 from boldcast.features.extraction import Models
 from boldcast.features.extractor import look_back
+from boldcast.features.transcription import Transcriber
 from boldcast.models.data import Features
 from boldcast.models.decoders.decoder import Decoder
 from boldcast.models.encoders.encoder import Encoder
@@ -53,7 +54,9 @@ class Predictor:
 
     @cached_property
     def needs(self) -> Needs:
-        return Needs(dict(self.bundle.features), dict(self.bundle.shape.features), self.tr)
+        bundle = self.bundle
+        transcriber = Transcriber(bundle.transcriber, bundle.language, Path())
+        return Needs(dict(bundle.features), dict(bundle.shape.features), self.tr, bundle.feature_code, transcriber)
 
     def predict(
         self,

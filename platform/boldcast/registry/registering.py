@@ -5,6 +5,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -51,11 +52,20 @@ class Offer:
     def geometry(self) -> "Geometry | None":
         return self.inputs.geometry(self.subject or next(iter(self.fit.cohort.subjects)))
 
+    @property
+    def transcription(self) -> dict[str, Any]:
+        """How the study's sound becomes words, with a model's folder made absolute."""
+        job = self.inputs.job
+        assert job.study
+        folder = job.folder / Path(job.study.transcriber).expanduser()
+        model = str(folder.resolve()) if folder.is_dir() else job.study.transcriber
+        return {"transcriber": model, "language": job.study.language}
+
     @cached_property
     def identity(self) -> dict[str, str]:
         """The tags of a version that holds this."""
         place = {GEOMETRY_TAG: hashlib.sha256(self.geometry.index.tobytes()).hexdigest()[:24]} if self.geometry else {}
-        return {FIT_TAG: self.fit.key, CONTENTS_TAG: CONTENTS} | place
+        return {FIT_TAG: self.fit.key, CONTENTS_TAG: storage.key_of(CONTENTS, self.transcription)} | place
 
     def matches(self, version: ModelVersion) -> bool:
         return self.identity.items() <= version.tags.items()
@@ -87,7 +97,7 @@ class Registrar:
         seen = set()
         self.versions = {}
         for version in sorted(found, key=lambda version: int(version.version)):
-            origin = (version.name, *map(version.tags.get, (FIT_TAG, GEOMETRY_TAG, FOLLOWS_TAG)))
+            origin = (version.name, *map(version.tags.get, (FIT_TAG, GEOMETRY_TAG, CONTENTS_TAG, FOLLOWS_TAG)))
             if not (FOLLOWS_TAG in version.tags and origin in seen and self._withdraw(version)):
                 self.versions.setdefault(version.name, []).append(version)
             seen.add(origin)
@@ -104,7 +114,7 @@ class Registrar:
         latest, cortex = self.latest(offer), self._cortex(offer)
         discretion = Discretion(offer.subject, self.personal)
         with storage.shared_scratch() as scratch:
-            replace(self._bundle(offer.fit, discretion), cortex=cortex).save(scratch)
+            replace(self._bundle(offer.fit, discretion), cortex=cortex, **offer.transcription).save(scratch)
             write_mlmodel(scratch, offer.fit.decodes)
             description, files = read_description(scratch), {path.name: path for path in scratch.iterdir()}
             hashes = {name: storage.digest(path) for name, path in sorted(files.items())}

@@ -9,8 +9,9 @@ import numpy as np
 
 from boldcast import storage
 from boldcast.errors import InputError
+from boldcast.study import arrays
 from boldcast.study.bold_files import read_raw
-from boldcast.study.brain.origins import named_sides
+from boldcast.study.brain.origins import label_table_beside, named_sides
 from boldcast.study.clock import BoldSource
 from boldcast.study.confounds import read_confounds
 from boldcast.study.recipe import BoldRecipe
@@ -33,13 +34,15 @@ class PreparedBold:
 
 
 def cache_path(source: BoldSource, recipe: BoldRecipe) -> Path:
-    files = [(storage.content_key(path), path.suffix.lower()) for path in (*source.files, *recipe.files)]
+    tables = filter(None, map(label_table_beside, recipe.atlas))
+    files = [(storage.content_key(path), path.suffix.lower()) for path in (*source.files, *recipe.files, *tables)]
     options = recipe.model_dump(mode="json", exclude={"atlas", "masks", "within"})
     orders = [list(recipe.labels), list(recipe.masks), len(recipe.atlas), source.key, bool(source.atlas)]
     # Which hemisphere a file is, and whether a mask holds labels, can depend on its name.
     names = [named_sides(source.paths), [path.name for path in recipe.files]]
     pairing = [source.space and source.space.model_dump(mode="json"), source.columns]
-    return storage.home() / "bold" / f"{storage.key_of(VERSION, files, options, orders, names, pairing)}.npy"
+    key = storage.key_of(VERSION, arrays.VERSION, files, options, orders, names, pairing)
+    return storage.home() / "bold" / f"{key}.npy"
 
 
 def find_prepared(source: BoldSource, recipe: BoldRecipe) -> PreparedBold | None:

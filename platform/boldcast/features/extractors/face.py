@@ -31,7 +31,7 @@ class Face(HubModel):
 
     def pinned(self, folder: Path) -> Self:
         if self.detector == HAAR:
-            return super().pinned(folder)
+            return super().pinned(folder).model_copy(update={"detector_revision": None})  # which stands for it in keys
         detector, revision = hub.pin(self.detector, self.detector_revision, folder)
         return super().pinned(folder).model_copy(update={"detector": detector, "detector_revision": revision})
 

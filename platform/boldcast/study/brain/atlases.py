@@ -12,7 +12,7 @@ from boldcast.errors import InputError, some
 from boldcast.storage import fingerprint
 from boldcast.study.brain.images import Image, open_image, reading, stated_side, stated_template, surface_space
 from boldcast.study.brain.labels import atlas_labels, mask_of
-from boldcast.study.brain.origins import left_first, side_of_labels, stem_of
+from boldcast.study.brain.origins import label_table_beside, left_first, side_of_labels
 from boldcast.study.brain.space import INDIVIDUAL, Space
 from boldcast.study.tables import read_table
 
@@ -67,7 +67,8 @@ def _remedy(atlas: Space, bold: Space) -> str:
 
 
 def read_atlas(paths: Sequence[Path], is_assumed: bool = False) -> Atlas:
-    return _read_atlas(tuple(paths), is_assumed, tuple(map(fingerprint, paths)))
+    files = [*paths, *filter(None, map(label_table_beside, paths))]
+    return _read_atlas(tuple(paths), is_assumed, tuple(map(fingerprint, files)))
 
 
 @lru_cache(4)
@@ -103,8 +104,7 @@ def _first_map(image: Image) -> np.ndarray:
 
 
 def _table_beside(path: Path) -> dict[int, str]:
-    """The names in a BIDS segmentation's own table."""
-    if "dseg" not in path.name or not (beside := path.with_name(f"{stem_of(path)}.tsv")).is_file():
+    if not (beside := label_table_beside(path)):
         return {}
     table = read_table(beside, [], ["index", "name", "label"])
     names = table.names("name" if "name" in table else "label")

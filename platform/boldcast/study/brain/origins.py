@@ -64,6 +64,11 @@ def stem_of(path: Path) -> str:
     return ENDING.sub("", path.name)
 
 
+def label_table_beside(atlas: Path) -> Path | None:
+    """The table that names the labels of a BIDS segmentation."""
+    return table if "dseg" in atlas.name and (table := atlas.with_name(f"{stem_of(atlas)}.tsv")).is_file() else None
+
+
 def words_of(path: Path) -> list[str]:
     """Those of the file's name, without the names of subjects and tasks."""
     return WORD.findall(FREE_ENTITY.sub("", stem_of(path)))
