@@ -55,6 +55,7 @@ def lab(tmp_path_factory):
         models = {
             "all": {"kind": "ridge", "lags": [0], "features": list(SIMPLE)},
             "seen": {"kind": "ridge", "lags": [0], "features": ["light", "sound"]},
+            "late": {"kind": "ridge", "lags": [0, 2], "features": ["light", "sound"]},
             "heard": {"kind": "ridge", "lags": [0], "features": ["speech"]},
             "both": {"kind": "ridge", "lags": [0], "features": ["speech", "light"]},
         }

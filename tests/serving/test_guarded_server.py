@@ -74,6 +74,18 @@ def test_the_cortex_follows_a_dropped_clip(page, lab, tmp_path):
     expect(page.locator("#clock")).not_to_contain_text("row 1 of")
 
 
+def test_the_page_plays_on_through_the_response_after_the_clip(page, lab):
+    sign_in(page, "film-late-01")
+    page.evaluate(DROP, ["clip.mp4", list(lab.clip["video"].read_bytes())])
+    expect(page.locator("#status")).to_contain_text("Predicted 8 rows")
+    page.get_by_label("Time", exact=True).fill(f"{6 * TR - 0.5}")
+    page.get_by_role("button", name="Play").click()
+    expect(page.locator("#clock")).to_contain_text("row 8 of 8", timeout=15_000)
+    page.get_by_label("Time", exact=True).fill("1")
+    page.wait_for_function("() => document.querySelector('video').currentTime < 5")
+    expect(page.locator("#clock")).not_to_contain_text("row 8 of 8")
+
+
 def test_the_page_explains_refusals_and_draws_models_without_a_cortex(page, lab, tmp_path):
     sign_in(page, "film-all-01")
     assert "planted-noema-01" not in page.get_by_role("combobox").inner_text()

@@ -57,6 +57,7 @@ def test_served_output_equals_offline_output(server, lab, kind):
         expected = offline.decode(lab.bold(), TR, top=3)
         reply = server.post(name, "decode", json={"bold": lab.bold().tolist(), "tr": TR, "top": 3}).json()
         plain = pl.DataFrame([{"time": step["time"]} | one for step in reply["steps"] for one in step["segments"]])
+        assert reply["candidates"] == {"segments": 4 * 60, "stimuli": ["s0", "s1", "s2", "s3"]}
         body = as_arrow({"bold": lab.bold()})
         binary = server.post(name, "decode", {"Content-Type": ARROW}, data=body, params={"tr": TR, "top": 3})
         for served in (plain, pl.DataFrame(pa.ipc.open_stream(binary.content).read_all())):
@@ -82,6 +83,16 @@ def test_uploads_equal_offline_output_and_leave_nothing_behind(server, lab):
     np.testing.assert_allclose(named, lab.load("film-all-01").predict(**lab.clip), atol=1e-5)
     np.testing.assert_array_equal(np.load(io.BytesIO(as_npy.content)), named)
     assert np.corrcoef(named[:, 0], lab.levels[:, 0])[0, 1] > 0.95
+
+
+def test_a_prediction_from_files_has_its_tail_unless_that_is_declined(server, lab):
+    files = files_of({"video": lab.clip["video"]})
+    whole = bold_of(server.post("film-late-01", files=files))
+    assert len(whole) == 6 + 2
+    np.testing.assert_allclose(whole, lab.load("film-late-01").predict(lab.clip["video"]), atol=1e-5)
+    for said in ("data", "params"):
+        reply = server.post("film-late-01", files=files, **{said: {"tail": "false"}})
+        np.testing.assert_allclose(bold_of(reply), whole[:6], atol=1e-5)
 
 
 def test_a_missing_track_needs_allow_missing(server, lab):
