@@ -169,7 +169,7 @@ class Cohorts:
         if (worst := max(kept, key=lambda gap: gap.share, default=NO_GAP)).share > NOTABLE_LOSS:
             yield (
                 f"split: up to {worst.rows:,} of {worst.out_of:,} training rows ({worst.share:.0%}) are lost to the "
-                "gap around the test rows; testing on whole runs loses none"
+                "gap around the test rows; fewer, longer test stretches lose less, and whole runs none"
             )
 
 
