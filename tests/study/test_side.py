@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from nilearn.signal import clean
 
-from boldcast.pipeline.fitting import training_data
+from boldcast.pipeline.fitting import run_fits, training_data
 from boldcast.pipeline.samples import FeatureReader
 from boldcast.pipeline.scoring import runs_with
 from designs import drifting
-from studies import plan_here, planted_study, write_table
+from studies import CPU, plan_here, planted_study, write_table
 
 
 def standard(values):
@@ -32,3 +32,13 @@ def test_a_side_of_a_run_is_what_nilearn_makes_of_its_rows_alone(tmp_path, has_c
     if not has_confounds:
         ((_, _, measured),) = runs_with(fit, "01", test)
         np.testing.assert_allclose(measured[test], standard(clean(raw[test], standardize=None)), atol=1e-4)
+
+
+def test_a_training_side_with_fewer_rows_than_confounds_is_refused(tmp_path):
+    job = planted_study(tmp_path, stimuli=1, rows=60) | {"split": {"by": "time", "test": 0.4}}
+    names = [f"c{n}" for n in range(30)]
+    rows = [dict(zip(names, row, strict=True)) for row in np.random.default_rng(0).normal(size=(60, 30))]
+    run = {"subject": "01", "run": 1, "bold": "data/01_s0.npy", "tr": 2, "stimulus": "s0"}
+    write_table(tmp_path / "runs.tsv", [run | {"confounds": write_table(tmp_path / "motion.tsv", rows)}])
+    (failure,) = run_fits(plan_here(job | {"bold": {"confounds": names}}), CPU)
+    assert "too few training rows each for their confounds" in failure

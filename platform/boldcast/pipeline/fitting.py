@@ -9,7 +9,7 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from boldcast.errors import WorkFailed, describe
+from boldcast.errors import InputError, WorkFailed, describe
 from boldcast.job.fit import Fit
 from boldcast.job.subjects import common_space
 from boldcast.models.data import RunData, TrainingData
@@ -67,6 +67,11 @@ def training_data(fit: Fit, reader: FeatureReader) -> TrainingData:
         for n, rows in enumerate(layout.runs)
         if fit.partition.train[layout.of_run(n)].any()
     ]
+    if 2 * sum(run.bold.emptied_rows for run in runs) > fit.partition.train.sum():
+        raise InputError(
+            "split: the runs have too few training rows each for their confounds, which would leave nothing; name "
+            "fewer in bold.confounds, or split between runs"
+        )
     return TrainingData(
         runs,
         fit.partition,

@@ -37,6 +37,11 @@ class Side:
         scaled = (columns - columns.mean(axis=0)) / columns.std(axis=0)
         return Side(path, rows, orth(np.column_stack([np.ones(len(at)), scaled])), recipe.standardize)
 
+    @property
+    def emptied_rows(self) -> int:
+        """All of its rows if it has about as many regressors, and otherwise none."""
+        return 0 if self.basis is None or len(self.basis) > self.basis.shape[1] + 1 else len(self.basis)
+
     def load(self, targets: slice = slice(None)) -> np.ndarray:
         """(own rows, targets). A target of which nothing is left on this side stays at its mean."""
         values = np.load(self.path, mmap_mode="r")[slice(None) if self.rows.all() else self.rows, targets]
@@ -64,10 +69,10 @@ class Side:
 
 def confounds_by_row(source: BoldSource, recipe: BoldRecipe) -> np.ndarray | None:
     """(prepared rows, regressors): those that were regressed out of the run."""
-    if (
-        not source.confounds
-        or (nuisance := read_confounds(source.confounds, recipe, read_header(source).rows)[0]) is None
-    ):
+    if not source.confounds:
+        return None
+    nuisance, _ = read_confounds(source.confounds, recipe, read_header(source, recipe.assume_same_space).rows)
+    if nuisance is None:
         return None
     rows = len(nuisance) // recipe.average
     return nuisance[: rows * recipe.average].reshape(rows, recipe.average, -1).mean(axis=1)
