@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 # Smaller files are hashed every time: it is quick, and two fast edits can share a timestamp.
 SMALL_FILE_BYTES = 2**20
 ALLOWANCE_BYTES = 2**20  # of files that are read in full while estimating, so that a small study is checked in full
+BLOCKS, BLOCK_BYTES = 16, 4096  # in a sample of a file
+STRIDE = (5**0.5 - 1) / 2  # even steps could fall on the same empty voxels of every volume
 # Python 3.11 can fail when two threads parse literals at once, as NumPy does for a file's header.
 PARSING_LITERALS = threading.Lock()
 
@@ -193,6 +195,16 @@ def content_key(path: Path) -> str:
     """Depends on the file's bytes alone. A large file is read once."""
     key = fingerprint(path)
     return key if path.stat().st_size <= SMALL_FILE_BYTES else remembered(key, lambda: digest(path), lambda: key)
+
+
+def sampled_bytes(path: Path) -> bytes:
+    """Blocks from all over a file, or the whole of a small one, so that terabytes can be told apart in seconds."""
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        if size <= BLOCKS * BLOCK_BYTES:
+            return file.read()
+        starts = sorted(int(block * STRIDE % 1 * (size - BLOCK_BYTES)) for block in range(BLOCKS))
+        return b"".join(os.pread(file.fileno(), BLOCK_BYTES, start) for start in starts)
 
 
 def digest(path: Path) -> str:

@@ -133,6 +133,11 @@ class Layout:
         return self.codes("content")[1] * 2**40 + self.stimulus_time
 
     @cached_property
+    def whole_moment(self) -> np.ndarray:
+        """`moment` in whole rows, for runs of one spacing that need not start in step."""
+        return self.moment // ticks(self.runs[0].spacing)
+
+    @cached_property
     def _clock(self) -> np.ndarray:
         """Rises throughout, with runs further apart than any gap."""
         return np.concatenate([ticks(rows.starts + 10 * LONGEST * index) for index, rows in enumerate(self.runs)])

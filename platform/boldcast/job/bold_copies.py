@@ -7,15 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
+from boldcast import storage
 from boldcast.errors import Problems
 from boldcast.study.bold import PreparedBold
 from boldcast.study.bold_files import Header, raw_blocks
 from boldcast.study.clock import BoldSource, Run, Study, ticks
 from boldcast.study.haemodynamics import RESPONSE_LENGTH
-
-SAMPLE_BYTES = 2**12
-# Shares of a file's length. Round ones would fall on the starts of volumes, which are empty in a masked image.
-SAMPLED_AT = np.arange(1, 13) * (5**0.5 - 1) / 2 % 1
 
 
 def copied_files(study: Study, headers: Mapping[BoldSource, Header], durations: Mapping[str, float]) -> list[str]:
@@ -63,12 +60,7 @@ def _sample(source: BoldSource, header: Header) -> Hashable:
 
 def _pieces(path: Path) -> tuple[int, bytes]:
     """The file's size, and a hash of some pieces of it."""
-    size, digest = path.stat().st_size, hashlib.sha256()
-    with path.open("rb") as file:
-        for share in SAMPLED_AT:
-            file.seek(int(size * share))
-            digest.update(file.read(SAMPLE_BYTES))
-    return size, digest.digest()
+    return path.stat().st_size, hashlib.sha256(storage.sampled_bytes(path)).digest()
 
 
 def _varies(source: BoldSource) -> bool:

@@ -41,8 +41,7 @@ class Cohort:
     @cached_property
     def amount(self) -> Amount:
         layout = self.layout
-        moments = layout.moment // round(self.spacing * 1e6)
-        hours = len(np.unique(moments[layout.inside])) * self.spacing / 3600
+        hours = len(np.unique(layout.whole_moment[layout.inside])) * self.spacing / 3600
         rows = max(1, int(layout.inside.sum()))
         at_rest = np.concatenate([run.at_rest for run in layout.runs]) & layout.inside
         return Amount(rows, self.spacing, hours, rest=float(at_rest.sum() / rows))
@@ -80,7 +79,8 @@ class Cohorts:
         copies = find_copies(study, inputs.catalogue)
         groups = memberships(study, durations, copies)
         joined = [" = ".join(names) for names in copies if len({study.stimuli[name].group for name in names}) > 1]
-        self.copies = [f"stimuli with the same content stay on one side of the split: {some(joined, 4)}"][: len(joined)]
+        note = f"stimuli with the same content stay on one side of the split: {some(joined, 4)}"
+        self.copy_notes = [note] if joined else []
         self.rows = {
             name: [
                 place_rows(run, run.tr * inputs.job.bold.average, bold.usable_rows, study, durations, groups)
@@ -141,6 +141,12 @@ class Cohorts:
         }
 
     @cached_property
+    def transcript_keys(self) -> dict[str, str | None]:
+        """Of each stimulus that can be a candidate, whose words a decoder is saved with."""
+        paths = {name: self.inputs.study.stimuli[name].track("words") for name in self._showings}
+        return {name: storage.content_key(path) if path else None for name, path in paths.items()}
+
+    @cached_property
     def _showings(self) -> dict[str, Counter[RunRows]]:
         """How many rows each run has of each stimulus."""
         pool, showings = self.split.pool(self.everyone), defaultdict[str, Counter[RunRows]](Counter)
@@ -153,7 +159,7 @@ class Cohorts:
 
     def split_notes(self) -> Iterator[str]:
         """What the order of the stimuli did to the partitions that were asked for."""
-        yield from self.copies
+        yield from self.copy_notes
         partitions = self._partitions.values()
         if any(partition.is_by_run for partition in partitions):
             yield (

@@ -1,8 +1,6 @@
 """Telling whether two jobs are about the same study, by its data and not by its name."""
 
 import hashlib
-import math
-import os
 import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -17,8 +15,6 @@ from boldcast.study.clock import Study
 from boldcast.study.formats.format import Wanted
 from boldcast.study.formats.kinds import parse_format
 
-BLOCKS, BLOCK_BYTES = 16, 4096  # read of each file, so that terabytes are recognised in seconds
-STRIDE = (math.sqrt(5) - 1) / 2  # even steps could fall on the same empty voxels of every volume
 MOST_LOOKED_UP = 64
 MOST_STIMULUS_FILES = 256
 
@@ -128,13 +124,7 @@ def _sketch(path: Path) -> str | None:
 
 def _hash_of_blocks(path: Path) -> str | None:
     """Of the file's size and of blocks from all over it. None for a file that could be any study's."""
-    size = path.stat().st_size
-    with path.open("rb") as file:
-        if size <= BLOCKS * BLOCK_BYTES:
-            sample = file.read()
-        else:
-            starts = sorted(int(block * STRIDE % 1 * (size - BLOCK_BYTES)) for block in range(BLOCKS))
-            sample = b"".join(os.pread(file.fileno(), BLOCK_BYTES, start) for start in starts)
+    size, sample = path.stat().st_size, storage.sampled_bytes(path)
     if not sample or len(zlib.compress(sample, 1)) < len(sample) / 10:  # as the zeros that stand in for a lost run
         return None
     return hashlib.sha256(b"%d %b" % (size, sample)).hexdigest()[:16]

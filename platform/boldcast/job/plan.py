@@ -39,7 +39,7 @@ def make_plan(inputs: Inputs) -> list[Fit]:
             if len(fits) > MOST_FITS:
                 raise InputError(f"models.{name}: over {MOST_FITS:,} fits; use fewer seeds, folds or variations")
     if problems:
-        raise InputError(*problems, *cohorts.copies)  # which may be why too little is left to split
+        raise InputError(*problems, *cohorts.copy_notes)  # which may be why too little is left to split
     singles = [fit for fit in fits if not fit.members and fit.variation == BASE]
     for name, entry in ensembles.items():
         for label, model in _ensembles(entry).items():
@@ -154,8 +154,7 @@ def _first_seeds(
             (feature, extractors[feature].identity(), [found[at].key if at in found else None for at in stimuli])
             for feature, found in entries.items()
         ]
-        transcripts = {name: inputs.study.stimuli[name].track("words") for name in candidates}
-        words = {name: path and storage.content_key(path) for name, path in transcripts.items()}
+        words = {name: cohorts.transcript_keys[name] for name in candidates}
         inputs_key = storage.key_of(VERSION, model.identity(), features, cohort.timing_key, words)
         for fold in range(inputs.job.split.fold_count):
             with problems.collect(inputs.job.label):

@@ -103,6 +103,7 @@ class Inputs(nn.ModuleList):
     ) -> None:
         reductions = [Reduction(width, of_feature(pca, name, None), absent_is_zero) for name, width in widths.items()]
         super().__init__(reductions)
+        self.absent_is_zero = absent_is_zero
         self.reductions = dict(zip(widths, reductions, strict=True))
         self.widths = {name: reduction.width for name, reduction in self.reductions.items()}
 
@@ -119,6 +120,8 @@ class Inputs(nn.ModuleList):
     def absent_row(self) -> torch.Tensor:
         """(1, summed widths): what a row without any feature becomes, and what lies beyond a run's borders."""
         means = {name: reduction.mean[None] for name, reduction in self.reductions.items()}
+        if not self.absent_is_zero:  # every prediction asks, and the mean becomes zeros
+            return next(iter(means.values())).new_zeros(1, sum(self.widths.values()))
         return self(means, dict.fromkeys(means, torch.tensor([False])))
 
     def fit(self, data: TrainingData) -> None:
@@ -131,6 +134,6 @@ class Inputs(nn.ModuleList):
             ]
             if not any(n.any() for _, n in parts):
                 raise InputError(f"feature '{name}' is absent from every training row; change the split or drop it")
-            if reduction.absent_is_zero:  # absent rows hold zeros
+            if self.absent_is_zero:  # absent rows hold zeros
                 parts = [(samples.features[name], torch.from_numpy(n)) for samples, n in counts.items()]
             reduction.fit(parts)

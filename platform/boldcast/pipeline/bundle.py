@@ -79,7 +79,7 @@ class Bundle:
         if self.candidates is not None:
             storage.write_parquet(folder / CANDIDATES, self.candidates)
         if self.cortex is not None:
-            save_cortex(self.cortex, folder)
+            storage.write_array(folder / CORTEX, self.cortex.astype(np.int32))
         description = {
             "format": FORMAT,
             "boldcast": __version__,
@@ -131,10 +131,6 @@ def write_tensors(path: Path, tensors: Mapping[str, torch.Tensor]) -> None:
         safetensors.torch.save_file(
             {name: value.detach().cpu().contiguous() for name, value in tensors.items()}, scratch
         )
-
-
-def save_cortex(cortex: np.ndarray, folder: Path) -> None:
-    storage.write_array(folder / CORTEX, cortex.astype(np.int32))
 
 
 def _read_cortex(path: Path) -> np.ndarray:

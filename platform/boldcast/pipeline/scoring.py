@@ -11,7 +11,7 @@ import torch
 from boldcast.evaluation.ceilings import PARTS, parts_of
 from boldcast.evaluation.intervals import blocks_of
 from boldcast.evaluation.lags import lag_gains, lags_for
-from boldcast.evaluation.layout import Layout, RunRows
+from boldcast.evaluation.layout import RunRows
 from boldcast.evaluation.scores import Agreement
 from boldcast.evaluation.significance import CorrelationTest
 from boldcast.job.fit import Fit
@@ -19,7 +19,6 @@ from boldcast.pipeline.bundle import Bundle
 from boldcast.pipeline.outcome import ALL, Outcome
 from boldcast.pipeline.samples import FeatureReader
 from boldcast.pipeline.sides import held_out_side
-from boldcast.study.clock import ticks
 
 Cell = tuple[str, str]  # condition, group
 Key = TypeVar("Key")
@@ -61,18 +60,12 @@ def masks_of(fit: Fit, subject: str, rows: np.ndarray) -> Iterator[tuple[RunRows
             yield run, mask
 
 
-def moments_of(layout: Layout, rows: np.ndarray) -> np.ndarray:
-    """For these row numbers of the layout: equal where they fall at the same moment of a stimulus."""
-    return layout.moment[rows] // ticks(layout.runs[0].spacing)
-
-
 def tested_moments(fit: Fit, subject: str) -> list[np.ndarray]:
     """For each of the subject's test runs."""
     layout = fit.cohort.layout
     runs = {run: index for index, run in enumerate(layout.runs)}
     return [
-        moments_of(layout, layout.borders[runs[run]] + np.flatnonzero(mask))
-        for run, mask in masks_of(fit, subject, fit.partition.test)
+        layout.whole_moment[layout.of_run(runs[run])][mask] for run, mask in masks_of(fit, subject, fit.partition.test)
     ]
 
 

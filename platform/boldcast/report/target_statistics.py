@@ -25,7 +25,7 @@ from boldcast.job.schema import BASE
 from boldcast.pipeline.ceilings import OTHERS, Ceiling, tested_rows
 from boldcast.pipeline.folds import SubjectFolds, subject_folds
 from boldcast.pipeline.outcome import ALL, Outcome
-from boldcast.pipeline.scoring import masks_of, moments_of, tested_moments
+from boldcast.pipeline.scoring import masks_of, tested_moments
 from boldcast.report.tables import labelled, metrics_table
 
 
@@ -46,9 +46,7 @@ class TargetStatistics:
             subject, moments = each.subject, []
             for fit in each.folds:
                 if fit.partition not in trained:
-                    trained[fit.partition] = np.unique(
-                        moments_of(fit.cohort.layout, np.flatnonzero(fit.partition.train))
-                    )
+                    trained[fit.partition] = np.unique(fit.cohort.layout.whole_moment[fit.partition.train])
                 tested = np.unique(np.concatenate(tested_moments(fit, subject)))
                 moments.append(FoldMoments(tested, trained[fit.partition]))
             # Seeds are tested on the same rows, and are no new evidence.
