@@ -33,7 +33,7 @@ lint: install
 NAME := commands interfaces extract_film extract_models model_rate ridge encoders decoders check search \
 	statistics_speed report registry serving scale
 bench: install
-	set -e; for name in $(NAME); do PYTHONPATH=tests $(BIN)/python benchmarks/$$name.py $(ARGS); done
+	set -e; for name in $(NAME); do PYTHONPATH=tests/support $(BIN)/python benchmarks/$$name.py $(ARGS); done
 
 docs: install
 	$(BIN)/boldcast schema --page > docs/reference.md

@@ -14,7 +14,7 @@ from boldcast.job.document import preset, read_document, with_value
 from boldcast.models.decoders.contrastive import ClipLoss, clip_loss
 from boldcast.models.decoders.decoder import Pairs, Recording
 from boldcast.models.decoders.noema import Noema
-from boldcast.models.team import Team
+from boldcast.models.process_group import ProcessGroup
 from harness import command, print_header, print_row, scratch_folder, timed, verdict
 from simulation import haemodynamic_study
 from studies import fit_here, metrics_of, overall
@@ -70,7 +70,7 @@ def speed(_: Path) -> None:
 
     ours = rate(
         options.network(VERTICES, OUTPUTS),
-        lambda network, batch: objective.loss(network, batch, Team()),
+        lambda network, batch: objective.loss(network, batch, ProcessGroup()),
         objective.batches(),
     )
     plain = rate(PlainNoema(), plain_loss, torch.randperm(rows, device=device).split(BATCH))

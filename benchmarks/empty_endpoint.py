@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from boldcast.engine.cluster import connected
+from boldcast.engine.cluster.connection import connected
 from boldcast.job.schema import Resources
 from boldcast.serving.app import LOGGING
 from boldcast.serving.proxy import PROXY_SETTINGS

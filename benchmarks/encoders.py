@@ -5,11 +5,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from boldcast.job.document import preset, read_document, with_value
-from boldcast.pipeline.fitting import run_fits
 from boldcast.study.simulated import simulate_study
 from harness import command, print_header, print_row, scratch_folder, timed
 from simulation import haemodynamic_study
-from studies import CPU, fit_here, metrics_of, overall, plan_here, planted_study
+from studies import CPU, fit_here, metrics_of, overall, plan_here, planted_study, run_fits
 
 ALICE = Path(__file__).parents[2] / "shared/data/alice"
 

@@ -12,11 +12,10 @@ from pathlib import Path
 import transformers
 
 from boldcast.devices import best_device
-from boldcast.features.extraction import Models, extract_here
-from boldcast.job.inputs import gather_inputs
 from boldcast.study.words import read_words
 from films import TR, job_for, write_film, write_sound
 from harness import command, print_header, print_row, scratch_folder, timed, verdict
+from studies import gather_inputs, store_features
 
 REPOSITORY = Path(__file__).parents[1]
 ALICE = REPOSITORY.parent / "shared/data/alice/alice.TextGrid"
@@ -63,7 +62,7 @@ def race(name: str, peer_python: str, folder: Path) -> None:
     job = job_for(folder, {name: options}, **tracks)
     inputs = gather_inputs(job, needs_bold=False)
     inputs.job.features[name].fetch()
-    work, failures = timed(lambda: extract_here(inputs.catalogue.entries(), Models(best_device())))
+    work, failures = timed(lambda: store_features(inputs.catalogue.entries(), best_device()))
     assert not failures, failures
     whole, _ = command("extract", job, folder)
     case = {"step": TR} | options | {"path": str(peer_input), "seconds": seconds}

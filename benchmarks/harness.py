@@ -16,7 +16,7 @@ import yaml
 
 from boldcast import network
 
-network.silence_reporting()
+os.environ.update(network.SILENT)
 
 
 @contextmanager

@@ -16,15 +16,13 @@ import yaml
 
 import boldcast
 from boldcast.devices import best_device
-from boldcast.features.extraction import Models, extract_here
-from boldcast.job.inputs import gather_inputs
 from boldcast.job.plan import make_plan
-from boldcast.pipeline.fitting import run_fits
 from films import write_film
 from harness import best_of, print_header, print_row, scratch_folder, timed, timed_command
 from scale import TR, WIDTHS, algonauts_shape
 from searches import search_here
 from served import ARROW, Server, as_arrow, film_study, register, running_server
+from studies import gather_inputs, run_fits, store_features
 
 SIZES = {"small": (0.8, 2, 100, 20), "large": (9, 4, 1000, 120)}  # hours, subjects, parcels, and a clip's seconds
 MODELS = {
@@ -52,7 +50,7 @@ def bare(work: Callable[[], object]) -> float:
 
 def jobs(job: dict) -> Iterator[Row]:
     def extract() -> None:
-        assert not extract_here(gather_inputs(job, needs_bold=False).catalogue.entries(), Models(best_device()))
+        assert not store_features(gather_inputs(job, needs_bold=False).catalogue.entries(), best_device())
 
     def fit(job: dict) -> None:
         assert not run_fits(make_plan(gather_inputs(job)), best_device())

@@ -14,6 +14,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from boldcast.devices import best_device, fast_dtype
 from boldcast.features.kinds import parse_feature
 from harness import best_of, print_header, print_row, scratch_folder
+from studies import facts
 
 PICTURES = {"size": 224, "crop_size": 224, "do_center_crop": True}
 WHISPER_BASE = {"d_model": 512, "encoder_layers": 6, "encoder_attention_heads": 8, "encoder_ffn_dim": 2048}
@@ -71,7 +72,7 @@ def measure(name: str, folder: Path, device: torch.device, peak: float) -> None:
     build().save_pretrained(folder)
     (processor() if processor else hf.BitImageProcessor(**PICTURES)).save_pretrained(folder)
     (folder / "vocab.txt").touch()
-    extractor = parse_feature(options | {"model": str(folder), "step": 1.49}, name).pinned(folder)
+    extractor = parse_feature(options | {"model": str(folder), "step": 1.49}, name).pinned(folder, facts())
     count *= GPU_BATCH_FACTOR if device.type == "cuda" else torch.get_num_threads()
     batch = torch.from_numpy(np.random.default_rng(0).uniform(0, 255, (count, *example.shape)).astype(example.dtype))
     fast, plain = (extractor.model_copy(update={"precision": choice}).load(device) for choice in ("auto", "float32"))

@@ -5,14 +5,13 @@ from pathlib import Path
 import nibabel
 import numpy as np
 
-from boldcast.job.inputs import gather_inputs
-from boldcast.pipeline.outcome import bundle_folder
+from boldcast.fitting.result import bundle_folder
 from boldcast.registry.catalogue import list_models
-from boldcast.registry.client import experiment_id, open_client
+from boldcast.registry.client import experiment_id
 from boldcast.registry.recording import record_job
 from harness import best_of, print_header, print_row, scratch_folder, timed
-from registered import fitted
-from studies import planted_study
+from registered import fitted, open_client
+from studies import gather_inputs, planted_study
 
 SUBJECTS, PARCELS = 27, 1000
 

@@ -12,10 +12,9 @@ from scipy.stats import pearsonr
 
 from boldcast.models.solvers.design import Design
 from boldcast.models.solvers.ridge import RidgeSolver, band_shares
-from boldcast.pipeline.fitting import run_fits
 from harness import best_of, command, print_header, print_row, scratch_folder, timed, verdict
 from simulation import haemodynamic_study
-from studies import CPU, plan_here
+from studies import CPU, plan_here, run_fits
 
 ALPHAS = np.logspace(0, 6, 13)
 TEST_ROWS = 1000

@@ -12,16 +12,14 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from boldcast.api.extract import complete_features
+from boldcast.api.fit import complete_fits
+from boldcast.api.inputs import ready_inputs
 from boldcast.devices import worker_device
-from boldcast.features.extraction import Models, extract_here
-from boldcast.job.inputs import gather_inputs
 from boldcast.job.plan import make_plan
 from boldcast.media.writing import AudioTrack, write_media
-from boldcast.pipeline.fitting import run_fits
-from boldcast.workflow.extracting import complete_features
-from boldcast.workflow.fitting import complete_fits
-from boldcast.workflow.preparing import ready_inputs
 from harness import command, print_header, print_row, scratch_folder
+from studies import gather_inputs, run_fits, store_features
 
 TR = 1.49
 SEGMENT_ROWS = 480  # half an episode
@@ -42,7 +40,7 @@ def bare(job: dict, rank: int, size: int) -> None:
     if "models" in job:
         assert not run_fits(make_plan(inputs)[rank::size], device)
     else:
-        assert not extract_here(inputs.catalogue.entries()[rank::size], Models(device))
+        assert not store_features(inputs.catalogue.entries()[rank::size], device)
 
 
 def on_ray(job: dict, cpus: int, out: Path) -> tuple[float, float]:

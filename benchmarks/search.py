@@ -6,16 +6,17 @@ from pathlib import Path
 
 import torch
 
-from boldcast.engine.cluster import connected
-from boldcast.engine.tuning import run_trials
+from boldcast.engine.cluster.connection import connected
+from boldcast.engine.executor import executing
 from boldcast.job.schema import Resources
-from boldcast.pipeline.searching import Course, chosen
-from boldcast.registry.client import open_client
 from boldcast.registry.trials import TrialLog
+from boldcast.search.experiment import Course, chosen
+from boldcast.store.home import Store
 from harness import print_header, print_row, scratch_folder, timed, verdict
-from searches import agenda_of, search_here
+from registered import open_client
+from searches import search_here, waves_of
 from simulation import haemodynamic_study
-from studies import score
+from studies import gather_inputs, score
 
 OVERHEAD_TRIALS = 60
 GRID = {"learning_rate": [3e-5, 3e-4, 3e-3, 3e-2], "pca": [2, 8, 32], "dropout": [0.0, 0.3, 0.6]}
@@ -25,15 +26,16 @@ def overhead(folder: Path) -> None:
     """All of the workers' time that is not spent in fits: starting, proposing, planning, scheduling and MLflow."""
     job = haemodynamic_study(folder / "study") | {"models": {"m": {"kind": "ridge"}}}
     job["search"] = {"alphas": {"low": 0.1, "high": 1e5, "log": True}, "trials": OVERHEAD_TRIALS}
-    agenda, logs = agenda_of(job), {}
-    agenda.ended = lambda course: logs.setdefault(course, TrialLog("benchmark", course)).record()
+    (experiment,), store = next(waves_of(job)), Store.configured()
+    log = TrialLog("benchmark", experiment, store)
+    experiment.on_result = lambda _: log.record()
     open_client()
-    with connected(Resources()) as capacity:
-        seconds, _ = timed(lambda: run_trials(agenda, capacity))
-    (course,), workers = logs, min(capacity.workers, agenda.most_at_once)
-    each = (seconds * workers - compute(course)) / OVERHEAD_TRIALS
+    with connected(Resources()) as capacity, executing(gather_inputs(job).job, store, folder) as executor:
+        seconds, _ = timed(lambda: executor.search([experiment]))
+    workers = min(capacity.workers, experiment.search.options.parallel)
+    each = (seconds * workers - compute(experiment)) / OVERHEAD_TRIALS
     print_header("Trials", "Workers", "Whole search", "In fits", "Overhead of a trial (target under 1 s)")
-    print_row([OVERHEAD_TRIALS, workers, f"{seconds:.1f} s", f"{compute(course):.1f} s", f"{each:.2f} s"])
+    print_row([OVERHEAD_TRIALS, workers, f"{seconds:.1f} s", f"{compute(experiment):.1f} s", f"{each:.2f} s"])
 
 
 def against_grid(folder: Path, seeds: int) -> None:
@@ -47,24 +49,28 @@ def against_grid(folder: Path, seeds: int) -> None:
     whole = 0.0
     for name, overrides in searches.items():
         os.environ["BOLDCAST_HOME"] = str(folder / name)  # no fit is shared
-        (course,) = search_here(job, *overrides)
-        results, best, whole = course.results.values(), course.draft.having(chosen([course])), whole or compute(course)
+        (experiment,) = search_here(job, *overrides)
+        results, best, whole = (
+            experiment.results.values(),
+            experiment.draft.having(chosen([experiment])),
+            whole or compute(experiment),
+        )
         print_row(
             [
                 name,
                 len(results),
                 sum(result.state == "stopped" for result in results),
                 sum(len(result.losses) for result in results),
-                f"{compute(course):.1f} s",
-                "" if name == "Full grid" else verdict(whole / compute(course), 3),
-                f"{course.results[course.best].score:.4f}",
+                f"{compute(experiment):.1f} s",
+                "" if name == "Full grid" else verdict(whole / compute(experiment), 3),
+                f"{experiment.results[experiment.best].score:.4f}",
                 f"{score(best.source, *best.overrides):.4f}",
             ]
         )
 
 
-def compute(course: Course) -> float:
-    return sum(result.seconds for result in course.results.values())
+def compute(experiment: Course) -> float:
+    return sum(result.seconds for result in experiment.results.values())
 
 
 if __name__ == "__main__":

@@ -27,6 +27,7 @@ import empty_endpoint
 from boldcast.devices import best_device
 from boldcast.features.extraction import Models
 from boldcast.serving.running import serving
+from boldcast.store.home import Store
 from films import write_film
 from harness import print_header, print_row, scratch_folder, timed, verdict
 from served import ARROW, as_arrow, eventually, film_study, free_port, register
@@ -147,15 +148,12 @@ def latency(port: int) -> None:
 
 
 def clip(port: int, film: Path) -> None:
-    needs, models, call = boldcast.load(FILM).needs, Models(best_device()), upload_call(port, film)
-    home = os.environ["BOLDCAST_HOME"]
+    needs, models, call = boldcast.load(FILM).requirements, Models(best_device()), upload_call(port, film)
 
     def bare() -> float:
         with tempfile.TemporaryDirectory() as empty:
-            os.environ["BOLDCAST_HOME"] = empty
-            catalogue = needs.catalogue({"video": film}, False)
-            os.environ["BOLDCAST_HOME"] = home
-            return timed(lambda: needs.fill(catalogue, models))[0]
+            catalogue = needs.catalogue({"video": film}, False, store := Store.at(Path(empty)))
+            return timed(lambda: needs.fill(catalogue, models, store))[0]
 
     own, peer = np.median([(timed(lambda: once(call))[0], bare()) for _ in range(4)][1:], axis=0)
     case = f"A {CLIP_SECONDS} s clip, against decoding and X-CLIP and Whisper in one process"

@@ -6,6 +6,9 @@ description: >
 
 study: {format: table, root: results/demo/study}   # the folder with runs.tsv and stimuli.tsv, relative to this file
 
+# A study this small could run in one process. The demo uses Ray, as a large job would.
+resources: {execution: ray}
+
 features:
   video: {kind: xclip, model: microsoft/xclip-base-patch32}
   audio: {kind: whisper, model: openai/whisper-base}

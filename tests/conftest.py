@@ -7,7 +7,7 @@ import pytest
 
 from boldcast import network
 
-network.silence_reporting()
+os.environ.update(network.SILENT)
 os.environ.setdefault("SVT_LOG", "0")
 for shared_service in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI"):
     os.environ.pop(shared_service, None)
@@ -37,7 +37,7 @@ def real_data():
 
 @pytest.fixture(scope="session")
 def ray_cluster():
-    from boldcast.engine.cluster import connected
+    from boldcast.engine.cluster.connection import connected
     from boldcast.job.schema import Resources
 
     with connected(Resources(cpus=2)) as capacity:

@@ -7,10 +7,10 @@ __version__ = "0.4.0"
 
 # Imported on first use, so that `boldcast --help` and Ray's workers load only what they need.
 _HOMES = {
-    "run": "workflow.running",
-    "extract": "workflow.extracting",
-    "tune": "workflow.tuning",
-    "load": "workflow.loading",
+    "run": "api.run",
+    "extract": "api.extract",
+    "tune": "api.tune",
+    "load": "api.load",
     "InputError": "errors",
     "WorkFailed": "errors",
 }

@@ -25,6 +25,14 @@ class WorkFailed(BoldcastError):
     """Some of the work failed. The rest finished and is kept."""
 
 
+class JobStopped(WorkFailed):
+    """A fault that all further work would meet too, so that the job ends at once."""
+
+
+class DiskFull(JobStopped):
+    """A disk or a quota has no room left."""
+
+
 class Problems(list[str]):
     """Gathers mistakes, so that the user sees them all at once."""
 

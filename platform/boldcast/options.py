@@ -3,20 +3,48 @@
 import inspect
 import sys
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Annotated, Any, ClassVar, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+from pydantic.fields import FieldInfo
 
 from boldcast.errors import InputError, suggest
-from boldcast.storage import content_key
+from boldcast.store.keyed_options import ALWAYS_KEYED
+from boldcast.store.keys import digest
 
 NOT_THE_USERS = {"boldcast", "pydantic", *sys.stdlib_module_names}
 
 
 class Options(BaseModel):
+    """Frozen settings from a job file. An unknown key is an error."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    def keyed(self) -> dict[str, Any]:
+        """The options as they enter a key. A built-in one that was added later is left out while at its default."""
+        later = {
+            name
+            for name, field in _later_options(type(self)).items()
+            if getattr(self, name) == field.get_default(call_default_factory=True)
+        }
+        return self.model_dump(mode="json", exclude=later)
+
+
+@cache
+def _later_options(options: type[Options]) -> dict[str, FieldInfo]:
+    """With the defaults that the built-in classes give them, whatever a user's subclass makes of those."""
+    builtin = [each for each in options.__mro__ if issubclass(each, Options) and _is_builtin(each)]
+    always = {name for each in builtin for name in ALWAYS_KEYED.get(each.__name__, "").split()}
+    return {
+        name: field for each in reversed(builtin) for name, field in each.model_fields.items() if name not in always
+    }
+
+
+def _is_builtin(options: type) -> bool:
+    return options.__module__.startswith("boldcast.")
 
 
 Kind = TypeVar("Kind", bound=Options)
@@ -30,17 +58,22 @@ class Plugin(Options):
 
     @property
     def is_builtin(self) -> bool:
-        return type(self).__module__.startswith("boldcast.")
+        return _is_builtin(type(self))
+
+    @property
+    def declares_cost(self) -> bool:
+        """Whether `cost` speaks for this class. A user's subclass may do much more than the class that it extends."""
+        return self.is_builtin or "cost" in vars(type(self))
 
     def code_version(self) -> dict[str, Any]:
         """Changes with the code that gives the results. A user's class is known by its files, and its bases' too."""
         classes = [each for each in type(self).__mro__ if each.__module__.partition(".")[0] not in NOT_THE_USERS]
         files = dict.fromkeys(Path(inspect.getfile(each)) for each in classes)
-        return {"version": self.version, "source": "".join(map(content_key, files)) or None}
+        return {"version": self.version, "source": "".join(map(digest, files)) or None}
 
     def identity(self) -> dict[str, Any]:
         """All that determines the results, for cache keys."""
-        return self.model_dump(mode="json") | self.code_version()
+        return self.keyed() | self.code_version()
 
 
 def as_list(value: Any) -> Any:

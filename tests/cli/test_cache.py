@@ -4,9 +4,9 @@ import time
 import pytest
 
 from boldcast import InputError
-from boldcast.pipeline.outcome import is_finished
-from boldcast.workflow.caches import DAY, cached_items, parse_size, prune
-from boldcast.workflow.locks import using_caches
+from boldcast.fitting.result import is_finished
+from boldcast.store.leases import using_caches
+from boldcast.store.pruning import DAY, cached_items, parse_size, prune
 from studies import fit_here, metrics_of, planted_study
 
 

@@ -74,7 +74,7 @@ def test_two_jobs_share_a_node_and_one_carries_on_after_its_time_limit(slurm, sc
     scratch.mkdir()
     env = {
         "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
-        "PYTHONPATH": f"{repository / 'platform'}:{repository / 'tests'}",
+        "PYTHONPATH": f"{repository / 'platform'}:{repository / 'tests/support'}",
         "TMPDIR": str(scratch),
     }
     short, long = tmp_path / "short", tmp_path / "long"

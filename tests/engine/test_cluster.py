@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from boldcast import InputError
-from boldcast.engine.capacity import Capacity, Node
-from boldcast.engine.joining import require_reachable
+from boldcast.engine.cluster.capacity import Capacity, Node
+from boldcast.engine.cluster.joining import require_reachable
 from clusters import PYTHONPATH, loopback_cluster, wait_until
 from studies import plan_here
 from witnesses import Watched

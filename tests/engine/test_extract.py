@@ -16,7 +16,7 @@ from studies import write_table, write_words
 
 @pytest.fixture
 def own_code(repository):
-    return {"PYTHONPATH": str(repository / "tests")}
+    return {"PYTHONPATH": str(repository / "tests/support")}
 
 
 def write_job(sounds, features, **sections):

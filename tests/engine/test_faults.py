@@ -8,7 +8,8 @@ import pytest
 import torch
 
 import boldcast
-from boldcast.registry.client import open_client, writing_lock
+from boldcast.registry.client import writing_lock
+from boldcast.store.home import Store
 from clusters import loopback_cluster, wait_until
 from faults import (
     fill_the_disk,
@@ -19,7 +20,7 @@ from faults import (
     small_disk,
     terminate,
 )
-from registered import numbers
+from registered import numbers, open_client
 from studies import plan_here, planted_study
 from witnesses import Watched
 
@@ -92,7 +93,7 @@ def test_registering_needs_no_node_and_can_be_stopped_in_every_way(start):
         wait_until(Path("out/metrics.tsv").exists, command := start(*RUN, **options))
         return command
 
-    with writing_lock():
+    with writing_lock(Store.configured()):
         for fault in (press_ctrl_c, terminate, kill_the_driver):
             fault(waiting_to_register(), None)
         with loopback_cluster() as cluster:

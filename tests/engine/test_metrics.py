@@ -5,13 +5,12 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from boldcast import InputError, monitoring
-from boldcast.job.inputs import gather_inputs
+from boldcast.api.extract import complete_features
+from boldcast.api.fit import complete_fits
+from boldcast.engine.executor import ray_on_demand
+from boldcast.fitting.result import FitResult
 from boldcast.job.plan import make_plan
-from boldcast.pipeline.outcome import Outcome
-from boldcast.workflow.connecting import ray_on_demand
-from boldcast.workflow.extracting import complete_features
-from boldcast.workflow.fitting import complete_fits
-from studies import planted_study
+from studies import gather_inputs, planted_study
 
 
 @pytest.fixture
@@ -56,7 +55,7 @@ def test_a_job_counts_its_work(port, ray_cluster, tmp_path):
     }
     assert {name: after[name] - before[name] for name in expected} == pytest.approx(expected)
     (net,) = (fit for fit in fits if fit.name == "net")
-    assert after["training_loss net"] == pytest.approx(Outcome.load(net.folder).curve[-1]["loss"])
+    assert after["training_loss net"] == pytest.approx(FitResult.load(net.folder).curve[-1]["loss"])
 
 
 def test_a_port_that_is_taken_or_mistyped_is_explained(port, monkeypatch):

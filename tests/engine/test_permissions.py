@@ -7,9 +7,9 @@ from contextlib import contextmanager
 import pytest
 
 import boldcast
-from boldcast import storage
-from boldcast.engine.capacity import Capacity
-from boldcast.engine.grant import Grant
+from boldcast.engine.cluster.capacity import Capacity
+from boldcast.engine.cluster.worker_resources import WorkerResources
+from boldcast.store.home import Store
 from studies import planted_study
 
 
@@ -34,14 +34,14 @@ def test_a_whole_home_and_results_folder_follow_the_umask(home, tmp_path, mask):
     job["models"] |= {"back": {"kind": "ridge_decoder"}, "both": {"kind": "ensemble", "members": ["linear"]}}
     with under_umask(mask):
         results = boldcast.run(job)
-        with storage.shared_scratch():
+        with Store.configured().scratch():
             assert deviating(mask, home, results.folder) == {}
     assert len(list(home.rglob("*.safetensors"))) > 12
 
 
 def test_a_worker_takes_the_umask_of_its_driver():
     with under_umask(0o007):
-        grant = Grant.each_of(1, Capacity(1, 0, 1, 2**30))
+        grant = WorkerResources.each_of(1, Capacity(1, 0, 1, 2**30))
     with under_umask(0o022):
         grant.enter()
         assert os.umask(0o022) == 0o007

@@ -21,7 +21,11 @@ def test_training_on_one_machine_listens_on_loopback_alone(cli, tmp_path):
     Path("job.yaml").write_text(yaml.safe_dump(job))
     (hold := tmp_path / "train.hold").touch()
     # A site's own choice of interface is for jobs that span machines.
-    env = {"BOLDCAST_TEST_TAG": "ports", "PYTHONPATH": str(Path(__file__).parents[1]), "GLOO_SOCKET_IFNAME": "ib9"}
+    env = {
+        "BOLDCAST_TEST_TAG": "ports",
+        "PYTHONPATH": str(Path(__file__).parents[1] / "support"),
+        "GLOO_SOCKET_IFNAME": "ib9",
+    }
     command, seen = cli("run", "job.yaml", wait=False, env=env), tmp_path / "train.seen"
     try:
         eventually(lambda: command.poll() is not None or (seen.exists() and seen.read_text().count("\n") == 2))

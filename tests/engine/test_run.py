@@ -8,8 +8,8 @@ import pytest
 import torch
 
 import boldcast
-from boldcast.registry.client import open_client
 from boldcast.study.words import read_words
+from registered import open_client
 from studies import overall, planted_study, read_metrics, write_table, write_words
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")

@@ -10,7 +10,7 @@ import yaml
 
 import boldcast
 from boldcast.job.document import read_document
-from boldcast.registry.client import open_client
+from registered import open_client
 from searches import history, search_here
 from studies import overall, planted_study
 
@@ -33,7 +33,7 @@ def test_a_search_is_tracked_and_its_best_setting_is_registered_and_written(tmp_
     assert overall(results.metrics, "r") > 0.7 and set(results.models) == {"planted-linear-01", "planted-linear-02"}
     assert boldcast.load("planted-linear-01").bundle.model.lags == [3]
 
-    monkeypatch.setattr("boldcast.engine.cluster.connected", None)  # nothing is left for Ray
+    monkeypatch.setattr("boldcast.engine.cluster.connection.connected", None)  # nothing is left for Ray
     assert "search" not in read_document(tmp_path / "out/best.yaml")
     assert boldcast.run("out/best.yaml", "again").metrics.equals(results.metrics)
     assert boldcast.tune(job, "out").models == results.models
@@ -128,7 +128,7 @@ def test_killed_workers_and_a_killed_or_interrupted_driver_change_nothing(tmp_pa
 def test_a_setting_that_keeps_killing_its_worker_is_given_up_by_name(tmp_path, cli, repository):
     job = planted_study(tmp_path / "study") | {"models": {"m": {"kind": "fatal_model:Fatal"}}}
     (tmp_path / "job.yaml").write_text(yaml.safe_dump(job | {"search": {"fatal": [True, False]}}))
-    paths = [str(repository / "tests"), *filter(None, [os.environ.get("PYTHONPATH")])]
+    paths = [str(repository / "tests/support"), *filter(None, [os.environ.get("PYTHONPATH")])]
     done = cli("tune", "job.yaml", "--out", "out", env={"PYTHONPATH": os.pathsep.join(paths)})
     states = dict(pl.read_parquet("out/search.parquet").select("models.m.fatal", "state").rows())
     assert states == {"true": "failed", "false": "complete"}

@@ -3,11 +3,10 @@
 import numpy as np
 import pytest
 
-from boldcast.job.inputs import gather_inputs
+from boldcast.inference.predictor import Predictor
 from boldcast.job.plan import make_plan
-from boldcast.pipeline.prediction import Predictor
 from designs import clips, write_study
-from studies import bundle_of, delayed, fit_here, metrics_of, overall, plan_here, score
+from studies import bundle_of, delayed, fit_here, gather_inputs, metrics_of, overall, plan_here, score
 
 DECODER = {"kind": "ridge_decoder", "offset": 3.5}
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from boldcast.pipeline.outcome import Outcome
+from boldcast.fitting.result import FitResult
 from boldcast.report.target_statistics import TargetStatistics
 from designs import clips, null_films
 from studies import fit_here, metrics_of, overall, score
@@ -34,7 +34,7 @@ TRAINED = {kind: {"kind": kind, "subjects": "pooled"} for kind in ("temporal", "
 
 def share_significant(fits):
     statistics = TargetStatistics()
-    statistics.add_significance({fit: Outcome.load(fit.folder) for fit in fits})
+    statistics.add_significance({fit: FitResult.load(fit.folder) for fit in fits})
     return np.mean([columns["p"] < 0.05 for columns in statistics.columns.values()])
 
 

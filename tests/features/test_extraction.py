@@ -7,10 +7,12 @@ import numpy as np
 import pytest
 import torch
 
-from boldcast.features import extraction, store
+from boldcast.features import entries as store
+from boldcast.features import extraction
 from boldcast.features.extraction import Models, extract_here, plan_tasks
 from boldcast.media.writing import AudioTrack, VideoTrack, write_media
-from studies import CPU, cosines, entry_of, feature_rows, write_words
+from boldcast.store.home import Store
+from studies import CPU, cosines, entry_of, feature_rows, store_features, write_words
 
 SMALL = {
     "luminance": {"kind": "luminance"},
@@ -73,7 +75,7 @@ def test_features_that_differ_only_in_layer_share_a_pass_and_equal_their_results
     features = [options | {"step": 8, "precision": "float32", "layer": layer} for layer in (1, [3, 0], 3)]
     entries, models = [entry_of(each, **tracks) for each in features], Models(CPU)
     assert len(list(extraction.shards_of(plan_tasks(entries)))) == len(entries[0].shards()) > 1
-    assert extract_here(entries, models) == [] and len(models.loaded) == 1
+    assert extract_here(entries, models, Store.configured()) == [] and len(models.loaded) == 1
     monkeypatch.setenv("BOLDCAST_HOME", str(tmp_path / "alone"))
     for entry, each in zip(entries, features, strict=True):
         together, alone = entry.read(), feature_rows(each, **tracks)
@@ -86,7 +88,7 @@ def test_short_files_share_a_batch_and_equal_their_results_alone(tmp_path, monke
     options = {"kind": "audio", "step": 1, "layer": 4}
     entries = [entry_of(options, video=path) for path in files]
     assert len(plan_tasks(entries)) == 1
-    assert extract_here(entries, Models(CPU)) == []
+    assert store_features(entries) == []
     monkeypatch.setenv("BOLDCAST_HOME", str(tmp_path / "alone"))
     assert cosines(entries[2].read().vectors, feature_rows(options, video=files[2]).vectors).min() > 0.9999
 
@@ -100,7 +102,7 @@ def test_a_file_is_decoded_once_for_all_its_features(tmp_path, monkeypatch):
         )
     kinds = {"luminance": 2, "my_package:Redness": 1.49, "envelope": 2, "mfcc": 0.5}
     entries = [entry_of({"kind": kind, "step": step}, video=path) for kind, step in kinds.items()]
-    assert extract_here(entries, Models(CPU)) == []
+    assert store_features(entries) == []
     assert passes == ["read_frames", "read_frames", "read_sound"]  # two shards of picture
     np.testing.assert_allclose(entries[1].read().vectors, np.full((34, 1), 100), atol=2)
 
@@ -117,7 +119,11 @@ def test_the_key_follows_content_options_revision_and_version_but_not_the_path(t
         {"model": "openai/whisper-tiny"},
     ]
     keys = [entry_of(options | change, video=path).key for change in changes]
-    keys.append(store.Entry.of(entry.extractor.model_copy(update={"revision": "other"}), path, entry.steps).key)
+    keys.append(
+        store.Entry.of(
+            entry.extractor.model_copy(update={"revision": "other"}), path, entry.steps, Store.configured()
+        ).key
+    )
     keys.append(entry_of(options, video=write_clip(path, 4, loudness=0.1)).key)
     monkeypatch.setattr(type(entry.extractor), "version", 99)
     keys.append(entry_of(options, video=tmp_path / "moved.mkv").key)
@@ -127,7 +133,7 @@ def test_the_key_follows_content_options_revision_and_version_but_not_the_path(t
 def test_running_out_of_memory_halves_the_batch(tmp_path, real_data):
     entry = entry_of({"kind": "image", "step": 1, "frames": 2, "layer": 2}, video=real_data / "media/obama_speech.mp4")
     models = Models(CPU)
-    assert extract_here([entry], models) == []
+    assert extract_here([entry], models, Store.configured()) == []
     (network,) = models.loaded.values()
     assert network.batch_sizes[224, 224, 3] > 3
 
@@ -137,7 +143,7 @@ def test_running_out_of_memory_halves_the_batch(tmp_path, real_data):
 
     network.module.register_forward_pre_hook(small_device, with_kwargs=True)
     again = replace(entry, path=entry.path.with_stem("again"))
-    assert extract_here([again], models) == []
+    assert extract_here([again], models, Store.configured()) == []
     assert network.batch_sizes[224, 224, 3] <= 3
     assert cosines(again.read().vectors, entry.read().vectors).min() > 0.9999
 

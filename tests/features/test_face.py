@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from boldcast.errors import InputError
-from boldcast.features import face_detection, hub
-from boldcast.features.facenet import build_facenet, embed_faces
+from boldcast.features.networks import face_detection, hub
+from boldcast.features.networks.facenet import build_facenet, embed_faces
 from boldcast.media.frames import FrameRequest, Geometry
 from boldcast.media.video import read_frames
 from studies import feature_rows

@@ -8,14 +8,15 @@ import pytest
 import torch
 import transformers
 
-from boldcast import storage
 from boldcast.errors import InputError
-from boldcast.features import causality, transcription
-from boldcast.features.extraction import Models, extract_here
-from boldcast.features.tokens import Tokens
+from boldcast.features import transcription
+from boldcast.features.networks import causality
+from boldcast.features.networks.tokens import Tokens
+from boldcast.store.files import write_json
+from boldcast.store.keys import key_of
 from boldcast.study.transcripts.transcript import Piece
 from boldcast.study.words import read_words
-from studies import CPU, cosines, entry_of, feature_rows, write_words
+from studies import cosines, entry_of, facts, feature_rows, store_features, write_words
 
 GPT2, BERT = "openai-community/gpt2", "google-bert/bert-base-uncased"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
@@ -91,7 +92,7 @@ def test_sentence_keeps_the_latest_words_of_a_window_that_is_too_long(tmp_path):
 @pytest.mark.parametrize("kind", ["bert", "sentence"])
 def test_a_language_that_the_model_cannot_spell_is_refused(tmp_path, kind):
     path, _ = write_pieces(tmp_path / "a.json", "|".join("今晚餐厅很热闹"))
-    (failure,) = extract_here([entry_of({"kind": kind, "model": MINILM, "step": 2}, words=path)], Models(CPU))
+    (failure,) = store_features([entry_of({"kind": kind, "model": MINILM, "step": 2}, words=path)])
     assert "vocabulary lacks" in failure
 
 
@@ -119,8 +120,8 @@ def test_any_other_model_is_tried_and_its_stored_rows_are_not_trusted(tmp_path, 
     small_model(tmp_path / "mine", model_type, BERT, **settings)
     path, _ = write_pieces(tmp_path / "a.json", "she| reached| the| bank")
     entry = entry_of({"kind": "causal_lm", "model": "mine", "step": 2}, words=path)
-    assert entry.path.stem != storage.key_of(storage.content_key(path), entry.steps.first, entry.steps.stop)
-    failures = extract_here([entry], Models(CPU))
+    assert entry.path.stem != key_of(facts().content_key(path), entry.steps.first, entry.steps.stop)
+    failures = store_features([entry])
     assert entry.is_complete == is_causal
     assert ["sees later words" in failure for failure in failures] == [True] * (not is_causal)
 
@@ -128,7 +129,7 @@ def test_any_other_model_is_tried_and_its_stored_rows_are_not_trusted(tmp_path, 
 def test_gpt2_on_plain_words_has_no_corrections_in_its_key(tmp_path):
     path, _ = write_pieces(tmp_path / "a.json", "she| left|,| then")
     entry = entry_of({"kind": "causal_lm", "step": 2}, words=path)
-    assert entry.path.stem == storage.key_of(storage.content_key(path), entry.steps.first, entry.steps.stop)
+    assert entry.path.stem == key_of(facts().content_key(path), entry.steps.first, entry.steps.stop)
     assert entry.extractor.corrections(write_words(tmp_path / "b.tsv", [("do", 0, 1), ("n't", 1, 2)]))
 
 
@@ -154,6 +155,6 @@ def test_the_architectures_that_are_taken_on_trust(model_type):
 @pytest.mark.parametrize("text", ["a| well|-known| it|'s", "今天|天气| OK", "plain| words| alone."])
 def test_whispers_own_spacing_survives_its_transcript_file(tmp_path, text):
     pieces = [Piece(at, at + 1, piece.strip(), piece[0] == " ") for at, piece in enumerate(text.split("|"))]
-    storage.write_json(path := tmp_path / "a.json", document := transcription._document(pieces))
+    write_json(path := tmp_path / "a.json", document := transcription._document(pieces))
     assert "".join(read_words(path).pieces()) == text.replace("|", "")
     assert ("text" in document) != text.startswith("plain")

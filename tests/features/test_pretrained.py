@@ -9,10 +9,9 @@ import transformers
 from transformers import audio_utils
 
 from boldcast.errors import InputError
-from boldcast.features.extraction import Models, extract_here
 from boldcast.media.sound import SoundRequest, read_sound
 from boldcast.study.words import read_words
-from studies import CPU, cosines, entry_of, feature_rows, write_words
+from studies import cosines, entry_of, feature_rows, store_features, write_words
 
 TR = 1.49
 pytestmark = pytest.mark.usefixtures("no_gradients")
@@ -234,7 +233,7 @@ def test_a_checkpoint_with_missing_weights_is_refused(real_data, tmp_path):
     for part in (model, transformers.ViTImageProcessor()):
         part.save_pretrained(tmp_path / "mine")
     entry = entry_of({"kind": "image", "model": "mine", "step": 4}, video=real_data / "media/obama_speech.mp4")
-    assert "lacks the weights" in extract_here([entry], Models(CPU))[0]
+    assert "lacks the weights" in store_features([entry])[0]
 
 
 def test_mfcc_equals_the_textbook_computation(real_data):

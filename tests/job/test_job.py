@@ -3,10 +3,9 @@ import pytest
 import yaml
 
 from boldcast.errors import InputError, Problems
-from boldcast.job.inputs import gather_inputs
+from boldcast.fitting.result import FitResult, unfinished
 from boldcast.job.schema import read_job
-from boldcast.pipeline.outcome import Outcome, unfinished
-from studies import fit_here, plan_here, planted_study
+from studies import fit_here, gather_inputs, plan_here, planted_study
 
 
 def test_names_in_yaml_stay_as_typed(tmp_path):
@@ -100,6 +99,6 @@ def test_unusable_targets_and_subjects_are_reported_and_left_out(tmp_path):
         "subject 02 is left out: every target is constant or NaN",
     ]
     (fit,) = fit_here(job)
-    outcome = Outcome.load(fit.folder)
+    outcome = FitResult.load(fit.folder)
     assert np.flatnonzero(np.isnan(outcome.scores["01"])).tolist() == [2, 4]
     assert outcome.overall()[0]["value"] == pytest.approx(np.nanmean(outcome.scores["01"]))

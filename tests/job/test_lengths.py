@@ -2,9 +2,8 @@ import numpy as np
 import pytest
 
 from boldcast.errors import InputError
-from boldcast.job.inputs import gather_inputs
 from downloads import write_sound
-from studies import plan_here, planted_study, write_table
+from studies import gather_inputs, plan_here, planted_study, write_table
 
 
 def resize(path, rows):

@@ -15,7 +15,7 @@ from boldcast.media.frames import FrameRequest, Geometry
 from boldcast.media.video import read_frames
 from boldcast.media.writing import VideoTrack, write_media
 from ffmpeg_tools import ffmpeg, shown_by_ffmpeg
-from studies import feature_rows
+from studies import facts, feature_rows
 
 HEIGHT, WIDTH = 96, 160
 ROWS, COLUMNS = np.indices((HEIGHT, WIDTH))
@@ -67,7 +67,7 @@ def test_all_eight_orientations_are_shown_as_ffmpeg_shows_them(plain, degrees, m
     path = with_matrix(plain, degrees, mirror)
     expected = np.rot90(PICTURE, degrees // 90)[:, :: -1 if mirror else 1]
     assert_alike(seen(path), expected)
-    assert media_corrections(path, "video") == (("mirror",) if mirror else ())
+    assert media_corrections(path, "video", facts()) == (("mirror",) if mirror else ())
     if mirror:
         assert_decord_refuses(path)
     else:
@@ -80,7 +80,7 @@ def test_all_eight_orientations_are_shown_as_ffmpeg_shows_them(plain, degrees, m
 def test_any_other_angle_turns_the_picture_within_its_borders(plain, degrees):
     expected = shown_by_ffmpeg(with_matrix(plain, degrees), HEIGHT, WIDTH)
     assert_alike(seen(with_matrix(plain, degrees)), expected)
-    assert media_corrections(with_matrix(plain, degrees), "video") == ("tilt",)
+    assert media_corrections(with_matrix(plain, degrees), "video", facts()) == ("tilt",)
     assert_alike(seen(with_matrix(plain, degrees, mirror=True)), expected[:, :, ::-1], within=4)
 
 
@@ -88,7 +88,7 @@ def test_an_orientation_in_the_codec_holds_for_the_frames_after_its_keyframe(pla
     path = plain.with_stem("turned")
     ffmpeg("-i", plain, "-c copy -bsf:v h264_metadata=display_orientation=insert:rotate=180", path)
     assert_alike(seen(path), PICTURE[::-1, ::-1])
-    assert media_corrections(path, "video")
+    assert media_corrections(path, "video", facts())
     assert_decord_refuses(path)
 
 
@@ -101,7 +101,7 @@ def test_hdr_and_wide_gamut_come_back_as_the_picture_that_they_were_made_from(pl
     assert np.abs(shown_by_ffmpeg(path, HEIGHT, WIDTH) - PICTURE.astype(int)).mean() > 6  # without mapping
     light = [feature_rows({"kind": "luminance", "step": 1}, video=file).vectors for file in (path, plain)]
     np.testing.assert_allclose(*light, atol=0.015)
-    assert media_corrections(path, "video") == ("colour",)
+    assert media_corrections(path, "video", facts()) == ("colour",)
     assert_decord_refuses(path)
 
 
@@ -120,7 +120,7 @@ def test_hdr_that_begins_in_the_middle_of_a_file_changes_its_key(plain):
     (folder / "list").write_text("file 0.ts\nfile 1.ts\n")
     ffmpeg("-f concat -i", folder / "list", "-c copy", folder / "both.mkv")
     assert_alike(seen(folder / "both.mkv", times=np.array([0.5, 1.5])), PICTURE, within=5)
-    assert media_corrections(folder / "both.mkv", "video") == ("colour",)
+    assert media_corrections(folder / "both.mkv", "video", facts()) == ("colour",)
 
 
 @pytest.mark.parametrize(
@@ -134,7 +134,7 @@ def test_the_colour_matrix_and_range_are_followed_under_an_unchanged_key(plain, 
     ((forward,),) = read_frames_forward(path, [[FrameRequest(TIMES, Geometry(HEIGHT))]])
     assert_alike(seen(path), PICTURE, within=4)
     assert_alike(forward.pixels, PICTURE, within=4)
-    assert media_corrections(path, "video") == ()
+    assert media_corrections(path, "video", facts()) == ()
 
 
 def with_clean_aperture(source, width, height, across, down):
@@ -162,7 +162,7 @@ def test_margins_that_the_container_hides_are_not_seen(plain, suffix):
                 packet.stream = stream
                 target.mux(packet)
     assert_alike(seen(path, 60), PICTURE[22:82, 20:120])
-    assert media_corrections(path, "video") == ("crop",)
+    assert media_corrections(path, "video", facts()) == ("crop",)
     assert_decord_refuses(path)
 
 
@@ -170,7 +170,7 @@ def test_a_margin_that_the_codec_hides_on_the_left_is_not_seen(plain):
     path = plain.with_stem("cropped")
     ffmpeg("-i", plain, "-c copy -bsf:v h264_metadata=crop_left=16:crop_top=8", path)
     assert_alike(seen(path, HEIGHT - 8), PICTURE[8:, 16:])
-    assert media_corrections(path, "video") == ("crop",)
+    assert media_corrections(path, "video", facts()) == ("crop",)
 
 
 @pytest.mark.parametrize("left_opacity", [0, 128, 255])
@@ -181,7 +181,7 @@ def test_what_is_transparent_shows_black(tmp_path, left_opacity):
         stream = media.add_stream("png", 1, width=WIDTH, height=HEIGHT, pix_fmt="rgba")
         media.mux(stream.encode(av.VideoFrame.from_ndarray(np.dstack([PICTURE, opacity]), "rgba")) + stream.encode())
     assert_alike(seen(path), PICTURE * (opacity / 255), within=0.5)
-    assert media_corrections(path, "video") == (("transparency",) if left_opacity < 255 else ())
+    assert media_corrections(path, "video", facts()) == (("transparency",) if left_opacity < 255 else ())
 
 
 @pytest.mark.parametrize(("change", "name"), [("setsar=1/2", "both.ts"), ("scale=80:96,setsar=1", "both.mkv")])
@@ -201,7 +201,7 @@ def test_a_picture_that_changes_its_shape_gets_black_bars(plain, change, name):
         with pytest.raises(InputError, match="decord cannot follow"):
             next(read_frames_forward(folder / name, [[FrameRequest(TIMES, Geometry(48))]]))
     else:
-        assert media_corrections(folder / name, "video") == ("pixel shape",)
+        assert media_corrections(folder / name, "video", facts()) == ("pixel shape",)
 
 
 def test_theora_repeats_a_still_frame(plain):

@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
-from boldcast import storage
 from boldcast.features.survey import media_corrections
 from boldcast.media.sound import SoundRequest, read_sound
 from boldcast.media.writing import AudioTrack, write_media
+from boldcast.store.keys import key_of
 from ffmpeg_tools import ffmpeg
-from studies import entry_of, feature_rows
+from studies import entry_of, facts, feature_rows
 
 RATE = 8000
 TIMES = np.arange(40 * RATE) / RATE
@@ -33,7 +33,7 @@ def test_an_inverted_side_sounds_as_if_it_were_not(tmp_path, start, end):
     np.testing.assert_allclose(heard(path), VOICE, atol=1e-4)
     levels = feature_rows({"kind": "envelope", "step": 1}, audio=path).vectors[:, 0]
     np.testing.assert_allclose(levels, np.sqrt(np.square(VOICE).reshape(40, -1).mean(axis=1)), atol=1e-4)
-    assert media_corrections(path, "audio") == ("polarity",)
+    assert media_corrections(path, "audio", facts()) == ("polarity",)
 
 
 def test_an_inverted_side_is_found_in_wide_and_unbalanced_stereo_after_lossy_coding(tmp_path):
@@ -65,12 +65,12 @@ def test_ordinary_stereo_is_the_mean_of_its_sides_and_keeps_its_key(tmp_path, na
     path = written(tmp_path / "stereo.wav", ORDINARY[name])
     np.testing.assert_allclose(heard(path), np.mean(ORDINARY[name], axis=0), atol=1e-4)
     entry = entry_of({"kind": "envelope", "step": 1}, audio=path)
-    assert entry.path.stem == storage.key_of(storage.content_key(path), 0, 40)
+    assert entry.path.stem == key_of(facts().content_key(path), 0, 40)
 
 
 def test_real_recordings_need_no_correction(real_data):
     for name in ("tears-of-steel.webm", "nasa_13013.mp4", "obama_speech.mp4"):
-        assert not any(media_corrections(real_data / "media" / name, kind) for kind in ("video", "audio"))
+        assert not any(media_corrections(real_data / "media" / name, kind, facts()) for kind in ("video", "audio"))
 
 
 def test_a_real_film_with_one_side_inverted_sounds_as_ffmpeg_mixes_the_original(real_data, tmp_path):

@@ -7,7 +7,6 @@ import av
 import numpy as np
 import pytest
 
-from boldcast import storage
 from boldcast.errors import InputError
 from boldcast.features import survey
 from boldcast.media import timeline
@@ -16,9 +15,10 @@ from boldcast.media.probe import estimate_spans, probe
 from boldcast.media.sound import SoundRequest, read_sound
 from boldcast.media.video import read_frames
 from boldcast.media.writing import AudioTrack, VideoTrack, write_media
+from boldcast.store.facts import Facts
 from ffmpeg_tools import ffmpeg
 from planted_media import HEIGHT, WIDTH, frame_numbers, numbered_frame
-from studies import entry_of, feature_rows
+from studies import entry_of, facts, feature_rows
 
 FPS, RATE = 25, 48000
 CODECS = {
@@ -73,7 +73,11 @@ def test_joined_files_play_one_after_another_in_every_shard(tmp_path, monkeypatc
     light, sound = (feature_rows({"kind": kind, "step": 1}, video=path) for kind in ("luminance", "envelope"))
     assert light.starts.tolist() == sound.starts.tolist() == list(range(34))
     np.testing.assert_allclose(sound.vectors[:, 0], 0.5 * np.sqrt(0.1), atol=0.01)
-    assert survey.media_corrections(path, "video") == survey.media_corrections(path, "audio") == ("timestamps",)
+    assert (
+        survey.media_corrections(path, "video", facts())
+        == survey.media_corrections(path, "audio", facts())
+        == ("timestamps",)
+    )
     assert len(ffmpeg("-i", path, "-f s16le -ar 1000 -")) / 2000 == pytest.approx(probe(path)["audio"].end, abs=0.1)
 
 
@@ -101,7 +105,7 @@ def test_a_recording_that_stopped_in_mid_packet_can_be_joined_to_another(tmp_pat
 def test_a_clock_that_wraps_around_runs_on(tmp_path):
     path = joined(tmp_path, ".ts", (0, 4, 2**33 // 90000 - 1))
     assert_plays_through(path, 4)
-    assert survey.media_corrections(path, "video") == ()
+    assert survey.media_corrections(path, "video", facts()) == ()
 
 
 def edited(source, keeps):
@@ -121,7 +125,7 @@ def edited(source, keeps):
 def test_a_long_gap_in_the_sound_alone_is_silence(tmp_path, suffix):
     path = edited(joined(tmp_path, suffix, (0, 15)), lambda kind, time: kind == "video" or not 1 < time < 13)
     assert_plays_through(path, 15, silent=range(1, 13))
-    assert survey.media_corrections(path, "audio") == ()
+    assert survey.media_corrections(path, "audio", facts()) == ()
 
 
 @pytest.mark.parametrize(
@@ -156,13 +160,11 @@ def test_parts_that_use_different_streams_are_refused(tmp_path, padding):
     assert probe(tmp_path / "padded.ts")["video"].end == pytest.approx(8, abs=0.1)
 
 
-def test_an_estimate_reads_a_steady_file_in_part_and_a_joined_one_in_full(tmp_path, monkeypatch):
+def test_an_estimate_reads_a_steady_file_in_part_and_a_joined_one_in_full(tmp_path):
     steady = joined(tmp_path, ".ts", (0, 6))
     assert estimate_spans(steady) == probe(steady)
-    monkeypatch.setattr(storage, "ALLOWANCE_BYTES", 0)
     path = joined(tmp_path, ".ts", (0, 3), (3, 3))
-    with storage.estimating():
-        assert survey.media_spans(path)["video"].end == pytest.approx(6, abs=0.1)
+    assert survey.media_spans(path, Facts(tmp_path / "facts", allowance=0))["video"].end == pytest.approx(6, abs=0.1)
 
 
 def test_a_shard_takes_the_timeline_to_its_worker(tmp_path):

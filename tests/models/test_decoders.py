@@ -9,13 +9,13 @@ from sklearn.preprocessing import normalize
 from torch.nn import functional
 
 import boldcast
+from boldcast.fitting.fitter import training_data
+from boldcast.inference.predictor import Predictor
 from boldcast.models.decoders.attribution import integrated_gradients, retrieval_losses
 from boldcast.models.decoders.context_mlp import ContextMlp
 from boldcast.models.decoders.decoder import Recording
 from boldcast.models.decoders.noema import NoemaNetwork
-from boldcast.pipeline.fitting import training_data
-from boldcast.pipeline.prediction import Predictor
-from boldcast.pipeline.samples import FeatureReader
+from boldcast.models.samples import FeatureReader
 from simulation import haemodynamic_study
 from studies import CPU, TR, bundle_of, fit_here, metrics_of, overall, plan_here, planted_study, score
 

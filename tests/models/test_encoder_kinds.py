@@ -5,12 +5,12 @@ import torch
 from scipy.stats import pearsonr
 
 from boldcast.errors import InputError
+from boldcast.fitting.fitter import training_data
+from boldcast.fitting.result import FitResult, validation_file
+from boldcast.inference.predictor import Predictor
 from boldcast.models.data import UNSEEN, Shape
 from boldcast.models.encoders.encoder import SubjectHeads
-from boldcast.pipeline.fitting import training_data
-from boldcast.pipeline.outcome import Outcome, validation_file
-from boldcast.pipeline.prediction import Predictor
-from boldcast.pipeline.samples import FeatureReader
+from boldcast.models.samples import FeatureReader
 from simulation import haemodynamic_study, smooth_noise
 from studies import CPU, bundle_of, delayed, fit_here, metrics_of, overall, plan_here, planted_study, score, write_table
 
@@ -37,7 +37,7 @@ def test_each_kind_pools_subjects_with_a_head_for_each(tmp_path, kind):
             }
         }
     )
-    scores = Outcome.load(fit.folder).scores
+    scores = FitResult.load(fit.folder).scores
     assert min(scores["01"].min(), scores["02"].min()) > 0.6
     predicted = Predictor(bundle_of(fit).for_subject("02")).predict(features=features_of(tmp_path, 5))
     measured = fit.cohort.subjects["02"].bold[fit.cohort.layout.runs[-1].run].load()
@@ -115,7 +115,7 @@ def test_an_ensemble_weighs_its_members_per_target_by_validation_r(tmp_path):
     members = {"a": {"kind": "ridge", "features": "a"}, "b": {"kind": "mlp", "features": "b", "seeds": 2, "epochs": 30}}
     models = {name: member | {"subjects": "pooled"} for name, member in members.items()}
     *fits, blend = fit_here(job | {"models": {"both": {"kind": "ensemble", "members": ["a", "b"]}} | models})
-    assert Outcome.load(blend.folder).scores["02"].min() > 0.9
+    assert FitResult.load(blend.folder).scores["02"].min() > 0.9
     r = torch.stack([safetensors.torch.load_file(validation_file(fit))["02"] for fit in fits])
     features = features_of(tmp_path, 4)
     each = [

@@ -5,12 +5,23 @@ from sklearn.decomposition import PCA
 from sklearn.linear_model import Ridge
 from sklearn.preprocessing import StandardScaler
 
+from boldcast.fitting.result import FitResult, is_finished
+from boldcast.inference.predictor import Predictor
 from boldcast.models import training
 from boldcast.models.scaling import Reduction
-from boldcast.pipeline.fitting import run_fits
-from boldcast.pipeline.outcome import Outcome, is_finished
-from boldcast.pipeline.prediction import Predictor
-from studies import CPU, bundle_of, cosines, delayed, fit_here, metrics_of, overall, plan_here, planted_study, score
+from studies import (
+    CPU,
+    bundle_of,
+    cosines,
+    delayed,
+    fit_here,
+    metrics_of,
+    overall,
+    plan_here,
+    planted_study,
+    run_fits,
+    score,
+)
 
 RAW = {"detrend": False, "standardize": False}
 
@@ -102,11 +113,11 @@ def test_an_interrupted_fit_carries_on_to_the_same_result(tmp_path, monkeypatch)
     (fit,) = plan_here(job)
     epochs, check = [], training._finite
 
-    def interrupt(score, session):
-        epochs.append(len(session.curve))
+    def interrupt(score, context):
+        epochs.append(len(context.curve))
         if epochs.count(3) == 1:
             raise KeyboardInterrupt
-        return check(score, session)
+        return check(score, context)
 
     monkeypatch.setattr(training, "_finite", interrupt)
     with pytest.raises(KeyboardInterrupt):
@@ -114,7 +125,7 @@ def test_an_interrupted_fit_carries_on_to_the_same_result(tmp_path, monkeypatch)
     assert not is_finished(fit)
     assert run_fits([fit], CPU) == []
     assert epochs == sorted(epochs)
-    assert Outcome.load(fit.folder).curve == Outcome.load(unbroken.folder).curve
+    assert FitResult.load(fit.folder).curve == FitResult.load(unbroken.folder).curve
 
 
 def test_a_fit_that_diverges_fails_by_name_and_the_others_finish(tmp_path):

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from boldcast.registry.client import open_client
+from registered import open_client
 
 
 @pytest.fixture(scope="session")

@@ -16,12 +16,11 @@ import sqlalchemy
 from mlflow import MlflowClient
 
 import boldcast
-from boldcast.pipeline.outcome import bundle_folder, is_finished
+from boldcast.fitting.result import bundle_folder, is_finished
 from boldcast.registry.address import Address
-from boldcast.registry.client import open_client
 from boldcast.registry.recording import record_job
 from boldcast.registry.versions import download, find
-from registered import features_of, fitted, numbers, register
+from registered import features_of, fitted, numbers, open_client, register
 from studies import planted_study
 
 WRITES = (

@@ -10,11 +10,10 @@ import numpy as np
 import pytest
 
 import boldcast
-from boldcast.pipeline.bundle import FORMAT
+from boldcast.inference.bundle import FORMAT
 from boldcast.registry.catalogue import list_models
-from boldcast.registry.client import open_client
 from boldcast.registry.versions import download, find
-from registered import register
+from registered import open_client, register
 from studies import overall, planted_study, read_metrics
 
 

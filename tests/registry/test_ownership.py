@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 
 import boldcast
+from boldcast.api.inputs import output_path
+from boldcast.api.ownership import RECORD
+from boldcast.api.run import require_own_names
 from boldcast.job.identity import StudyIdentity, StudyRecord
-from boldcast.job.inputs import gather_inputs
 from boldcast.registry.ownership import STUDY_TAG
 from boldcast.registry.recording import record_job
-from boldcast.workflow.ownership import RECORD
-from boldcast.workflow.running import require_own_names
 from registered import fitted, numbers, register
-from studies import planted_study
+from studies import gather_inputs, planted_study
 
 SEARCH = {"search": {"model": "linear", "trials": 2, "space": {"pca": [2, 3]}}}
 
@@ -108,7 +108,7 @@ def test_results_and_models_without_a_record_are_known_by_their_job(client, tmp_
         found = []
         for out in (None, "elsewhere"):
             try:
-                require_own_names(gather_inputs(job), out)
+                require_own_names(inputs := gather_inputs(job), output_path(inputs.job.name, out))
             except boldcast.InputError as error:
                 found.append("folder" if "holds the results" in str(error) else "registry")
         return found

@@ -8,22 +8,21 @@ import safetensors.torch
 import torch
 
 import boldcast
+from boldcast.inference.predictor import Predictor
 from boldcast.job.checking import Footprint
-from boldcast.job.inputs import gather_inputs
 from boldcast.job.plan import make_plan
 from boldcast.models.data import UNSEEN, Shape
 from boldcast.models.encoders.encoder import EncoderModel, SubjectHeads
 from boldcast.models.encoders.neural import NeuralEncoder
 from boldcast.models.kinds import KINDS, parse_model
-from boldcast.models.model import Amount
+from boldcast.models.model import DataSize
 from boldcast.models.one_subject import Inseparable, one_subject
-from boldcast.pipeline.prediction import Predictor
 from boldcast.registry.catalogue import describe
 from boldcast.registry.recording import record_job
 from boldcast.registry.registering import CONTENTS_TAG
 from boldcast.registry.versions import download, find
 from registered import features_of, fitted, register
-from studies import bundle_of, planted_study
+from studies import bundle_of, gather_inputs, planted_study
 
 PEOPLE = ["ada", "grace", "hedy"]
 SHAPE = Shape({"a": 3}, targets=5, subjects=4)
@@ -154,7 +153,7 @@ def with_random_weights(model):
 
 
 BUILT_IN = [parse_model({"kind": kind}, "") for kind in KINDS if kind != "ensemble"]
-ENCODERS = [model.sized(Amount(500, 2.0, 0.3)) for model in BUILT_IN if isinstance(model, EncoderModel)]
+ENCODERS = [model.sized(DataSize(500, 2.0, 0.3)) for model in BUILT_IN if isinstance(model, EncoderModel)]
 
 
 @pytest.mark.parametrize("model", [*ENCODERS, Varied(kind="varied")], ids=lambda model: model.kind)

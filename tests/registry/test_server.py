@@ -16,12 +16,11 @@ from mlflow import MlflowClient
 
 import boldcast
 from boldcast.registry.catalogue import describe, list_models
-from boldcast.registry.client import open_client
 from boldcast.registry.recording import record_job
 from boldcast.registry.registering import Registrar
 from boldcast.registry.versions import download, find, promote
 from mlflow_server import MLFLOW, free_port, lab_server, running
-from registered import features_of, fitted, numbers, register
+from registered import features_of, fitted, numbers, open_client, register
 from studies import bundle_of, planted_study
 
 pytestmark = pytest.mark.slow

@@ -10,9 +10,9 @@ import pytest
 from mlflow.exceptions import MlflowException
 
 import boldcast
+from boldcast.api.predict import predict_files
 from boldcast.registry.catalogue import describe, job_file, list_models
 from boldcast.registry.versions import download, find, promote
-from boldcast.workflow.predicting import predict_files
 from registered import features_of, numbers, register
 from studies import fit_here, metrics_of, overall, planted_study
 

@@ -10,8 +10,7 @@ import pytest
 from scipy import stats
 
 from boldcast.errors import InputError
-from boldcast.job.inputs import gather_inputs
-from boldcast.pipeline.outcome import Outcome
+from boldcast.fitting.result import FitResult
 from boldcast.report.answer import alerts, answers
 from boldcast.report.findings import Findings
 from boldcast.report.folder import Folder
@@ -20,7 +19,7 @@ from boldcast.report.page import report, write_page
 from boldcast.report.results import write_results
 from boldcast.report.tables import kept_table
 from planted_results import fit_table, planted_results, write_folder
-from studies import fit_here, overall, planted_study, read_metrics
+from studies import fit_here, gather_inputs, overall, planted_study, read_metrics
 
 SMALL = {"subjects": ["01"], "films": ["film"], "conditions": []}
 
@@ -143,7 +142,7 @@ def test_two_jobs_get_the_interval_that_one_job_with_both_models_would(tmp_path)
     models = {"both": {"kind": "ridge"}, "half": {"kind": "ridge", "features": ["a"]}}
     for name, chosen in {"one": ["both"], "other": ["half"], "joint": models}.items():
         own = job | {"models": {model: models[model] for model in chosen}}
-        outcomes = {fit: Outcome.load(fit.folder) for fit in fit_here(own)}
+        outcomes = {fit: FitResult.load(fit.folder) for fit in fit_here(own)}
         write_results(gather_inputs(own, ()), outcomes, [], tmp_path / name)
         kept_table(outcomes, "blocks").write_parquet(tmp_path / name / "blocks.parquet")
     (apart,), (joint,) = (
@@ -155,7 +154,7 @@ def test_two_jobs_get_the_interval_that_one_job_with_both_models_would(tmp_path)
 
 def test_a_job_is_drawn_once_and_redrawn_from_its_folder_alone(tmp_path, home):
     job = planted_study(tmp_path / "study")
-    inputs, outcomes = gather_inputs(job, ()), {fit: Outcome.load(fit.folder) for fit in fit_here(job)}
+    inputs, outcomes = gather_inputs(job, ()), {fit: FitResult.load(fit.folder) for fit in fit_here(job)}
 
     def finish():
         results = write_results(inputs, outcomes, [], tmp_path / "out")

@@ -7,8 +7,8 @@ import pytest
 from scipy import stats
 
 from analysed import results_of, table
-from boldcast.pipeline.outcome import bundle_folder, is_finished
-from boldcast.pipeline.samples import FeatureReader
+from boldcast.fitting.result import bundle_folder, is_finished
+from boldcast.models.samples import FeatureReader
 from studies import bundle_of, fit_here, overall, planted_study, write_table, write_words
 
 FIT = ["model", "variation", "subject", "fold", "seed"]
@@ -48,7 +48,7 @@ def test_a_late_test_run_moves_the_peak_of_the_lag_scores(tmp_path):
 
 
 def test_scores_by_group_are_thinned_but_those_by_condition_are_not(tmp_path, monkeypatch):
-    monkeypatch.setattr("boldcast.pipeline.scoring.GROUP_SCORES", 8)
+    monkeypatch.setattr("boldcast.fitting.encoder_scores.GROUP_SCORES", 8)
     results_of(planted_study(tmp_path) | {"split": {"test": ["s3", "s4"]}})
     assert table("groups").filter(group="s3")["target"].to_list() == ["0", "2", "4", "6"]
     assert len(table("groups").filter(condition="a")) == 8

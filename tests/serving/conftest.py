@@ -66,8 +66,8 @@ def lab(tmp_path_factory):
 
 def register_on_cortex(source, name, folder):
     """The left hemisphere follows brightness, and the right one loudness."""
-    from boldcast.registry.client import open_client
     from boldcast.registry.versions import FIT_TAG, find
+    from registered import open_client
 
     replace(boldcast.load(source).bundle, cortex=np.repeat([0, 1], 10_242)).save(folder)
     client = open_client()

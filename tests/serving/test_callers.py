@@ -11,8 +11,7 @@ from contextlib import contextmanager
 import pytest
 
 from boldcast.network import callers
-from boldcast.registry.client import open_client
-from registered import register
+from registered import open_client, register
 from served import running_server
 from studies import planted_study
 

@@ -18,8 +18,8 @@ import pytest
 
 from boldcast.media.writing import AudioTrack, write_media
 from boldcast.models.kinds import KINDS
-from boldcast.registry.client import open_client
 from boldcast.registry.versions import promote
+from registered import open_client
 from served import ARROW, as_arrow, eventually, from_arrow, running_server, write_stimulus
 from studies import TR
 

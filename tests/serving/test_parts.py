@@ -13,10 +13,10 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from boldcast.errors import InputError
+from boldcast.inference.predictor import Predictor
+from boldcast.inference.tracks import group_inputs, track_of
 from boldcast.media.probe import CorruptMedia, probe
 from boldcast.network.callers import digest
-from boldcast.pipeline.prediction import Predictor
-from boldcast.pipeline.uploads import group_inputs, track_of
 from boldcast.serving.arrow import read_matrices
 from boldcast.serving.batching import Batcher
 from boldcast.serving.gate import Gate
@@ -24,7 +24,7 @@ from boldcast.serving.metrics import ApiMetrics
 from boldcast.serving.running import serving
 from boldcast.serving.settings import Settings
 from served import as_arrow, write_stimulus
-from studies import bundle_of, fit_here, planted_study
+from studies import bundle_of, facts, fit_here, planted_study
 
 ROWS = np.arange(12.0).reshape(4, 3)
 
@@ -85,7 +85,7 @@ def test_a_playlist_cannot_make_ffmpeg_read_another_file(tmp_path, name, text):
 )
 def test_a_text_file_is_sorted_into_its_track(tmp_path, name, text, track):
     (tmp_path / name).write_text(text)
-    assert track_of(tmp_path / name) == track
+    assert track_of(tmp_path / name, facts()) == track
 
 
 @pytest.mark.parametrize(
@@ -122,10 +122,10 @@ def test_runs_that_are_decoded_in_one_batch_get_their_own_answers(tmp_path, mode
 
 
 def test_files_with_their_tracks_named_are_one_stimulus_whatever_they_are_called():
-    assert group_inputs(["video=video_s1.npy", "audio=audio_s1.npy"]) == {
+    assert group_inputs(["video=video_s1.npy", "audio=audio_s1.npy"], facts()) == {
         "video_s1": {"video": Path("video_s1.npy"), "audio": Path("audio_s1.npy")}
     }
-    assert list(group_inputs(["video=a.mp4", "video=b.mp4", "words=b.srt"])) == ["a", "b"]
+    assert list(group_inputs(["video=a.mp4", "video=b.mp4", "words=b.srt"], facts())) == ["a", "b"]
 
 
 def test_a_batch_is_what_arrived_meanwhile_less_those_who_left():

@@ -1,6 +1,7 @@
 import numpy as np
 from scipy import signal, stats
 
+from boldcast.store.home import Store
 from boldcast.study.bold import prepare_bold
 from boldcast.study.clock import BoldSource
 from boldcast.study.recipe import BoldRecipe
@@ -22,7 +23,7 @@ def test_flat_and_nan_targets_are_marked_and_a_censored_row_keeps_its_place(tmp_
     raw = RAW.copy()
     raw[:, 1], raw[3, 2], raw[:, 3], raw[7] = 0.1, np.nan, np.arange(41), np.nan
     np.save(tmp_path / "bold.npy", raw)
-    bold = prepare_bold(BoldSource((tmp_path / "bold.npy",)), BoldRecipe())
+    bold = prepare_bold(BoldSource((tmp_path / "bold.npy",)), BoldRecipe(), Store.configured())
     assert bold.usable_targets.tolist() == [True, False, False, False, True]
     assert np.flatnonzero(~bold.usable_rows).tolist() == [7]
     assert bold.load().shape == raw.shape
@@ -31,7 +32,7 @@ def test_flat_and_nan_targets_are_marked_and_a_censored_row_keeps_its_place(tmp_
 def test_the_cache_follows_the_content_and_the_recipe(tmp_path):
     def prepared(name, values, **recipe):
         np.save(tmp_path / name, values)
-        return prepare_bold(BoldSource((tmp_path / name,)), BoldRecipe(**recipe)).path
+        return prepare_bold(BoldSource((tmp_path / name,)), BoldRecipe(**recipe), Store.configured()).path
 
     first = prepared("a.npy", RAW)
     assert prepared("moved.npy", RAW) == first

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from boldcast.errors import InputError
-from boldcast.pipeline.prediction import Predictor
+from boldcast.inference.predictor import Predictor
 from boldcast.study.arrays import read_series
 from boldcast.study.bold_files import read_header, read_raw
 from boldcast.study.clock import BoldSource

@@ -12,8 +12,7 @@ import yaml
 import boldcast
 from boldcast.errors import InputError
 from boldcast.job.document import preset
-from boldcast.job.inputs import gather_inputs
-from boldcast.pipeline.samples import FeatureReader
+from boldcast.models.samples import FeatureReader
 from boldcast.study.pickles import read_dictionary
 from downloads import (
     EVENT,
@@ -25,7 +24,7 @@ from downloads import (
     unfetch,
     write_nifti,
 )
-from studies import fit_here, metrics_of, plan_here, write_table
+from studies import fit_here, gather_inputs, metrics_of, plan_here, write_table
 
 FEATURES = {"words": {"kind": "word_rate"}, "sound": {"kind": "envelope"}}
 PULSE = {"pulse": {"kind": "signal", "values": 1}}

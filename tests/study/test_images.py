@@ -13,17 +13,16 @@ from nilearn.signal import clean
 from scipy.io import savemat
 
 import boldcast
+from boldcast.api.predict import predict_files
 from boldcast.errors import InputError
-from boldcast.job.inputs import gather_inputs
+from boldcast.store.home import Store
 from boldcast.study.bold import prepare_bold
 from boldcast.study.bold_files import bold_source, geometry_of, read_header, read_raw
 from boldcast.study.brain.geometry import Geometry
 from boldcast.study.clock import BoldSource
 from boldcast.study.recipe import BoldRecipe
-from boldcast.workflow import preparing
-from boldcast.workflow.predicting import predict_files
 from downloads import write_confounds, write_gifti, write_nifti
-from studies import planted_study
+from studies import gather_inputs, planted_study
 
 RANDOM = np.random.default_rng(0)
 SCHAEFER = "atlases/Schaefer2018_1000Parcels_7Networks_order_FSLMNI152_2mm.nii.gz"
@@ -106,7 +105,7 @@ def test_real_confounds_are_removed_as_nilearn_does(tmp_path, real_data, name):
     bold = write_nifti(tmp_path / "sub-01_task-a_space-MNI152NLin2009cAsym_desc-preproc_bold.nii.gz", values)
     confounds, kept = load_confounds_strategy(str(bold), "simple", motion="basic")
     recipe = BoldRecipe(detrend=False, confounds=["trans_?", "rot_?", "csf", "white_matter", "cosine*"])
-    prepared = prepare_bold(bold_source(bold.name, tmp_path), recipe)
+    prepared = prepare_bold(bold_source(bold.name, tmp_path), recipe, Store.configured())
     expected = clean(
         values.reshape(8, -1).T, detrend=False, confounds=confounds, sample_mask=kept, standardize="zscore_sample"
     )
@@ -118,7 +117,7 @@ def test_censored_volumes_keep_their_places_and_planted_motion_is_removed(tmp_pa
     table = write_confounds(tmp_path / "confounds.tsv", 200)
     motion, signal = np.genfromtxt(table, skip_header=1)[:, 0], RANDOM.normal(size=200)
     np.save(tmp_path / "b.npy", np.column_stack([signal + 5 * motion + np.arange(200)]))
-    bold = prepare_bold(BoldSource((tmp_path / "b.npy",), confounds=table), BoldRecipe(censor=0.5))
+    bold = prepare_bold(BoldSource((tmp_path / "b.npy",), confounds=table), BoldRecipe(censor=0.5), Store.configured())
     kept = bold.usable_rows
     assert np.flatnonzero(~kept).tolist() == [0, 7]
     assert (
@@ -149,12 +148,11 @@ def as_images(root, tr=2):
 
 
 @pytest.mark.usefixtures("ray_cluster")
-def test_images_prepared_on_ray_score_as_their_arrays_do_and_can_be_decoded(tmp_path, monkeypatch, capsys):
+def test_images_prepared_on_ray_score_as_their_arrays_do_and_can_be_decoded(tmp_path, capsys):
     job = planted_study(tmp_path) | {"models": {"e": {"kind": "ridge"}, "d": {"kind": "ridge_decoder"}}}
     arrays = boldcast.run(job, "arrays")
-    monkeypatch.setattr(preparing, "WORTH_RAY", 0)
     images = boldcast.run(job | {"bold": {"atlas": as_images(tmp_path)}}, "images")
-    assert "Preparing the BOLD of 5 runs" in capsys.readouterr().err
+    assert "Preparing 5" in capsys.readouterr().err
     np.testing.assert_allclose(images.scores["r"], arrays.scores["r"], atol=1e-5)
     for source in ("npy", "nii.gz"):
         list(predict_files("planted-d-01", [f"data/01_s4.{source}"], tmp_path / f"{source}.parquet", False))

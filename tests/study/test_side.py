@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from nilearn.signal import clean
 
-from boldcast.pipeline.fitting import run_fits, training_data
-from boldcast.pipeline.samples import FeatureReader
-from boldcast.pipeline.scoring import runs_with
+from boldcast.fitting.encoder_scores import runs_with
+from boldcast.fitting.fitter import training_data
+from boldcast.models.samples import FeatureReader
 from designs import drifting
-from studies import CPU, plan_here, planted_study, write_table
+from studies import CPU, plan_here, planted_study, run_fits, write_table
 
 
 def standard(values):

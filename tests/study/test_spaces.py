@@ -10,10 +10,10 @@ from nibabel import cifti2
 from nibabel.affines import from_matvec
 from scipy.ndimage import gaussian_filter
 
-from boldcast import storage
 from boldcast.errors import InputError
 from boldcast.job.checking import rehearse
-from boldcast.job.inputs import gather_inputs, open_study
+from boldcast.job.inputs import open_study
+from boldcast.store.home import Store
 from boldcast.study.bold_files import bold_source, geometry_of, read_header, read_raw
 from boldcast.study.brain import images
 from boldcast.study.brain.atlases import read_atlas, read_mask
@@ -23,7 +23,7 @@ from boldcast.study.clock import BoldSource
 from boldcast.study.new_runs import read_new_run
 from boldcast.study.recipe import BoldRecipe
 from downloads import bids_tree, write_gifti
-from studies import write_table
+from studies import gather_inputs, write_table
 
 RANDOM = np.random.default_rng(0)
 SHAPE, ROWS = (6, 4, 3), 12
@@ -434,8 +434,7 @@ def test_a_decoder_from_before_coverage_keeps_its_parcels(tmp_path):
 
 
 def checked(job):
-    with storage.estimating():
-        return rehearse(open_study(job))
+    return rehearse(open_study(job, (), Store.configured().estimating()))
 
 
 @pytest.mark.parametrize("second", ["01", "02"])

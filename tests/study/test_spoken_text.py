@@ -12,7 +12,7 @@ from boldcast.study.formats.bids_events import EventOptions, Presenter
 from boldcast.study.formats.bids_files import Tree
 from boldcast.study.transcripts.transcript import as_table
 from boldcast.study.words import read_words
-from studies import entry_of, feature_rows, write_table
+from studies import entry_of, facts, feature_rows, write_table
 
 # A bar marks where one timed piece ends and the next begins. The number is that of the words.
 TEXTS = {
@@ -130,7 +130,7 @@ def test_gentle_keeps_the_punctuation_of_its_transcript(write):
     ]
     path = write(json.dumps({"transcript": '"Well," it\'s not\na well-known tale.\n', "words": words}))
     assert text_of(path) == '"Well," it\'s a well-known tale.'
-    assert (word_facts(path).dropped, word_facts(path).unspelled) == (1, 1)
+    assert (word_facts(path, facts()).dropped, word_facts(path, facts()).unspelled) == (1, 1)
 
 
 def test_corrected_words_win_over_a_text_that_was_left_as_it_was(write):
@@ -300,7 +300,7 @@ def test_captions_that_roll_up_through_three_lines(write):
 
 def test_words_without_a_spelling_are_counted_and_not_read(write):
     path = write(textgrid(timed(["we", "met", "<unk>", "sp", "in", "spn", "{LG}", "today"])))
-    assert (text_of(path), word_counts(path)[:2], word_facts(path).unspelled) == ("we met in today", [3, 3], 2)
+    assert (text_of(path), word_counts(path)[:2], word_facts(path, facts()).unspelled) == ("we met in today", [3, 3], 2)
 
 
 @pytest.mark.parametrize(
@@ -324,4 +324,4 @@ def test_words_without_a_spelling_are_counted_and_not_read(write):
 )
 def test_only_a_transcript_that_is_not_read_plainly_has_corrections_in_its_key(write, content, is_plain):
     entry = entry_of({"kind": "word_rate", "step": 2}, words=write(content))
-    assert bool(entry.extractor.corrections(entry.source)) != is_plain
+    assert bool(entry.extractor.corrections(entry.source, facts())) != is_plain

@@ -13,12 +13,12 @@ from hypothesis import strategies as st
 import boldcast
 from boldcast.errors import InputError
 from boldcast.features.extraction import Models
-from boldcast.job.inputs import gather_inputs
-from boldcast.pipeline.needs import Needs
+from boldcast.inference.requirements import FeatureRequirements
+from boldcast.store.home import Store
 from boldcast.study.transcripts.transcript import as_table, is_word
 from boldcast.study.words import read_words
 from downloads import write_algonauts_words
-from studies import CPU, write_table
+from studies import CPU, gather_inputs, write_table
 
 seeded = settings(
     derandomize=True, database=None, deadline=None, max_examples=25, suppress_health_check=list(HealthCheck)
@@ -161,7 +161,7 @@ def test_whisper_transcribes_what_has_sound_and_no_words(tmp_path, real_data):
     study = {"words": "auto", "transcriber": "openai/whisper-tiny", "language": "en"}
     job = {"study": study, "features": {"rate": {"kind": "word_rate", "step": 1}}}
     boldcast.extract(job)
-    entries = gather_inputs(job, needs_bold=False).catalogue.features["rate"]
+    entries = gather_inputs(job, requirements_bold=False).catalogue.features["rate"]
     assert list(entries) == ["nasa_13013.mp4"]  # the other is silent
     heard, subtitles = read_words(entries["nasa_13013.mp4"].source), read_words(real_data / "media/nasa_13013.srt")
     for word in ("optical", "telescope", "largest", "Goddard"):
@@ -169,6 +169,10 @@ def test_whisper_transcribes_what_has_sound_and_no_words(tmp_path, real_data):
             found.offsets[[each.lower() for each in found.text].index(word.lower())] for found in (heard, subtitles)
         ]
         assert times[0] == pytest.approx(times[1], abs=1)
-    needs = Needs({"rate": entries["nasa_13013.mp4"].extractor}, {"rate": 2}, 1.0)
-    rows = needs.rows(needs.extract({"video": films[0]["video"], "words": Path("auto")}, False, Models(CPU)))
+    requirements = FeatureRequirements({"rate": entries["nasa_13013.mp4"].extractor}, {"rate": 2}, 1.0)
+    rows = requirements.rows(
+        requirements.extract(
+            {"video": films[0]["video"], "words": Path("auto")}, False, Models(CPU), Store.configured()
+        )
+    )
     assert rows["rate"][:, 0].sum() == pytest.approx(subtitles.ended_before(13.0), abs=4)

@@ -9,12 +9,11 @@ from rich.console import Console
 from rich.filesize import decimal
 from rich.table import Table
 
-from boldcast import storage
 from boldcast.errors import some
+from boldcast.fitting.result import unfinished
 from boldcast.job.checking import Footprint, missing_runs
 from boldcast.job.fit import Fit
 from boldcast.job.inputs import Inputs
-from boldcast.pipeline.outcome import unfinished
 from boldcast.report.wording import model_label, noise_table, score_tables
 from boldcast.study.clock import Study
 
@@ -77,7 +76,8 @@ def print_plan(inputs: Inputs, fits: Sequence[Fit]) -> None:
     if inputs.gaps:
         print(f"{len(inputs.gaps)} runs do not end with their stimuli: {'; '.join(inputs.gaps[:3])}.")
     footprint = Footprint.of(inputs, fits)
-    free = shutil.disk_usage(next(path for path in (storage.home(), *storage.home().parents) if path.exists())).free
+    home = inputs.store.root
+    free = shutil.disk_usage(next(path for path in (home, *home.parents) if path.exists())).free
     print(f"Disk: about {decimal(int(footprint.disk))} more, of {decimal(free)} free, besides pretrained models.")
     print(f"Memory: about {decimal(int(footprint.memory))} with the largest fit.")
     _print_notes(inputs.notes)

@@ -1,13 +1,1 @@
-"""Running the work on Ray. Ray reads these settings when it is first imported."""
-
-from boldcast import network
-
-network.silence_reporting()
-network.set_defaults(
-    {
-        "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, every job would build its workers a new environment
-        "RAY_ENABLE_AUTO_CONNECT": "0",  # a thread that outlives a job would start a Ray with none of our settings
-        "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",
-        "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # a further process, for a warning that fits do not use
-    }
-)
+"""Where work runs: in the calling process, or on Ray."""

@@ -7,9 +7,10 @@ from pathlib import Path
 
 from boldcast.errors import InputError, Problems
 from boldcast.features import survey
+from boldcast.features.entries import Entry
 from boldcast.features.extractor import Extractor
-from boldcast.features.store import Entry
 from boldcast.media.probe import CorruptMedia
+from boldcast.store.home import Store
 from boldcast.study.clock import LONGEST, Stimulus
 
 Entries = dict[str, Entry]  # by stimulus; one that lacks the feature's track is left out
@@ -26,11 +27,11 @@ class Catalogue:
 
 
 def build_catalogue(
-    extractors: Mapping[str, Extractor], stimuli: Mapping[str, Stimulus], root: Path, problems: Problems
+    extractors: Mapping[str, Extractor], stimuli: Mapping[str, Stimulus], root: Path, store: Store, problems: Problems
 ) -> Catalogue:
     def examine(stimulus: Stimulus) -> tuple[float, dict[str, Entry]] | InputError:
         try:
-            return _examine(stimulus, extractors, root)
+            return _examine(stimulus, extractors, root, store)
         except InputError as error:
             return error
 
@@ -46,15 +47,17 @@ def build_catalogue(
     return catalogue
 
 
-def _examine(stimulus: Stimulus, extractors: Mapping[str, Extractor], root: Path) -> tuple[float, dict[str, Entry]]:
-    duration = survey.duration(stimulus)
+def _examine(
+    stimulus: Stimulus, extractors: Mapping[str, Extractor], root: Path, store: Store
+) -> tuple[float, dict[str, Entry]]:
+    duration = survey.duration(stimulus, store.facts)
     entries = {}
     problems = Problems()
     for name, extractor in extractors.items():
         with problems.collect(f"features.{name}" if extractor.reads is None else ""):
             source = extractor.source(stimulus, root)
-            if source and (steps := extractor.cover(source, duration)):
-                entries[name] = Entry.of(extractor, source, steps)
+            if source and (steps := extractor.cover(source, duration, store.facts)):
+                entries[name] = Entry.of(extractor, source, steps, store)
     problems.raise_any()
     duration = max([duration, *(entry.steps.track.end for entry in entries.values())])
     if duration > LONGEST:

@@ -5,13 +5,15 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from boldcast.errors import BoldcastError, describe
+from boldcast.features.entries import SHARD_SECONDS, Entry, Shard
 from boldcast.features.extractor import Extractor
 from boldcast.features.layers import share_passes
-from boldcast.features.store import SHARD_SECONDS, Entry, Shard
 from boldcast.media.decord_reader import read_frames_forward
 from boldcast.media.frames import FrameRequest
 from boldcast.media.sound import SoundRequest, read_sound
 from boldcast.media.video import read_frames
+from boldcast.store.home import Store
+from boldcast.work import Failure
 
 if TYPE_CHECKING:
     import torch
@@ -19,7 +21,7 @@ if TYPE_CHECKING:
 Item = TypeVar("Item")
 Reading = list[Shard]  # served by one pass over one file
 Load = list[tuple[Shard, Any]]  # shards with their decoded clips, on their way to the models
-Fail = Callable[[str], None]
+Fail = Callable[[Failure], None]
 
 
 def plan_tasks(entries: Iterable[Entry]) -> list[list[Reading]]:
@@ -100,21 +102,16 @@ class Models:
                     self._compute([item], fail)
 
 
-def extract_here(entries: Sequence[Entry], models: Models) -> list[str]:
-    """Fill the entries in this process, without Ray. Returns what failed."""
-    failures = run_here(plan_tasks(entries), models)
-    for entry in entries:
-        entry.merge()
-    return failures
-
-
-def run_here(tasks: Iterable[list[Reading]], models: Models | None) -> list[str]:
-    """Write the tasks' shards. Those that need no model need no `models`."""
-    failures: list[str] = []
-    for task in tasks:
-        for load in decode(task, failures.append):
-            assert models
-            models.run(load, failures.append)
+def extract_here(entries: Sequence[Entry], models: Models, store: Store) -> list[Failure]:
+    """Fill the entries in this process, and return what failed."""
+    failures: list[Failure] = []
+    missing = [entry for entry in entries if not entry.is_complete]
+    with store.lease(entry.key for entry in missing):
+        for task in plan_tasks(missing):
+            for load in decode(task, failures.append):
+                models.run(load, failures.append)
+        for entry in missing:
+            entry.merge()
     return failures
 
 
@@ -163,11 +160,11 @@ def _fullness(shards: Sequence[Shard]) -> float:
     return sum(seconds.values()) / SHARD_SECONDS.get(shards[0].extractor.reads or "", 3600.0) if shards else 0.0
 
 
-def _failure(shards: Sequence[Shard], error: Exception) -> str:
+def _failure(shards: Sequence[Shard], error: Exception) -> Failure:
     if isinstance(error, BoldcastError):
-        return str(error)
+        return Failure.of("", error)
     kinds = ", ".join(dict.fromkeys(shard.extractor.kind for shard in shards))
-    return f"{shards[0].source}: {kinds} failed with {describe(error)}"
+    return Failure(str(shards[0].source), f"{kinds} failed with {describe(error)}", "error")
 
 
 def _group(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:

@@ -17,13 +17,19 @@ from boldcast.media.probe import Span
 from boldcast.media.repairs import Repairs
 from boldcast.media.sound import SoundRequest
 from boldcast.options import Plugin
+from boldcast.store.facts import Facts
 from boldcast.study.clock import Stimulus, TrackKind, ticks
 from boldcast.study.words import read_words
 
 if TYPE_CHECKING:
     import torch
 
-Work = Sequence[tuple[Any, Steps]]  # clips, each with its steps
+Clips = Sequence[tuple[Any, Steps]]  # clips, each with its steps
+
+# For estimates.
+BYTES_A_SECOND, TABLE_BYTES_A_SECOND = {"video": 3e6, "audio": 5e6}, 1e8
+SHARD_COST = 0.01  # seconds
+TYPICAL_WIDTH = 512
 
 
 class Extractor(Plugin):
@@ -58,14 +64,23 @@ class Extractor(Plugin):
         """`clip` is the requested `Frames` or `Sound`, or else what `read` returns."""
         raise NotImplementedError(f"{type(self).__name__} must define `compute`")
 
-    def compute_many(self, model: Any, work: Work) -> list[Rows]:
+    def compute_many(self, model: Any, work: Clips) -> list[Rows]:
         return [self.compute(model, clip, steps) for clip, steps in work]
 
     def read(self, path: Path) -> Any:
         """The whole of a track that is not video or audio."""
         return read_words(path) if self.reads == "words" else path
 
-    def pinned(self, folder: Path) -> Self:
+    def cost(self, source: Path, steps: Steps) -> float:
+        """About how many seconds these steps of a file take on two cores. Unless they are few, they run on Ray."""
+        share = min(1.0, len(steps) * steps.length / max(steps.length, steps.track.end - steps.track.start))
+        return SHARD_COST + share * source.stat().st_size / BYTES_A_SECOND.get(self.reads or "", TABLE_BYTES_A_SECOND)
+
+    def expected_width(self, source: Path, facts: Facts) -> int:
+        """About how many columns the feature will have, for estimates of disk and memory."""
+        return TYPICAL_WIDTH if self.has_model else 3
+
+    def pinned(self, folder: Path, facts: Facts) -> Self:
         """These options with nothing left to look up. Relative paths start from `folder`."""
         return self
 
@@ -77,28 +92,28 @@ class Extractor(Plugin):
         assert self.reads
         return stimulus.track(self.reads, self.track)
 
-    def cover(self, path: Path, duration: float) -> Steps | None:
+    def cover(self, path: Path, duration: float, facts: Facts) -> Steps | None:
         """All the steps of one file, or None if it lacks the stream. `duration` is that of its stimulus."""
         if self.reads in ("video", "audio"):
-            span = survey.media_spans(path).get(self.reads)
+            span = survey.media_spans(path, facts).get(self.reads)
             if span and self.reader == "decord":
-                require_readable(path, survey.media_repairs(path, "video"))
+                require_readable(path, survey.media_repairs(path, "video", facts))
             return Steps.covering(span, self.spacing) if span else None
         steps = Steps.covering(Span(0.0, duration), self.spacing)
         if self.reads != "words":
             return steps
-        last_word_step = int(ticks(word_facts(path).last_offset) // ticks(self.spacing))
+        last_word_step = int(ticks(word_facts(path, facts).last_offset) // ticks(self.spacing))
         return replace(steps, stop=max(steps.stop, last_word_step + 1))
 
-    def corrections(self, path: Path) -> Sequence[str]:
+    def corrections(self, path: Path, facts: Facts) -> Sequence[str]:
         """The ways in which this file is not read plainly. They join its key, so a new one redoes only such files."""
         if self.reads in ("video", "audio"):
-            return survey.media_corrections(path, self.reads)
-        return word_facts(path).corrections if self.reads == "words" else ()
+            return survey.media_corrections(path, self.reads, facts)
+        return word_facts(path, facts).corrections if self.reads == "words" else ()
 
-    def repairs(self, path: Path) -> Repairs | None:
+    def repairs(self, path: Path, facts: Facts) -> Repairs | None:
         """What the decoder must know of this file, if it is media."""
-        return survey.media_repairs(path, self.reads) if self.reads in ("video", "audio") else None
+        return survey.media_repairs(path, self.reads, facts) if self.reads in ("video", "audio") else None
 
     def identity(self) -> dict[str, Any]:
         return super().identity() | {"track": None}  # the file's content stands for it

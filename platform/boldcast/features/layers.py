@@ -6,9 +6,9 @@ from typing import cast
 
 import numpy as np
 
-from boldcast.features.pretrained import Pretrained
+from boldcast.features.entries import Shard
+from boldcast.features.extractors.pretrained import Pretrained
 from boldcast.features.series import Rows
-from boldcast.features.store import Shard
 
 
 @dataclass(frozen=True)

@@ -1,62 +1,61 @@
 """How long tracks and stimuli are, and what their decoding must repair, remembered from one command to the next."""
 
-from functools import cache
 from pathlib import Path
 from typing import Any
 
-from boldcast import storage
 from boldcast.features.word_facts import word_facts
 from boldcast.media.keyframes import picture_repairs
 from boldcast.media.probe import Contents, MediaKind, Span, estimate_spans, examine
 from boldcast.media.repairs import Repairs
 from boldcast.media.sound import sound_repairs
 from boldcast.media.timeline import Timeline
+from boldcast.store.facts import Facts
+from boldcast.store.keys import fingerprint, key_of
 from boldcast.study.clock import Stimulus
 
 VERSION = 3
 
 
-def media_spans(path: Path) -> dict[str, Span]:
-    return {kind: Span(*span) for kind, span in _contents(path)[0].items()}
+def media_spans(path: Path, facts: Facts) -> dict[str, Span]:
+    return {kind: Span(*span) for kind, span in _contents(path, facts)[0].items()}
 
 
-def media_repairs(path: Path, kind: MediaKind) -> Repairs:
+def media_repairs(path: Path, kind: MediaKind, facts: Facts) -> Repairs:
     """What the file's picture or sound needs. An estimate, as for `check`, takes the file to need nothing."""
 
     def find() -> Repairs:
-        spans, timeline = _contents(path)
+        spans, timeline = _contents(path, facts)
         if kind not in spans:
             return Repairs()
         if kind == "audio":
             return sound_repairs(path, Timeline.from_json(timeline))
         return picture_repairs(path, Timeline.from_json(timeline), Span(*spans[kind]).end)
 
-    key = storage.key_of("repairs", VERSION, kind, storage.fingerprint(path))
-    return Repairs.from_json(storage.remembered(key, find, Repairs))
+    key = key_of("repairs", VERSION, kind, fingerprint(path))
+    return Repairs.from_json(facts.recall(key, find, Repairs))
 
 
-def media_corrections(path: Path, kind: MediaKind) -> tuple[str, ...]:
+def media_corrections(path: Path, kind: MediaKind, facts: Facts) -> tuple[str, ...]:
     """The ways in which a file's picture or sound is not decoded plainly, for the key of whatever is made from it."""
-    return media_repairs(path, kind).names
+    return media_repairs(path, kind, facts).names
 
 
-def _contents(path: Path) -> Any:
-    return storage.remembered_of(path, ("media", VERSION), lambda: examine(path), lambda: _estimated_contents(path))
+def _contents(path: Path, facts: Facts) -> Any:
+    return facts.of_file(path, ("media", VERSION), lambda: examine(path), lambda: _estimated_contents(path))
 
 
-@cache
 def _estimated_contents(path: Path) -> Contents | None:
     spans = estimate_spans(path)
     return None if spans is None else Contents(spans, Timeline())
 
 
-def track_end(track: str, path: Path) -> float:
+def track_end(track: str, path: Path, facts: Facts) -> float:
     if track.startswith("words"):
-        return word_facts(path).end
+        return word_facts(path, facts).end
     if track.startswith("signal"):  # its rate is a feature's option, so the feature measures it
         return 0.0
-    return max((span.end for span in media_spans(path).values()), default=0.0)
+    return max((span.end for span in media_spans(path, facts).values()), default=0.0)
 
 
-def duration(stimulus: Stimulus) -> float:
-    return max((track_end(track, path) for track, path in stimulus.tracks.items()), default=0.0)
+def duration(stimulus: Stimulus, facts: Facts) -> float:
+    return max((track_end(track, path, facts) for track, path in stimulus.tracks.items()), default=0.0)

@@ -1,40 +1,61 @@
 """Transcribing a stimulus that has no transcript, with Whisper's word times."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from boldcast import storage
-from boldcast.errors import InputError, describe
-from boldcast.features import hub, survey
+from boldcast.errors import InputError
+from boldcast.features import survey
+from boldcast.features.networks import hub
 from boldcast.media.sound import Sound, SoundRequest, read_sound
+from boldcast.store.files import write_json
+from boldcast.store.home import Store
+from boldcast.store.keys import key_of
 from boldcast.study.clock import AUTO, Stimulus
 from boldcast.study.transcripts.spacing import spaces_before
 from boldcast.study.transcripts.transcript import Piece, as_table
+from boldcast.work import Work, Worker
 
 if TYPE_CHECKING:
     import torch
 
 VERSION = 2
 RATE_HZ = 16_000
+COST_A_SECOND = 0.5  # of sound, in seconds
 SILENCE = 1e-3  # of the peak; Whisper makes up words for silence
 
 
 @dataclass(frozen=True)
-class Transcription:
+class Transcription(Work):
+    """The transcribing of one sound into the store."""
+
     sound: Path
+    seconds: float
     model: str
     revision: str
     language: str | None
     path: Path
 
     def __str__(self) -> str:
-        return str(self.sound)
+        return f"transcribing {self.sound}"
+
+    @property
+    def key(self) -> str:
+        return self.path.stem
+
+    @property
+    def is_done(self) -> bool:
+        return self.path.exists()
+
+    def cost(self) -> float:
+        return self.seconds * COST_A_SECOND
+
+    def run(self, worker: Worker) -> None:
+        recognise = worker.keep(self.revision, lambda: _recogniser(self.model, self.revision, worker.device))
+        write_json(self.path, _document(_transcribe(self, recognise)))
 
 
 @dataclass(frozen=True)
@@ -43,40 +64,26 @@ class Transcriber:
     language: str | None
     folder: Path  # where a relative model folder starts
 
-    def assign(self, stimulus: Stimulus) -> tuple[Stimulus, list[Transcription]]:
+    def assign(self, stimulus: Stimulus, store: Store) -> tuple[Stimulus, list[Transcription]]:
         """The stimulus with a file for each `auto` track, and those still to be written. They are empty until then."""
-        tracks, waiting = dict(stimulus.tracks), []
+        tracks, waiting, facts = dict(stimulus.tracks), [], store.facts
         for track in [track for track, path in tracks.items() if path == AUTO]:
             sound = stimulus.track("audio", track.partition(".")[2])
-            if not (sound and sound.is_file() and "audio" in survey.media_spans(sound)):
+            if not (sound and sound.is_file() and "audio" in (spans := survey.media_spans(sound, facts))):
                 del tracks[track]  # a silent film
                 continue
-            model, revision = hub.pin(self.model, None, self.folder)
+            model, revision = hub.pin(self.model, None, self.folder, facts)
             if hub.settings(model, revision, "config.json").get("model_type") != "whisper":
                 raise InputError(f"study.transcriber: '{self.model}' is not a Whisper model; choose one that is")
-            corrections = survey.media_corrections(sound, "audio")
-            key = storage.key_of(VERSION, storage.content_key(sound), revision, self.language, *corrections)
-            tracks[track] = path = storage.home() / "transcripts" / f"{key}.json"
+            corrections = survey.media_corrections(sound, "audio", facts)
+            key = key_of(VERSION, facts.content_key(sound), revision, self.language, *corrections)
+            tracks[track] = path = store.path("transcripts", f"{key}.json")
             if not path.exists():
-                waiting.append(Transcription(sound, model, revision, self.language, path))
-                tracks[track] = storage.derived(as_table([]), ".tsv")
+                waiting.append(Transcription(sound, spans["audio"].end, model, revision, self.language, path))
+                tracks[track] = store.derived(as_table([]), ".tsv")
         return replace(stimulus, tracks=tracks), waiting
 
 
-def transcribe_all(transcriptions: Sequence[Transcription], device: "torch.device") -> list[str]:
-    """Returns what failed."""
-    failures = []
-    for each in transcriptions:
-        try:
-            if not each.path.exists():
-                storage.write_json(each.path, _document(_transcribe(each, device)))
-        except Exception as error:  # the other files go on
-            failures.append(f"transcribing {each}: {describe(error)}")
-    _recogniser.cache_clear()
-    return failures
-
-
-@lru_cache(1)
 def _recogniser(model: str, revision: str, device: "torch.device") -> Any:
     import torch
     import transformers
@@ -88,13 +95,11 @@ def _recogniser(model: str, revision: str, device: "torch.device") -> Any:
     return transformers.pipeline("automatic-speech-recognition", folder, device=device, dtype=dtype)
 
 
-def _transcribe(job: Transcription, device: "torch.device") -> list[Piece]:
-    end = survey.media_spans(job.sound)["audio"].end
+def _transcribe(job: Transcription, recognise: Any) -> list[Piece]:
+    end = job.seconds
     ((sound,),) = read_sound(job.sound, [[SoundRequest(0.0, end, RATE_HZ)]])
     options = {"num_beams": 1} | ({"language": job.language, "task": "transcribe"} if job.language else {})
-    heard = _recogniser(job.model, job.revision, device)(
-        sound.samples, return_timestamps="word", generate_kwargs=options
-    )
+    heard = recognise(sound.samples, return_timestamps="word", generate_kwargs=options)
     pieces, spaced, floor = [], False, SILENCE * np.abs(sound.samples).max()
     for chunk in heard["chunks"]:
         start, stop = chunk["timestamp"]

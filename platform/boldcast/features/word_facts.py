@@ -5,7 +5,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from boldcast import storage
+from boldcast.store.facts import Facts
 from boldcast.study.words import Words, read_words, stated_end
 
 VERSION = 3
@@ -22,7 +22,7 @@ class WordFacts(NamedTuple):
     pieces_touch: bool = False  # so that one token may span two of them
 
 
-def word_facts(path: Path) -> WordFacts:
+def word_facts(path: Path, facts: Facts) -> WordFacts:
     """An estimate has no corrections. It serves only `check`, which computes no features."""
 
     def measure() -> WordFacts:
@@ -41,7 +41,7 @@ def word_facts(path: Path) -> WordFacts:
     def estimate() -> WordFacts | None:
         return WordFacts(0.0, end) if (end := stated_end(path)) else None
 
-    return WordFacts(*storage.remembered_of(path, ("words", VERSION), measure, estimate))
+    return WordFacts(*facts.of_file(path, ("words", VERSION), measure, estimate))
 
 
 def _pieces_touch(words: Words) -> bool:

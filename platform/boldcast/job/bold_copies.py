@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from boldcast import storage
 from boldcast.errors import Problems
+from boldcast.store.keys import sampled_bytes
 from boldcast.study.bold import PreparedBold
 from boldcast.study.bold_files import Header, raw_blocks
 from boldcast.study.clock import BoldSource, Run, Study, ticks
@@ -60,7 +60,7 @@ def _sample(source: BoldSource, header: Header) -> Hashable:
 
 def _pieces(path: Path) -> tuple[int, bytes]:
     """The file's size, and a hash of some pieces of it."""
-    return path.stat().st_size, hashlib.sha256(storage.sampled_bytes(path)).digest()
+    return path.stat().st_size, hashlib.sha256(sampled_bytes(path)).digest()
 
 
 def _varies(source: BoldSource) -> bool:

@@ -8,7 +8,6 @@ from functools import cached_property
 
 import numpy as np
 
-from boldcast import storage
 from boldcast.errors import InputError, some
 from boldcast.evaluation.dividing import Schedule
 from boldcast.evaluation.groups import memberships
@@ -17,7 +16,8 @@ from boldcast.evaluation.partition import NO_GAP, Partition
 from boldcast.job.inputs import Inputs
 from boldcast.job.stimulus_copies import find_copies
 from boldcast.job.subjects import Subject
-from boldcast.models.model import Amount, Model
+from boldcast.models.model import DataSize, Model
+from boldcast.store.keys import key_of
 from boldcast.study.clock import Stimulus
 from boldcast.study.recipe import BoldRecipe
 
@@ -39,12 +39,12 @@ class Cohort:
         return self.layout.runs[0].spacing
 
     @cached_property
-    def amount(self) -> Amount:
+    def size(self) -> DataSize:
         layout = self.layout
         hours = len(np.unique(layout.whole_moment[layout.inside])) * self.spacing / 3600
         rows = max(1, int(layout.inside.sum()))
         at_rest = np.concatenate([run.at_rest for run in layout.runs]) & layout.inside
-        return Amount(rows, self.spacing, hours, rest=float(at_rest.sum() / rows))
+        return DataSize(rows, self.spacing, hours, rest=float(at_rest.sum() / rows))
 
     @cached_property
     def timing_key(self) -> str:
@@ -57,13 +57,13 @@ class Cohort:
             )
             for rows in self.layout.runs
         ]
-        return storage.key_of(runs, self.holds_out_subjects)
+        return key_of(runs, self.holds_out_subjects)
 
     @cached_property
     def key(self) -> str:
         bold = [self.subjects[rows.run.subject].bold[rows.run].path.name for rows in self.layout.runs]
         labels = [(rows.run.name, rows.memberships, rows.labels("condition")) for rows in self.layout.runs]
-        return storage.key_of(self.timing_key, list(self.subjects), bold, labels)
+        return key_of(self.timing_key, list(self.subjects), bold, labels)
 
     @cached_property
     def placed(self) -> list[str]:
@@ -76,7 +76,7 @@ class Cohorts:
     def __init__(self, inputs: Inputs) -> None:
         self.inputs, self.split = inputs, inputs.job.split
         study, durations = inputs.study, inputs.catalogue.durations
-        copies = find_copies(study, inputs.catalogue)
+        copies = find_copies(study, inputs.catalogue, inputs.store.facts)
         groups = memberships(study, durations, copies)
         joined = [" = ".join(names) for names in copies if len({study.stimuli[name].group for name in names}) > 1]
         note = f"stimuli with the same content stay on one side of the split: {some(joined, 4)}"
@@ -144,7 +144,7 @@ class Cohorts:
     def transcript_keys(self) -> dict[str, str | None]:
         """Of each stimulus that can be a candidate, whose words a decoder is saved with."""
         paths = {name: self.inputs.study.stimuli[name].track("words") for name in self._showings}
-        return {name: storage.content_key(path) if path else None for name, path in paths.items()}
+        return {name: self.inputs.store.facts.content_key(path) if path else None for name, path in paths.items()}
 
     @cached_property
     def _showings(self) -> dict[str, Counter[RunRows]]:

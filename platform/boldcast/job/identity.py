@@ -8,9 +8,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from boldcast import storage
 from boldcast.errors import InputError, Problems
 from boldcast.job.inputs import Inputs
+from boldcast.store.facts import Facts
+from boldcast.store.keys import SMALL_FILE_BYTES, fingerprint, key_of, sampled_bytes
 from boldcast.study.clock import Study
 from boldcast.study.formats.format import Wanted
 from boldcast.study.formats.kinds import parse_format
@@ -44,17 +45,17 @@ class StudyIdentity:
     """The study of the job at hand."""
 
     def __init__(self, inputs: Inputs) -> None:
-        self.inputs, self.root = inputs, inputs.study.root
+        self.inputs, self.root, self.facts = inputs, inputs.study.root, inputs.store.facts
         self._opened: dict[str, StudyRecord | None] = {}
 
     @cached_property
     def record(self) -> StudyRecord:
         sources = [entry.source for entry in self.inputs.catalogue.entries()]
-        return _record_of(self.inputs.study, storage.home_sign().name, sources)
+        return _record_of(self.inputs.study, self.inputs.store.sign().name, sources, self.facts)
 
     def brief_record(self, subject: str | None, most: int) -> StudyRecord:
         """Without paths, which name participants. The subject's own files come first."""
-        own = _sketches(_bold_files(self.inputs.study, subject)) if subject else []
+        own = _sketches(_bold_files(self.inputs.study, subject), self.facts) if subject else []
         bold = list(dict.fromkeys([*own[: most // 2], *self.record.bold]))
         return StudyRecord(self.record.root, self.record.home, bold[:most], self.record.stimuli[: most // 2])
 
@@ -71,7 +72,7 @@ class StudyIdentity:
             return shares_stimuli
         # This job may have chosen other subjects or runs of a study that still holds the earlier ones.
         paths = other.paths[:: 1 + len(other.paths) // MOST_LOOKED_UP]
-        return bool(set(_sketches(self.root / path for path in paths)) & set(other.bold))
+        return bool(set(_sketches((self.root / path for path in paths), self.facts)) & set(other.bold))
 
     def fits_outline(self, other: StudyOutline) -> bool:
         """By the other study's files if they are still in their place, and otherwise by names and sizes."""
@@ -86,21 +87,23 @@ class StudyIdentity:
         return not (other.targets and takes_all_columns and widths) or other.targets in widths
 
     def _open(self, options: Mapping[str, Any]) -> StudyRecord | None:
-        if (key := storage.key_of(options)) not in self._opened:
+        if (key := key_of(options)) not in self._opened:
             try:
-                record = _record_of(parse_format(dict(options)).read(Problems(), Wanted()), None, [])
+                study = parse_format(dict(options)).read(Problems(), Wanted(), self.inputs.store)
+                record = _record_of(study, None, [], self.facts)
                 self._opened[key] = record if record.bold else None
             except (InputError, OSError):  # moved, or someone else's
                 self._opened[key] = None
         return self._opened[key]
 
 
-def _record_of(study: Study, home: str | None, feature_files: list[Path]) -> StudyRecord:
+def _record_of(study: Study, home: str | None, feature_files: list[Path], facts: Facts) -> StudyRecord:
     bold = _bold_files(study, None)
     tracks = [path for stimulus in study.stimuli.values() for path in stimulus.tracks.values()]
     paths = [str(path.relative_to(study.root)) for path in bold if path.is_relative_to(study.root)]
-    stimuli = sorted({*tracks, *feature_files}, key=lambda path: (storage.key_of(path.name), path))
-    return StudyRecord(str(study.root), home, _sketches(bold), _sketches(stimuli[:MOST_STIMULUS_FILES]), paths)
+    stimuli = sorted({*tracks, *feature_files}, key=lambda path: (key_of(path.name), path))
+    sketches = _sketches(bold, facts), _sketches(stimuli[:MOST_STIMULUS_FILES], facts)
+    return StudyRecord(str(study.root), home, *sketches, paths)
 
 
 def _bold_files(study: Study, subject: str | None) -> list[Path]:
@@ -108,23 +111,23 @@ def _bold_files(study: Study, subject: str | None) -> list[Path]:
     return sorted({path for run in runs if run.bold for path in run.bold.paths})
 
 
-def _sketches(paths: Iterable[Path]) -> list[str]:
+def _sketches(paths: Iterable[Path], facts: Facts) -> list[str]:
     """Sorted, so that the first few of two studies that share most files are mostly the same."""
-    return sorted({sketch for path in set(paths) if (sketch := _sketch(path))})
+    return sorted({sketch for path in set(paths) if (sketch := _sketch(path, facts))})
 
 
-def _sketch(path: Path) -> str | None:
+def _sketch(path: Path, facts: Facts) -> str | None:
     try:
-        if path.stat().st_size <= storage.SMALL_FILE_BYTES:
+        if path.stat().st_size <= SMALL_FILE_BYTES:
             return _hash_of_blocks(path)
-        return storage.remembered(storage.key_of("sketch", storage.fingerprint(path)), lambda: _hash_of_blocks(path))
+        return facts.recall(key_of("sketch", fingerprint(path)), lambda: _hash_of_blocks(path))
     except (InputError, OSError):  # a job need not be able to read every file of its study
         return None
 
 
 def _hash_of_blocks(path: Path) -> str | None:
     """Of the file's size and of blocks from all over it. None for a file that could be any study's."""
-    size, sample = path.stat().st_size, storage.sampled_bytes(path)
+    size, sample = path.stat().st_size, sampled_bytes(path)
     if not sample or len(zlib.compress(sample, 1)) < len(sample) / 10:  # as the zeros that stand in for a lost run
         return None
     return hashlib.sha256(b"%d %b" % (size, sample)).hexdigest()[:16]

@@ -4,17 +4,19 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
-from boldcast.errors import InputError, Problems, WorkFailed, some
+from boldcast.errors import InputError, Problems, some
 from boldcast.features.catalogue import Catalogue, build_catalogue
-from boldcast.features.named_columns import NamedColumns
-from boldcast.features.transcription import Transcriber, Transcription, transcribe_all
+from boldcast.features.extractors.named_columns import NamedColumns
+from boldcast.features.transcription import Transcriber, Transcription
 from boldcast.features.word_facts import word_facts
 from boldcast.job.bold_copies import copied_files, copied_values
 from boldcast.job.lengths import Lengths
 from boldcast.job.pairing import pair_runs
 from boldcast.job.schema import Job, JobSource, read_job
 from boldcast.job.subjects import Subject, gather_subjects, read_headers
-from boldcast.storage import require_file
+from boldcast.store.facts import Facts
+from boldcast.store.files import require_file
+from boldcast.store.home import Store
 from boldcast.study.bold import prepare_bold
 from boldcast.study.bold_files import Header, check_fit, count_targets, geometry_of, read_regions
 from boldcast.study.clock import BoldSource, Stimulus, Study, tr_mistake
@@ -30,6 +32,7 @@ class Inputs:
     job: Job  # with each feature's step and model revision filled in
     study: Study
     catalogue: Catalogue
+    store: Store
     subjects: dict[str, Subject] = field(default_factory=dict)  # once the BOLD is prepared
     distractors: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -45,7 +48,7 @@ class Inputs:
         columns = header.columns, source.columns or header.names, header.space
         key = source if source.is_image else (columns, source.atlas, source.mask)
         if key not in self._geometries:
-            self._geometries[key] = geometry_of(source, self.job.bold)
+            self._geometries[key] = geometry_of(source, self.job.bold, self.store.facts)
         return self._geometries[key]
 
     def take_bold(self) -> None:
@@ -53,7 +56,7 @@ class Inputs:
         prepared, problems = {}, Problems()
         for source in self.headers:
             with problems.collect():
-                prepared[source] = prepare_bold(source, self.job.bold)
+                prepared[source] = prepare_bold(source, self.job.bold, self.store)
         Problems(problems + copied_values(self.study, prepared, self.catalogue.durations)).raise_any()
         self.subjects = gather_subjects(self.study, prepared, self.notes)
 
@@ -64,48 +67,36 @@ class Opened:
 
     job: Job
     study: Study
+    store: Store
     problems: Problems
     needs_bold: bool
 
 
-def gather_inputs(source: JobSource, overrides: Iterable[str] = (), needs_bold: bool = True) -> Inputs:
-    """All in this process. Raises one `InputError` with every mistake that can be found."""
-    inputs = survey_inputs(opened := open_study(source, overrides, needs_bold))
-    if inputs.transcriptions:
-        from boldcast.devices import best_device
-
-        if failures := transcribe_all(inputs.transcriptions, best_device()):
-            raise WorkFailed(*failures)
-        inputs = survey_inputs(opened)
-    if needs_bold:
-        inputs.take_bold()
-    return inputs
-
-
-def open_study(source: JobSource, overrides: Iterable[str] = (), needs_bold: bool = True) -> Opened:
+def open_study(source: JobSource, overrides: Iterable[str], store: Store, needs_bold: bool = True) -> Opened:
     problems = Problems()
     job = read_job(source, overrides, problems)
     wanted = Wanted(needs_bold, frozenset(feature.needs for feature in job.features.values()), bool(job.export))
     with problems.collect(job.label):
         if job.study:
-            return Opened(job, job.study.read(problems, wanted), problems, needs_bold)
+            return Opened(job, job.study.read(problems, wanted, store), store, problems, needs_bold)
     raise InputError(*problems)
 
 
 def survey_inputs(opened: Opened) -> Inputs:
     """Every check that needs no more of the BOLD than its headers."""
     job, study, problems = replace(opened.job), opened.study, Problems(opened.problems)
+    store, facts = opened.store, opened.store.facts
     if opened.needs_bold:
         if not job.models and not problems:
             problems.append(f"{job.label}: models: none given; add one, or use `boldcast extract` for features alone")
         with problems.collect(job.label):
             job.split.check_names(study)
-    pin_features(job, study, problems)
-    study, transcriptions = _with_transcripts(job, study, problems)
-    catalogue = build_catalogue(job.features, _with_files(study), study.root, problems)
-    inputs = Inputs(job, study, catalogue, notes=list(study.notes), transcriptions=transcriptions)
+    pin_features(job, study, facts, problems)
+    study, transcriptions = _with_transcripts(job, study, store, problems)
+    catalogue = build_catalogue(job.features, _with_files(study), study.root, store, problems)
+    inputs = Inputs(job, study, catalogue, store, notes=list(study.notes), transcriptions=transcriptions)
     if opened.needs_bold:
-        inputs.headers = read_headers(study, job.bold, problems)
+        inputs.headers = read_headers(study, job.bold, facts, problems)
         inputs.distractors = _distractors(job, study, problems)
         _check_regions(inputs, problems)
         study = pair_runs(study, inputs.headers, job, problems)
@@ -113,38 +104,38 @@ def survey_inputs(opened: Opened) -> Inputs:
         inputs.headers = {run.bold: inputs.headers[run.bold] for run in study.runs if run.bold in inputs.headers}
         problems += copied_files(study, inputs.headers, catalogue.durations)
     timed = tuple(run for run in study.runs if not tr_mistake(run.tr))
-    lengths = Lengths(replace(study, runs=timed), catalogue, inputs.headers, problems)
+    lengths = Lengths(replace(study, runs=timed), catalogue, inputs.headers, facts, problems)
     inputs.study, inputs.gaps = lengths.settle(), lengths.gaps
     if problems:
         raise InputError(*problems, *catalogue.corrupt)
-    inputs.notes += lengths.notes + _word_notes(catalogue)
+    inputs.notes += lengths.notes + _word_notes(catalogue, facts)
     _check_tracks(inputs, opened.needs_bold)
     return inputs
 
 
-def pin_features(job: Job, study: Study, problems: Problems) -> None:
+def pin_features(job: Job, study: Study, facts: Facts, problems: Problems) -> None:
     """Fill in steps, revisions and the names of columns. A feature for which that fails is dropped."""
     tr = min((run.tr for run in study.runs if not tr_mistake(run.tr)), default=study.spacing)
     features, job.features = job.features, {}
     for name, feature in features.items():
         with problems.collect(f"{job.label}: features.{name}"):
             if step := feature.step or (tr and tr * job.bold.average):
-                pinned = feature.model_copy(update={"step": round(step, 9)}).pinned(job.folder)
+                pinned = feature.model_copy(update={"step": round(step, 9)}).pinned(job.folder, facts)
                 if isinstance(pinned, NamedColumns):
                     files = (pinned.source(stimulus, study.root) for stimulus in study.stimuli.values())
-                    pinned = pinned.with_columns_of(path for path in files if path and path.is_file())
+                    pinned = pinned.with_columns_of((path for path in files if path and path.is_file()), facts)
                 job.features[name] = pinned
             elif not study.runs and not problems:
                 raise InputError("step: there is no runs.tsv to take the TR from; give the step in seconds")
 
 
-def _with_transcripts(job: Job, study: Study, problems: Problems) -> tuple[Study, list[Transcription]]:
+def _with_transcripts(job: Job, study: Study, store: Store, problems: Problems) -> tuple[Study, list[Transcription]]:
     assert job.study
     transcriber, stimuli, waiting = Transcriber(job.study.transcriber, job.study.language, job.folder), {}, []
     for name, stimulus in study.stimuli.items():
         stimuli[name] = stimulus
         with problems.collect(job.label):
-            stimuli[name], own = transcriber.assign(stimulus)
+            stimuli[name], own = transcriber.assign(stimulus, store)
             waiting += own
     return replace(study, stimuli=stimuli), list(dict.fromkeys(waiting))
 
@@ -166,16 +157,16 @@ def _check_regions(inputs: Inputs, problems: Problems) -> None:
             count_targets(first, recipe, inputs.headers[first])
 
 
-def _word_notes(catalogue: Catalogue) -> list[str]:
+def _word_notes(catalogue: Catalogue, facts: Facts) -> list[str]:
     paths = {entry.source for entry in catalogue.entries() if entry.extractor.reads == "words"}
-    facts = {path.name: word_facts(path) for path in sorted(paths)}
+    by_file = {path.name: word_facts(path, facts)._asdict() for path in sorted(paths)}
     notes = []
     for field_name, what in (
         ("estimated", "have estimated times"),
         ("dropped", "were not aligned, and are left out"),
         ("unspelled", "have no spelling (<unk>), so they count as spoken but are dropped from the text"),
     ):
-        if counts := {name: count for name, found in facts.items() if (count := getattr(found, field_name))}:
+        if counts := {name: count for name, found in by_file.items() if (count := found[field_name])}:
             notes.append(f"{sum(counts.values()):,} words {what}, in {some(counts, 4)}")
     return notes
 

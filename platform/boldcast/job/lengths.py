@@ -8,6 +8,7 @@ from boldcast.errors import Problems, some
 from boldcast.features import survey
 from boldcast.features.catalogue import Catalogue
 from boldcast.features.extractors.precomputed import Precomputed
+from boldcast.store.facts import Facts
 from boldcast.study.arrays import Outline
 from boldcast.study.bold_files import Header
 from boldcast.study.clock import BoldSource, Placement, Run, Study
@@ -21,6 +22,7 @@ class Lengths:
     study: Study
     catalogue: Catalogue
     headers: Mapping[BoldSource, Header]
+    facts: Facts
     problems: Problems
     padded: list[str] = field(default_factory=list)
     gaps: list[str] = field(default_factory=list)  # larger ones, which the study's clock allows
@@ -30,7 +32,9 @@ class Lengths:
         """The study, with each placement cut to its stimulus or padded to its run."""
         for entries in self.catalogue.features.values():
             for stimulus, entry in entries.items():
-                if isinstance(entry.extractor, Precomputed) and (outline := entry.extractor.stepped(entry.source)):
+                if isinstance(entry.extractor, Precomputed) and (
+                    outline := entry.extractor.stepped(entry.source, self.facts)
+                ):
                     self.arrays.setdefault(stimulus, []).append((entry.source, outline, entry.steps.length))
         tr = max((run.tr for run in self.study.runs), default=0.0)
         for stimulus in self.arrays:
@@ -50,7 +54,7 @@ class Lengths:
         """Each array against the stimulus's film or sound or, without those, against the longest array."""
         tracks = self.study.stimuli[stimulus].tracks
         media = [
-            (survey.track_end(track, path), path)
+            (survey.track_end(track, path, self.facts), path)
             for track, path in tracks.items()
             if track.startswith(("video", "audio")) and path.exists()
         ]

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from boldcast import storage
 from boldcast.errors import Problems
 from boldcast.job.inputs import Inputs
+from boldcast.store.keys import file_name
 
 
 @dataclass(frozen=True)
@@ -14,7 +14,7 @@ class ModelName:
     subject: str | None  # None for the model of a group
 
     def __str__(self) -> str:
-        return f"{self.job}-{self.model}-{'all' if self.subject is None else storage.file_name(self.subject)}"
+        return f"{self.job}-{self.model}-{'all' if self.subject is None else file_name(self.subject)}"
 
 
 def model_names(inputs: Inputs) -> list[ModelName]:

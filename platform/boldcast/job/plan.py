@@ -4,19 +4,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
 
-from boldcast import storage
 from boldcast.errors import InputError, Problems, suggest
 from boldcast.evaluation.variance import needed_subsets
 from boldcast.features.catalogue import Entries
-from boldcast.features.extractor import Extractor, look_back
+from boldcast.features.extractor import Extractor
 from boldcast.job.cohorts import Cohort, Cohorts
-from boldcast.job.fit import Fit
+from boldcast.job.fit import Fit, inputs_key, reach_of
 from boldcast.job.inputs import Inputs
-from boldcast.job.schema import BASE, Experiment, Variation
+from boldcast.job.schema import BASE, ModelEntry, Variation
 from boldcast.models.decoders.decoder import DecoderModel
 from boldcast.models.ensemble import Ensemble
 
-VERSION = 3  # of the fitting and scoring code that all models share
 MOST_FITS = 100_000
 SUBSET = "features="  # how `vary` labels a change of features
 
@@ -64,7 +62,7 @@ def recorded_features(extractors: Mapping[str, Extractor]) -> list[str]:
     return names if len(names) < len(extractors) else []
 
 
-def _subsets(entry: Experiment, inputs: Inputs) -> dict[str, Variation]:
+def _subsets(entry: ModelEntry, inputs: Inputs) -> dict[str, Variation]:
     """The variations that `partition` needs, and that `vary` does not already give."""
     base = entry.variations[BASE]
     if "partition" not in inputs.job.analyses or isinstance(base.model, DecoderModel):
@@ -102,12 +100,12 @@ def _idle_analyses(analyses: Sequence[str], fits: Sequence[Fit]) -> list[str]:
     ]
 
 
-def _ensembles(entry: Experiment) -> dict[str, Ensemble]:
+def _ensembles(entry: ModelEntry) -> dict[str, Ensemble]:
     return {label: each.model for label, each in entry.variations.items() if isinstance(each.model, Ensemble)}
 
 
 def _experiment(
-    name: str, entry: Experiment, is_member: bool, inputs: Inputs, cohorts: Cohorts, problems: Problems
+    name: str, entry: ModelEntry, is_member: bool, inputs: Inputs, cohorts: Cohorts, problems: Problems
 ) -> Iterator[Fit]:
     repeats = entry.repeats
     for label, variation in entry.variations.items():
@@ -146,21 +144,16 @@ def _first_seeds(
     entries = {feature: inputs.catalogue.features[source] for feature, source in variation.sources.items()}
     span = fmean(max(extractor.spacing, extractor.look_back) for extractor in extractors.values())
     for cohort in cohorts.of(variation.model):
-        model = variation.model.for_design(replace(cohort.amount, span=span))
-        reach = model.reach(cohort.spacing) + look_back(extractors)
+        model = variation.model.for_design(replace(cohort.size, span=span))
+        reach = reach_of(model, extractors, cohort)
         candidates = cohorts.candidates(cohort) if isinstance(model, DecoderModel) else {}
-        stimuli = sorted({*cohort.placed, *candidates})
-        features = [
-            (feature, extractors[feature].identity(), [found[at].key if at in found else None for at in stimuli])
-            for feature, found in entries.items()
-        ]
-        words = {name: cohorts.transcript_keys[name] for name in candidates}
-        inputs_key = storage.key_of(VERSION, model.identity(), features, cohort.timing_key, words)
+        key = inputs_key(model, extractors, entries, cohort, {at: cohorts.transcript_keys[at] for at in candidates})
         for fold in range(inputs.job.split.fold_count):
             with problems.collect(inputs.job.label):
                 partition = cohorts.partition(cohort, fold, reach, model)
-                key = storage.key_of(inputs_key, partition.key)
-                yield Fit(name, label, fold, 0, model, extractors, entries, cohort, partition, key, candidates)
+                yield Fit(
+                    name, label, fold, 0, model, extractors, entries, cohort, partition, key, candidates, inputs.store
+                )
 
 
 def _chosen(model: Ensemble, fits: Sequence[Fit]) -> list[Fit]:
@@ -194,7 +187,6 @@ def _combine(name: str, label: str, model: Ensemble, fits: Sequence[Fit], regist
             model=model.model_copy(update={"fitted": fitted, "renamed": renamed, "features": list(extractors)}),
             extractors=extractors,
             entries=entries,
-            design_key=storage.key_of(VERSION, model.temperature, [fit.key for fit in members]),
             is_registered=registers and members[0].fold == 0,
             is_member=False,
             members=tuple(members),

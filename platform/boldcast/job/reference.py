@@ -1,8 +1,6 @@
 """The job file's JSON Schema and its reference page, both made from the classes that validate it."""
 
-import inspect
 import json
-import re
 from collections.abc import Iterator, Mapping
 from pkgutil import resolve_name
 from typing import Any
@@ -27,7 +25,6 @@ follows from the data. Where a list is taken, one value also does. [Jobs](jobs.m
 `boldcast schema > job.schema.json` writes the same as a JSON Schema. For completion in an editor, start a job file with
 `# yaml-language-server: $schema=job.schema.json`.
 """
-COMMENTED_FIELD = re.compile(r"^    (\w+): .*  # (.+)$", re.M)
 PLAIN_SECTIONS: dict[str, type[BaseModel]] = {"bold": BoldRecipe, "split": Split, "resources": Resources}
 WORDS = {"integer": "whole number", "string": "text", "boolean": "true or false", "object": "mapping"}
 BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}
@@ -52,21 +49,11 @@ def reference_page() -> str:
 
 
 def _fields(*classes: type[BaseModel]) -> dict[str, Schema]:
-    """Each field's schema, described by the comment on its line."""
-    fields = {}
-    for options in classes:
-        schema = options.model_json_schema()
-        comments = {
-            name: comment
-            for base in reversed(options.__mro__)
-            if base.__module__.startswith("boldcast.")
-            for name, comment in COMMENTED_FIELD.findall(inspect.getsource(base))
-        }
-        for name, field in schema["properties"].items():
-            fields[name] = _inlined(field, schema.get("$defs", {})) | (
-                {"description": comments[name]} if name in comments else {}
-            )
-    return fields
+    """Each field's schema, with its description."""
+    schemas = [options.model_json_schema() for options in classes]
+    return {
+        name: _inlined(field, each.get("$defs", {})) for each in schemas for name, field in each["properties"].items()
+    }
 
 
 def _inlined(schema: Any, definitions: Mapping[str, Schema]) -> Any:

@@ -5,15 +5,15 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
 from boldcast.errors import InputError, Problems, suggest
 from boldcast.evaluation.splits import Split
 from boldcast.features.extractor import Extractor
+from boldcast.features.extractors.named_columns import NamedColumns
 from boldcast.features.kinds import parse_feature
-from boldcast.features.named_columns import NamedColumns
 from boldcast.job.document import overridden, read_document, with_value, without_nulls
 from boldcast.options import Names, Options, as_list, parse
 from boldcast.study.formats.format import Format
@@ -32,11 +32,20 @@ JobSource = str | Path | Mapping[str, Any]
 
 
 class Resources(Options):
-    """Upper limits. By default a job uses all that the machine or cluster has."""
+    """Where a job runs, and its upper limits. By default it may use all that the machine or cluster has."""
 
-    cpus: PositiveInt | None = None
-    gpus: NonNegativeInt | None = None
-    workers_per_fit: PositiveInt = 1  # more than one spreads each trained fit over that many GPUs or processes
+    cpus: PositiveInt | None = Field(None, description="The most processor cores to use.")
+    gpus: NonNegativeInt | None = Field(None, description="The most GPUs to use.")
+    workers_per_fit: PositiveInt = Field(1, description="How many GPUs or processes share each trained fit.")
+    execution: Literal["auto", "inline", "ray"] = Field(
+        "auto", description="Runs all work in the calling process, or all on Ray. By default only small work is inline."
+    )
+
+    @model_validator(mode="after")
+    def _inline_has_one_worker(self) -> Self:
+        if self.execution == "inline" and self.workers_per_fit > 1:
+            raise ValueError("workers_per_fit needs Ray; remove it, or remove `execution: inline`")
+        return self
 
 
 class Sections(Options):
@@ -72,7 +81,7 @@ class Variation:
 
 
 @dataclass(frozen=True)
-class Experiment:
+class ModelEntry:
     """One entry of `models`."""
 
     repeats: Repeats
@@ -93,7 +102,7 @@ class Job:
     split: Split = field(default_factory=Split)
     resources: Resources = field(default_factory=Resources)
     features: dict[str, Extractor] = field(default_factory=dict)  # also the varied ones, as `text.layer=4`
-    models: dict[str, Experiment] = field(default_factory=dict)
+    models: dict[str, ModelEntry] = field(default_factory=dict)
 
     def document(self) -> dict[str, Any]:
         """The job as it would be written in full."""
@@ -170,7 +179,7 @@ def _check_name(name: str, where: str) -> None:
         raise InputError(f"{where}: '{name}' cannot be a name; use up to 80 letters, digits, spaces and . _ + -")
 
 
-def _read_experiment(given: Any, where: str, features: dict[str, Any], extractors: dict[str, Extractor]) -> Experiment:
+def _read_experiment(given: Any, where: str, features: dict[str, Any], extractors: dict[str, Extractor]) -> ModelEntry:
     """Each line of `vary` changes one key of the base. Varied features are added to `extractors`."""
     if not isinstance(given, dict):
         raise InputError(f"{where}: needs keys and values, as in {{kind: ridge}}")
@@ -206,7 +215,7 @@ def _read_experiment(given: Any, where: str, features: dict[str, Any], extractor
     for key, values in repeats.vary.items():
         for value in values:
             variations[f"{key}={_label(value)}"] = in_folds({key: value}, f"{where}.vary", f"{where}.vary")
-    return Experiment(repeats, variations)
+    return ModelEntry(repeats, variations)
 
 
 def _variation(options: dict[str, Any], where: str, features: Mapping[str, Any]) -> Variation:

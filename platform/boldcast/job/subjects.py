@@ -1,18 +1,23 @@
 """Each subject's BOLD: checked by its headers first, and then as it is once prepared."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
 from boldcast.errors import InputError, Problems, some
-from boldcast.study.bold import PreparedBold, cache_path, check_confounds, prepare_bold
+from boldcast.store.facts import Facts
+from boldcast.store.home import Store
+from boldcast.study.bold import PreparedBold, cache_path, check_confounds, find_prepared, prepare_bold
 from boldcast.study.bold_files import Header, count_targets, read_header
 from boldcast.study.brain.space import Space
 from boldcast.study.clock import LONGEST, BoldSource, Run, Study
 from boldcast.study.recipe import FEWEST_ROWS, BoldRecipe
+from boldcast.work import Failure, Work, Worker
 
 MOST_NAMED = 30
+VALUES_A_SECOND = 1.5e7
 
 
 @dataclass
@@ -38,30 +43,45 @@ def common_space(subjects: Collection[Subject]) -> Space:
 
 
 @dataclass(frozen=True)
-class Preparation:
+class Preparation(Work):
+    """The preparing of one run's BOLD."""
+
     source: BoldSource
+    header: Header
     recipe: BoldRecipe
+    store: Store
+
+    uses_device = False
 
     def __str__(self) -> str:
         return str(self.source)
 
+    @cached_property
+    def key(self) -> str:
+        # A file that was never hashed was never prepared, so its hashing can be left to a worker.
+        return cache_path(self.source, self.recipe, self.store.estimating()).stem
 
-def prepare_all(preparations: Sequence[Preparation]) -> list[str]:
-    """Returns the mistakes that were found."""
-    problems = Problems()
-    for each in preparations:
-        with problems.collect():
-            prepare_bold(each.source, each.recipe)
-    return problems
+    @property
+    def is_done(self) -> bool:
+        return bool(find_prepared(self.source, self.recipe, self.store.estimating()))
+
+    def cost(self) -> float:
+        return self.header.rows * self.header.columns / VALUES_A_SECOND
+
+    def run(self, worker: Worker) -> None:
+        prepare_bold(self.source, self.recipe, self.store)
+
+    def failure(self, error: Exception) -> Failure:
+        return Failure.of("" if isinstance(error, InputError) else self, error)
 
 
-def read_headers(study: Study, recipe: BoldRecipe, problems: Problems) -> dict[BoldSource, Header]:
+def read_headers(study: Study, recipe: BoldRecipe, facts: Facts, problems: Problems) -> dict[BoldSource, Header]:
     """Of the files that are there; the reader has reported the others."""
     headers = {}
     for run in study.runs:
         if run.bold and all(path.is_file() for path in run.bold.paths):
             with problems.collect(str(run)):
-                header = read_header(run.bold, recipe.assume_same_space)
+                header = read_header(run.bold, recipe.assume_same_space, facts)
                 _check_header(run, header, recipe)
                 check_confounds(run.bold, recipe)
                 headers[run.bold] = header
@@ -82,7 +102,11 @@ def _check_header(run: Run, header: Header, recipe: BoldRecipe) -> None:
 
 
 def expected_bold(
-    study: Study, recipe: BoldRecipe, headers: Mapping[BoldSource, Header], found: Mapping[BoldSource, PreparedBold]
+    study: Study,
+    recipe: BoldRecipe,
+    headers: Mapping[BoldSource, Header],
+    found: Mapping[BoldSource, PreparedBold],
+    store: Store,
 ) -> dict[BoldSource, PreparedBold]:
     """What the prepared BOLD will be if all of it is usable. A study that is wholly `found` needs no guess."""
     if found.keys() >= headers.keys():
@@ -92,7 +116,7 @@ def expected_bold(
         if run.bold and (header := headers.get(run.bold)):
             if (key := (run.subject, header.columns)) not in ids:
                 ids[key] = list(map(str, range(count_targets(run.bold, recipe, header))))
-            path = cache_path(run.bold, recipe)
+            path = cache_path(run.bold, recipe, store)
             expected[run.bold] = PreparedBold(
                 path, ids[key], np.ones(len(ids[key]), bool), np.ones(header.rows // recipe.average, bool)
             )

@@ -1,11 +1,10 @@
 """What every kind of model implements."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated, ClassVar, Literal, Self, TypeVar
+from typing import Annotated, ClassVar, Literal, NamedTuple, Self, TypeVar
 
 import torch
 from pydantic import Field, PositiveInt
@@ -13,26 +12,14 @@ from torch import nn
 
 from boldcast.evaluation.partition import Partition
 from boldcast.models.data import Shape, TrainingData
-from boldcast.models.team import Team
+from boldcast.models.process_group import ProcessGroup
 from boldcast.options import Names, Plugin
+from boldcast.work import Curve
 
 SMALL_STUDY_HOURS = 3
 LARGE_STUDY_HOURS = 20
 
 Value = TypeVar("Value")
-Curve = list[dict[str, float]]  # the loss and validation score of each epoch
-
-_WATCHER: ContextVar[Callable[[Curve], None] | None] = ContextVar("watcher", default=None)
-
-
-@contextmanager
-def watching_epochs(watcher: Callable[[Curve], None]) -> Iterator[None]:
-    """The fits that start within this show `watcher` their curve before each epoch. It stops one by raising."""
-    token = _WATCHER.set(watcher)
-    try:
-        yield
-    finally:
-        _WATCHER.reset(token)
 
 
 def of_feature(option: Value | Mapping[str, Value], feature: str, default: Value) -> Value:
@@ -41,7 +28,7 @@ def of_feature(option: Value | Mapping[str, Value], feature: str, default: Value
 
 
 @dataclass(frozen=True)
-class Amount:
+class DataSize:
     """How much data a fit has, before it is split. Options that are left unset follow from it."""
 
     rows: int  # over all of the fit's subjects
@@ -64,22 +51,39 @@ class Amount:
         return max(16, round(1.5 * (self.hours * 3600 / self.spacing) ** 0.5))
 
 
+class Dimensions(NamedTuple):
+    """The sizes of one fit, from which a model works out its cost."""
+
+    rows: int  # for training
+    inputs: int  # the features' summed widths, after PCA
+    targets: int
+    heads: int  # the shared one, and one for each subject of a pooled encoder
+
+
+class Cost(NamedTuple):
+    """Roughly what one fit takes."""
+
+    seconds: float = math.inf  # on two cores
+    weights: float = 0
+    values: float = 0  # held in memory at once, besides the features
+
+
 @dataclass
-class Session:
+class FitContext:
     """Where one fit runs, and what it has to tell."""
 
     device: torch.device
     seed: int = 0
     checkpoint: Path | None = None
-    team: Team = field(default_factory=Team)
+    group: ProcessGroup = field(default_factory=ProcessGroup)
+    on_epoch: Callable[[Curve, bool], None] | None = None  # gets the curve so far, and whether that is all of it
     curve: Curve = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    watcher: Callable[[Curve], None] | None = field(default_factory=_WATCHER.get)
 
-    def part(self, name: int | str) -> "Session":
-        """For a further training within the same fit."""
+    def part(self, name: int | str) -> "FitContext":
+        """The context of a further training within the same fit."""
         checkpoint = self.checkpoint and self.checkpoint.with_stem(f"{self.checkpoint.stem}-{name}")
-        return replace(self, checkpoint=checkpoint, curve=[], notes=[], watcher=None)
+        return replace(self, checkpoint=checkpoint, curve=[], notes=[], on_epoch=None)
 
 
 class Model(Plugin):
@@ -92,28 +96,32 @@ class Model(Plugin):
     is_closed_form: ClassVar[bool] = False
     per_feature: ClassVar[tuple[str, ...]] = ("pca",)  # the options that may be given by feature name
 
-    def sized(self, amount: Amount) -> Self:
+    def sized(self, size: DataSize) -> Self:
         """These options with every default that depends on the data filled in."""
         return self
 
-    def for_design(self, amount: Amount) -> Self:
+    def for_design(self, size: DataSize) -> Self:
         """As `sized`, after the defaults that a whole family of models shares."""
-        return self.sized(amount)
+        return self.sized(size)
 
     def reach(self, spacing: float) -> float:
         """Seconds between the first and last rows that one prediction draws on."""
         raise NotImplementedError
 
+    def cost(self, dimensions: Dimensions) -> Cost:
+        """What a fit of these dimensions takes. Unless its seconds are known to be few, it runs on Ray."""
+        return Cost()
+
     def build(self, shape: Shape) -> nn.Module:
         """The module, before fitting or before its saved weights are loaded."""
         raise NotImplementedError
 
-    def fit(self, data: TrainingData, session: Session) -> nn.Module:
+    def fit(self, data: TrainingData, context: FitContext) -> nn.Module:
         raise NotImplementedError
 
-    def fit_together(self, datasets: Sequence[TrainingData], sessions: Sequence[Session]) -> Iterator[nn.Module]:
+    def fit_together(self, datasets: Sequence[TrainingData], contexts: Sequence[FitContext]) -> Iterator[nn.Module]:
         """Fit datasets that differ only in their BOLD. A model overrides this to do the feature-side work once."""
-        return map(self.fit, datasets, sessions)
+        return map(self.fit, datasets, contexts)
 
     @property
     def needs_holdout(self) -> bool:

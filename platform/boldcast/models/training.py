@@ -11,22 +11,27 @@ import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import nn
 
-from boldcast import storage
 from boldcast.devices import fast_dtype
 from boldcast.errors import WorkFailed
-from boldcast.models.model import Model, Session
-from boldcast.models.team import Team
+from boldcast.models.model import Cost, Dimensions, FitContext, Model
+from boldcast.models.process_group import ProcessGroup
+from boldcast.store.files import atomic
 
 CHECKPOINT_EVERY = 10.0  # seconds; an epoch of a small fit takes less time than saving it
 MIXED_PRECISION_FROM = 2_000_000  # weights; on a processor, casting costs a smaller network more than it saves
+# For estimating a fit's cost.
+TYPICAL_WIDTH = 256
+PATIENCES_IN_A_FIT = 3  # how many times `patience` epochs a fit usually runs for
+WEIGHTS_A_SECOND = 1e10  # forwards and backwards, for one row
+STEP_SECONDS = 0.002
 
 
 class Objective(Protocol):
     def batches(self) -> Sequence[torch.Tensor]:
         """One epoch, in a fresh random order."""
 
-    def loss(self, network: nn.Module, batch: torch.Tensor, team: Team) -> torch.Tensor:
-        """From this worker's share. Its mean over the team, and that of its gradient, are the whole batch's."""
+    def loss(self, network: nn.Module, batch: torch.Tensor, group: ProcessGroup) -> torch.Tensor:
+        """From this worker's share. Its mean over the group, and that of its gradient, are the whole batch's."""
 
     def validate(self, network: nn.Module) -> float:
         """Lower is better."""
@@ -44,16 +49,27 @@ class Trained(Model):
     averaging: float = Field(0.0, ge=0, le=100)  # epochs over which the weights that are kept are a moving average
     precision: Literal["auto", "float32"] = "auto"
 
-    def train(self, network: nn.Module, objective: Objective, session: Session) -> None:
-        """Leave `network` at its best epoch, carrying on from the session's checkpoint if there is one."""
-        loop = _Loop(self, network, objective, session)
+    def weight_count(self, dimensions: Dimensions) -> float:
+        """About how many weights one network has."""
+        return TYPICAL_WIDTH * (dimensions.inputs + dimensions.targets * dimensions.heads + 12 * TYPICAL_WIDTH)
+
+    def cost(self, dimensions: Dimensions) -> Cost:
+        weights, epochs = self.weight_count(dimensions), min(self.epochs, PATIENCES_IN_A_FIT * self.patience)
+        seconds_a_row = weights / WEIGHTS_A_SECOND + STEP_SECONDS / (self.batch or 1)
+        return Cost(
+            epochs * dimensions.rows * seconds_a_row, weights, dimensions.rows * dimensions.targets + 6 * weights
+        )
+
+    def train(self, network: nn.Module, objective: Objective, context: FitContext) -> None:
+        """Leave `network` at its best epoch, carrying on from the context's checkpoint if there is one."""
+        loop = _Loop(self, network, objective, context)
         loop.restore()
         saved_at = time.monotonic()
-        while len(session.curve) < self.epochs and loop.epochs_since_best < self.patience:
-            if session.watcher:
-                session.watcher(session.curve)
+        while not loop.is_over:
             loop.run_epoch()
-            if session.team.leads and time.monotonic() - saved_at >= CHECKPOINT_EVERY:
+            if context.on_epoch:
+                context.on_epoch(context.curve, loop.is_over)
+            if context.group.leads and time.monotonic() - saved_at >= CHECKPOINT_EVERY:
                 loop.save()
                 saved_at = time.monotonic()
         network.load_state_dict(loop.best)
@@ -61,10 +77,10 @@ class Trained(Model):
 
 
 class _Loop:
-    def __init__(self, options: Trained, network: nn.Module, objective: Objective, session: Session) -> None:
+    def __init__(self, options: Trained, network: nn.Module, objective: Objective, context: FitContext) -> None:
         assert options.learning_rate
-        self.options, self.network, self.objective, self.session = options, network, objective, session
-        device, weights = session.device, list(network.parameters())
+        self.options, self.network, self.objective, self.context = options, network, objective, context
+        device, weights = context.device, list(network.parameters())
         is_large = device.type == "cuda" or sum(weight.numel() for weight in weights) >= MIXED_PRECISION_FROM
         dtype = fast_dtype(device) if options.precision == "auto" and is_large else torch.float32
         self.autocast = torch.autocast(device.type, dtype, dtype != torch.float32)
@@ -77,31 +93,35 @@ class _Loop:
 
     @property
     def epochs_since_best(self) -> int:
-        scores = [epoch["validation"] for epoch in self.session.curve]
+        scores = [epoch["validation"] for epoch in self.context.curve]
         return len(scores) - 1 - scores.index(min(scores)) if scores else 0
 
+    @property
+    def is_over(self) -> bool:
+        return len(self.context.curve) >= self.options.epochs or self.epochs_since_best >= self.options.patience
+
     def run_epoch(self) -> None:
-        session, team = self.session, self.session.team
-        seed = session.seed * 100_003 + len(session.curve)  # so that a resumed fit repeats an unbroken one
+        context, group = self.context, self.context.group
+        seed = context.seed * 100_003 + len(context.curve)  # so that a resumed fit repeats an unbroken one
         torch.manual_seed(seed)
         batches = self.objective.batches()
-        torch.manual_seed(seed + (1 + team.rank) * 2**40)  # workers share the batches, but not their dropout
+        torch.manual_seed(seed + (1 + group.rank) * 2**40)  # workers share the batches, but not their dropout
         self.network.train()
-        loss = team.mean(torch.stack([self._step(batch, len(batches)) for batch in batches]).mean())
-        scores = {"loss": _finite(float(loss), session)}
+        loss = group.mean(torch.stack([self._step(batch, len(batches)) for batch in batches]).mean())
+        scores = {"loss": _finite(float(loss), context)}
         with torch.no_grad(), self.autocast:
             validation = loss.new_tensor(self.objective.validate(self.kept.eval()))
-        scores["validation"] = _finite(float(team.mean(validation)), session)
-        session.curve.append(scores)
+        scores["validation"] = _finite(float(group.mean(validation)), context)
+        context.curve.append(scores)
         if self.epochs_since_best == 0:
             self.best = {name: value.clone() for name, value in self.kept.state_dict().items()}
 
     def _step(self, batch: torch.Tensor, steps_per_epoch: int) -> torch.Tensor:
         with self.autocast:
-            loss = self.objective.loss(self.network, batch, self.session.team)
+            loss = self.objective.loss(self.network, batch, self.context.group)
         self.optimizer.zero_grad()
         self.scaler.scale(loss).backward()
-        self.session.team.average_gradients(self.network)
+        self.context.group.average_gradients(self.network)
         self.scaler.step(self.optimizer)
         self.scaler.update()
         if self.options.averaging:
@@ -117,20 +137,20 @@ class _Loop:
         return {"network": self.network, "kept": self.kept, "optimizer": self.optimizer, "scaler": self.scaler}
 
     def save(self) -> None:
-        if self.session.checkpoint:
+        if self.context.checkpoint:
             states = {name: part.state_dict() for name, part in self._parts().items()}
-            with storage.atomic(self.session.checkpoint) as scratch, scratch.open("wb") as file:
-                torch.save(states | {"best": self.best, "curve": self.session.curve}, file)
+            with atomic(self.context.checkpoint) as scratch, scratch.open("wb") as file:
+                torch.save(states | {"best": self.best, "curve": self.context.curve}, file)
 
     def restore(self) -> None:
-        if self.session.checkpoint and zipfile.is_zipfile(self.session.checkpoint):  # there, and not cut short
-            saved = torch.load(self.session.checkpoint, self.session.device, weights_only=True)
-            self.best, self.session.curve[:] = saved["best"], saved["curve"]
+        if self.context.checkpoint and zipfile.is_zipfile(self.context.checkpoint):  # there, and not cut short
+            saved = torch.load(self.context.checkpoint, self.context.device, weights_only=True)
+            self.best, self.context.curve[:] = saved["best"], saved["curve"]
             for name, part in self._parts().items():
                 part.load_state_dict(saved[name])
 
 
-def _finite(score: float, session: Session) -> float:
+def _finite(score: float, context: FitContext) -> float:
     if not math.isfinite(score):
-        raise WorkFailed(f"training diverged in epoch {len(session.curve) + 1}; lower learning_rate")
+        raise WorkFailed(f"training diverged in epoch {len(context.curve) + 1}; lower learning_rate")
     return score

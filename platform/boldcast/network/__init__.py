@@ -1,4 +1,4 @@
-"""What may be reached. Ray, MLflow and the model hub report no usage; what imports them calls this first."""
+"""What may be reached. Ray, MLflow and the model hub report no usage; they are imported and called under `SILENT`."""
 
 import os
 
@@ -12,16 +12,7 @@ SILENT = {
 }
 
 
-def set_defaults(settings: dict[str, str]) -> None:
-    """A value that the user has set stays."""
-    for name, value in settings.items():
-        os.environ.setdefault(name, value)
-
-
 def cluster_address() -> str | None:
+    """The Ray cluster that `RAY_ADDRESS` names, if it names one."""
     address = os.environ.get("RAY_ADDRESS", "").strip()
     return None if address in ("", "local") else address
-
-
-def silence_reporting() -> None:
-    set_defaults(SILENT)

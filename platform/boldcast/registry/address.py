@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import quote, unquote
 
-from boldcast import storage
 from boldcast.errors import InputError
+from boldcast.store.home import Store
 
 # Greedy, so that a password with a bare @ or / is still covered whole.
 CREDENTIALS = re.compile(r"(?:[\w+]+://)?(?P<all>[^:/]*(?::(?P<password>.*))?@)", re.DOTALL)
@@ -19,14 +19,19 @@ class Address:
     uri: str = field(repr=False)
 
     @staticmethod
-    def configured() -> "Address":
+    def configured(store: Store) -> "Address":
         """Embedded SQLite, unless `MLFLOW_TRACKING_URI` names another store."""
-        address = Address(os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{embedded_folder() / 'mlflow.db'}")
+        address = Address(os.environ.get("MLFLOW_TRACKING_URI") or Address.embedded(store).uri)
         if address.is_http and re.search(r"[/?#\\]", address._credentials("password")):
             raise InputError(
                 "MLFLOW_TRACKING_URI: the password holds one of / ? # \\; give it in MLFLOW_TRACKING_PASSWORD instead"
             )
         return address
+
+    @staticmethod
+    def embedded(store: Store) -> "Address":
+        """The SQLite database inside a store."""
+        return Address(f"sqlite:///{store.registry_folder / 'mlflow.db'}")
 
     def __str__(self) -> str:
         return self.uri if self.file else self.uri.replace(self._credentials("all"), "", 1).partition("?")[0]
@@ -58,7 +63,3 @@ class Address:
     def _credentials(self, part: str) -> str:
         found = None if self.file else CREDENTIALS.match(self.uri)
         return (found and found[part]) or ""
-
-
-def embedded_folder() -> Path:
-    return storage.home() / "mlflow"

@@ -7,15 +7,14 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from mlflow import MlflowClient
 from mlflow.artifacts import download_artifacts, list_artifacts
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
-from boldcast import storage
 from boldcast.errors import InputError
-from boldcast.registry.client import every, reading
+from boldcast.registry.client import Client, every, reading
 from boldcast.registry.versions import FIT_TAG, find
+from boldcast.store.keys import key_of
 
 SUMMARY_TAG = "boldcast.summary"
 UNREADABLE: dict[str, Any] = (
@@ -26,7 +25,7 @@ UNREADABLE: dict[str, Any] = (
 HEADLINES = ("kind", "decodes", "scores")
 
 
-def list_models(client: MlflowClient) -> list[dict[str, Any]]:
+def list_models(client: Client) -> list[dict[str, Any]]:
     """Every boldcast model, by name.
 
     Each has `name`, `latest` (a number), `aliases` (alias → number), `versions` (oldest first, each as `describe` gives
@@ -50,7 +49,7 @@ def list_models(client: MlflowClient) -> list[dict[str, Any]]:
     ]
 
 
-def describe(client: MlflowClient, reference: str) -> dict[str, Any]:
+def describe(client: Client, reference: str) -> dict[str, Any]:
     """One version.
 
     It has `name`, `version`, `aliases`, `created`, `run`, `kind`, `decodes`, `subject`, `scores` (as `test_r`), `tr`
@@ -62,13 +61,13 @@ def describe(client: MlflowClient, reference: str) -> dict[str, Any]:
         return _describe(client, version, client.get_registered_model(version.name).aliases)
 
 
-def job_file(client: MlflowClient, reference: str) -> str:
+def job_file(client: Client, reference: str) -> str:
     """The resolved job that first fitted a version."""
     with reading(client):
         run = find(client, reference).run_id
         if not (parent := run and client.get_parent_run(run)):
             raise InputError(f"{reference} has no job on record; `boldcast models show` gives its options")
-        return _text(client, f"{parent.info.artifact_uri}/job.yaml")
+        return _text(client, client.current(f"{parent.info.artifact_uri}/job.yaml"))
 
 
 def bundle_summary(description: dict[str, Any]) -> dict[str, Any]:
@@ -92,13 +91,13 @@ def _given(options: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in options.items() if value is not None}
 
 
-def _describe(client: MlflowClient, version: ModelVersion, aliases: dict[str, Any]) -> dict[str, Any]:
+def _describe(client: Client, version: ModelVersion, aliases: dict[str, Any]) -> dict[str, Any]:
     if SUMMARY_TAG in version.tags:
         summary = json.loads(version.tags[SUMMARY_TAG])
     else:
         try:
-            key = storage.key_of(SUMMARY_TAG, version.source)
-            summary = storage.remembered(key, lambda: _recovered(client, version))
+            key = key_of(SUMMARY_TAG, version.source)
+            summary = client.store.facts.recall(key, lambda: _recovered(client, version))
         except (MlflowException, OSError, ValueError, KeyError):  # one lost version must not hide the others
             summary = UNREADABLE
     return {
@@ -110,13 +109,13 @@ def _describe(client: MlflowClient, version: ModelVersion, aliases: dict[str, An
     } | summary
 
 
-def _recovered(client: MlflowClient, version: ModelVersion) -> dict[str, Any]:
+def _recovered(client: Client, version: ModelVersion) -> dict[str, Any]:
     """The summary of a version from 0.1.0, which stored none."""
-    assert version.run_id
-    run = client.get_run(version.run_id)
-    files = [Path(file.path).name for file in list_artifacts(version.source, tracking_uri=client.tracking_uri)]
+    assert version.run_id and version.source
+    run, source = client.get_run(version.run_id), client.current(version.source)
+    files = [Path(file.path).name for file in list_artifacts(source, tracking_uri=client.tracking_uri)]
     scores = {name: value for name, value in run.data.metrics.items() if name.startswith("test_")}
-    return bundle_summary(json.loads(_text(client, f"{version.source}/bundle.json"))) | {
+    return bundle_summary(json.loads(_text(client, f"{source}/bundle.json"))) | {
         "decodes": "candidates.parquet" in files,
         "scores": {name: value for name, value in scores.items() if math.isfinite(value)},
         "data": {},
@@ -124,6 +123,6 @@ def _recovered(client: MlflowClient, version: ModelVersion) -> dict[str, Any]:
     }
 
 
-def _text(client: MlflowClient, uri: str) -> str:
+def _text(client: Client, uri: str) -> str:
     with tempfile.TemporaryDirectory() as scratch:
         return Path(download_artifacts(uri, dst_path=scratch, tracking_uri=client.tracking_uri)).read_text("utf-8")

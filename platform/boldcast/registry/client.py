@@ -1,5 +1,6 @@
 """Opening the MLflow store, taking turns at it, and saying what went wrong with it."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeVar
@@ -13,10 +14,14 @@ from mlflow.utils.credentials import get_default_host_creds
 from mlflow.utils.rest_utils import http_request
 from sqlalchemy.exc import SQLAlchemyError
 
-from boldcast import storage
 from boldcast.errors import WorkFailed
-from boldcast.registry.address import Address, embedded_folder
+from boldcast.registry import MLFLOW_SETTINGS
+from boldcast.registry.address import Address
 from boldcast.registry.hosts import claimed
+from boldcast.registry.moving import artifact_root, follow_home, relocated
+from boldcast.settings import default_environment, quiet_logger
+from boldcast.store.files import atomic
+from boldcast.store.home import Store
 
 FIRST_ANSWER_SECONDS = 8
 TRAINING_PAGES = {"mlflow.experimentKind": "custom_model_development"}  # or it opens on pages for language models
@@ -28,42 +33,57 @@ REMEDIES = {
 Item = TypeVar("Item")
 
 
-def open_client() -> MlflowClient:
-    address = Address.configured()
+class Client(MlflowClient):
+    """MLflow's client, with the store that holds its local files and locks."""
+
+    def __init__(self, address: Address, store: Store) -> None:
+        super().__init__(address.uri, address.uri)
+        self.address, self.store = address, store
+
+    def current(self, uri: str) -> str:
+        """Where a file of the registry is now. The embedded database may name the place that its home came from."""
+        return relocated(uri, self.store) if self.address == Address.embedded(self.store) else uri
+
+
+def open_client(store: Store) -> Client:
+    """The client of `MLFLOW_TRACKING_URI`, or else of the store's own database, which is made if it is new."""
+    address = Address.configured(store)
     with explained(address):
         if address.file and not address.file.exists():
-            with writing_lock():
+            with writing_lock(store):
                 if not address.file.exists():
                     # The tables take seconds to make, and MLflow cannot open a file that has only some of them.
-                    with storage.atomic(address.file) as scratch:
+                    with atomic(address.file) as scratch:
                         MlflowClient(f"sqlite:///{scratch}", f"sqlite:///{scratch}")
         # Processes that create the tables together crash.
-        with writing_lock() if address.is_database_server else turn_at(address):
-            return MlflowClient(address.uri, address.uri)
+        with writing_lock(store) if address.is_database_server else turn_at(address):
+            client = Client(address, store)
+            if address == Address.embedded(store) and os.access(store.registry_folder / "mlflow.db", os.W_OK):
+                follow_home(store)
+            return client
 
 
 @contextmanager
-def connection() -> Iterator[MlflowClient]:
-    """A client for one command. A store that is down or hangs is a `WorkFailed` within seconds."""
-    address = Address.configured()
+def connection(store: Store) -> Iterator[Client]:
+    """A client for one command. A registry that is down or hangs is a `WorkFailed` within seconds."""
+    address = Address.configured(store)
     with explained(address):
         check_answers(address)
-        yield open_client()
+        yield open_client(store)
 
 
 @contextmanager
-def writing_lock() -> Iterator[None]:
-    """Keeps out the other writers that share this home, and every other host if the store is SQLite."""
-    embedded_folder().mkdir(parents=True, exist_ok=True)
-    with FileLock(embedded_folder() / ".lock", is_singleton=True), turn_at(Address.configured()):
+def writing_lock(store: Store) -> Iterator[None]:
+    """Keeps out the other writers that share this home, and every other host if the database is SQLite."""
+    store.registry_folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(store.registry_folder / ".lock", is_singleton=True), turn_at(Address.configured(store)):
         yield
 
 
 @contextmanager
-def reading(client: MlflowClient) -> Iterator[None]:
+def reading(client: Client) -> Iterator[None]:
     """A reader takes its turn too: SQLite would take another host's open transaction for a crash, and undo it."""
-    address = Address(client.tracking_uri)
-    with explained(address), turn_at(address):
+    with explained(client.address), turn_at(client.address):
         yield
 
 
@@ -73,9 +93,10 @@ def turn_at(address: Address) -> AbstractContextManager[None]:
 
 @contextmanager
 def explained(address: Address) -> Iterator[None]:
-    """Turns a failure of the store into a `WorkFailed`. The cause is dropped, as it may quote the password."""
+    """Surrounds every use of MLflow. Its failure becomes a `WorkFailed`, without a cause that may quote a password."""
     try:
-        yield
+        with default_environment(MLFLOW_SETTINGS), quiet_logger("mlflow"):
+            yield
     except (MlflowException, SQLAlchemyError, OSError) as error:
         cause = REMEDIES.get(getattr(error, "error_code", "")) or address.without_password(str(error))
         raise WorkFailed(f"MLflow at {address}: {' '.join(cause.split())[:400]}") from None
@@ -123,10 +144,10 @@ def ignoring(*codes: str) -> Iterator[None]:
             raise
 
 
-def experiment_id(client: MlflowClient, name: str) -> str:
+def experiment_id(client: Client, name: str) -> str:
     if not (experiment := client.get_experiment_by_name(name)):
         # Without a server, MLflow would put artifacts in the current folder.
-        place = None if Address(client.tracking_uri).is_served else (embedded_folder() / "artifacts").as_uri()
+        place = None if client.address.is_served else artifact_root(client.store)
         with ignoring("RESOURCE_ALREADY_EXISTS"):  # another job was quicker
             return client.create_experiment(name, place, TRAINING_PAGES)
         if not (experiment := client.get_experiment_by_name(name)):

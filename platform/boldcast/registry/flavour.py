@@ -11,8 +11,8 @@ from mlflow.exceptions import MlflowException
 
 from boldcast.devices import best_device
 from boldcast.errors import InputError, some
-from boldcast.pipeline.bundle import Bundle
-from boldcast.pipeline.prediction import Predictor
+from boldcast.inference.bundle import Bundle
+from boldcast.inference.predictor import Predictor
 
 MLMODEL = "MLmodel"
 

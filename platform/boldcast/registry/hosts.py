@@ -14,8 +14,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from boldcast import storage
 from boldcast.errors import WorkFailed
+from boldcast.store.keys import file_name
 
 RENEWAL = 2.0  # seconds between a holder's signs of life
 EXPIRY = 60.0  # a claim that is silent for this long was left by a killed process
@@ -41,7 +41,7 @@ def claimed(database: Path) -> Iterator[None]:
 def _this_host() -> str:
     """The boot id tells apart machines that share a name, such as localhost."""
     boot = BOOT_ID.read_text()[:8] if BOOT_ID.exists() else ""
-    return f"{storage.file_name(socket.gethostname())}+{boot}"
+    return f"{file_name(socket.gethostname())}+{boot}"
 
 
 def _wait_for_turn(claim: Path, database: Path) -> None:

@@ -4,14 +4,13 @@ import json
 from dataclasses import asdict
 from typing import Any
 
-from mlflow import MlflowClient
 from mlflow.entities.model_registry import ModelVersion, RegisteredModel
 
 from boldcast.errors import InputError, some
 from boldcast.job.identity import StudyIdentity, StudyOutline, StudyRecord
 from boldcast.job.model_names import ModelName, model_names
 from boldcast.registry.catalogue import SUMMARY_TAG
-from boldcast.registry.client import every, ignoring, reading
+from boldcast.registry.client import Client, every, ignoring, reading
 
 STUDY_TAG = "boldcast.study"  # on the model and not its versions, so that it can follow a study that moves
 MOST_FILES = 24
@@ -20,7 +19,7 @@ MOST_FILES = 24
 class Ownership:
     """The registered models that have the names of one job's."""
 
-    def __init__(self, client: MlflowClient, identity: StudyIdentity) -> None:
+    def __init__(self, client: Client, identity: StudyIdentity) -> None:
         self.client, self.identity, self.job = client, identity, identity.inputs.job
         self.names = {str(name): name for name in model_names(identity.inputs)}
         with reading(client):

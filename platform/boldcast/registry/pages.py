@@ -10,16 +10,20 @@ from typing import Any
 from werkzeug.serving import BaseWSGIServer, make_server
 from werkzeug.wrappers import Request, Response
 
-from boldcast import network
 from boldcast.errors import InputError
+from boldcast.network import SILENT
 from boldcast.network.callers import digest, is_from_user, is_token, read_token
-from boldcast.registry.address import Address, embedded_folder
+from boldcast.registry import MLFLOW_SETTINGS
+from boldcast.registry.address import Address
 from boldcast.registry.client import turn_at
+from boldcast.registry.moving import artifact_root
+from boldcast.settings import unset
+from boldcast.store.home import Store
 
 LOOPBACK = "127.0.0.1"
 
 
-def page_server(address: Address, port: int) -> BaseWSGIServer:
+def page_server(address: Address, store: Store, port: int) -> BaseWSGIServer:
     """Listening, and ready for `serve_forever`.
 
     This is MLflow's Flask application alone. The one that `mlflow ui` starts adds an assistant that runs commands for
@@ -30,9 +34,9 @@ def page_server(address: Address, port: int) -> BaseWSGIServer:
     except OSError as error:
         raise InputError(f"--port: cannot listen on {port} ({os.strerror(error.errno or 0)}); choose another") from None
     os.environ.update(
-        network.SILENT,
+        unset(MLFLOW_SETTINGS) | SILENT,
         _MLFLOW_SERVER_FILE_STORE=address.uri,
-        _MLFLOW_SERVER_ARTIFACT_ROOT=(embedded_folder() / "artifacts").as_uri(),
+        _MLFLOW_SERVER_ARTIFACT_ROOT=artifact_root(store),
         MLFLOW_ENABLE_AI_GATEWAY="false",
         MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false",
     )
@@ -47,6 +51,7 @@ def page_server(address: Address, port: int) -> BaseWSGIServer:
         with turn_at(address):
             return app(environ, start_response)
 
+    logging.getLogger("mlflow").setLevel(logging.ERROR)
     logging.getLogger("werkzeug").setLevel(logging.WARNING)
     # The pages ask for a presigned link first, and then for the file itself.
     logging.getLogger("mlflow.server.handlers").addFilter(lambda record: "Presigned" not in record.getMessage())

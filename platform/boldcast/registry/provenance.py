@@ -8,9 +8,9 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from boldcast.fitting.result import FitResult
 from boldcast.job.fit import Fit
 from boldcast.job.inputs import Inputs
-from boldcast.pipeline.outcome import Outcome
 from boldcast.registry.catalogue import bundle_summary
 from boldcast.registry.privacy import Discretion
 from boldcast.registry.tracking import mean_scores
@@ -19,7 +19,7 @@ MOST_NAMES = 50
 
 
 def summarise(
-    inputs: Inputs, fit: Fit, outcome: Outcome, description: dict[str, Any], discretion: Discretion
+    inputs: Inputs, fit: Fit, outcome: FitResult, description: dict[str, Any], discretion: Discretion
 ) -> dict[str, Any]:
     """`description` is the registered bundle's. The scores are its subject's own, also where the fit was pooled."""
     layout, job = fit.cohort.layout, inputs.job.document()

@@ -3,32 +3,30 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from mlflow import MlflowClient
-
 from boldcast.errors import BoldcastError, WorkFailed
+from boldcast.fitting.result import FitResult, bundle_folder
+from boldcast.inference.bundle import DESCRIPTION, DamagedBundle
 from boldcast.job.fit import Fit
 from boldcast.job.identity import StudyIdentity
 from boldcast.job.inputs import Inputs
 from boldcast.models.one_subject import Inseparable
-from boldcast.pipeline.bundle import DESCRIPTION, DamagedBundle
-from boldcast.pipeline.outcome import Outcome, bundle_folder
-from boldcast.registry.client import connection, writing_lock
+from boldcast.registry.client import Client, connection, writing_lock
 from boldcast.registry.ownership import Ownership
 from boldcast.registry.registering import Offer, Registrar
 from boldcast.registry.tracking import Tracker
 
 
-def record_job(inputs: Inputs, outcomes: Mapping[Fit, Outcome], files: list[Path]) -> dict[str, int]:
+def record_job(inputs: Inputs, outcomes: Mapping[Fit, FitResult], files: list[Path]) -> dict[str, int]:
     """Track every fit and register the bundles. Returns each registered model's version."""
     try:
-        with connection() as client, writing_lock():
+        with connection(inputs.store) as client, writing_lock(inputs.store):
             return _record(client, inputs, outcomes, files)
     except BoldcastError as error:
         kept = "The fits are kept, and the next run registers them"
         raise WorkFailed(*(f"{problem.rstrip('.')}. {kept}" for problem in error.problems)) from None
 
 
-def _record(client: MlflowClient, inputs: Inputs, outcomes: Mapping[Fit, Outcome], files: list[Path]) -> dict[str, int]:
+def _record(client: Client, inputs: Inputs, outcomes: Mapping[Fit, FitResult], files: list[Path]) -> dict[str, int]:
     job = inputs.job
     offers = [
         Offer(inputs, fit, subject)
@@ -41,7 +39,7 @@ def _record(client: MlflowClient, inputs: Inputs, outcomes: Mapping[Fit, Outcome
     for offer in offers:
         ownership.claim(offer.name)
     tracker, registrar = Tracker(client, job.name, outcomes), Registrar(client, inputs)
-    waiting = [offer for offer in offers if not offer.is_held_by(registrar.latest(offer))]
+    waiting = [offer for offer in offers if not offer.is_held_by(client, registrar.latest(offer))]
     if waiting or not tracker.is_recorded():
         runs, failures = tracker.record(files), []
         for offer in waiting:

@@ -10,22 +10,21 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
-from mlflow import MlflowClient
 from mlflow.entities import RunInfo
 from mlflow.entities.model_registry import ModelVersion
 
-from boldcast import storage
+from boldcast.fitting.result import FitResult, bundle_folder
+from boldcast.inference.bundle import Bundle, read_description
 from boldcast.job.fit import Fit
 from boldcast.job.inputs import Inputs
 from boldcast.job.model_names import ModelName
-from boldcast.pipeline.bundle import Bundle, read_description
-from boldcast.pipeline.outcome import Outcome, bundle_folder
 from boldcast.registry.catalogue import SUMMARY_TAG
-from boldcast.registry.client import every, ignoring
+from boldcast.registry.client import Client, every, ignoring
 from boldcast.registry.flavour import write_mlmodel
 from boldcast.registry.privacy import Discretion, personal_stimuli
 from boldcast.registry.provenance import summarise
 from boldcast.registry.versions import FILES_TAG, FIT_TAG, is_intact, local_folder
+from boldcast.store.keys import digest, key_of
 
 if TYPE_CHECKING:
     from boldcast.study.brain.geometry import Geometry
@@ -65,21 +64,21 @@ class Offer:
     def identity(self) -> dict[str, str]:
         """The tags of a version that holds this."""
         place = {GEOMETRY_TAG: hashlib.sha256(self.geometry.index.tobytes()).hexdigest()[:24]} if self.geometry else {}
-        return {FIT_TAG: self.fit.key, CONTENTS_TAG: storage.key_of(CONTENTS, self.transcription)} | place
+        return {FIT_TAG: self.fit.key, CONTENTS_TAG: key_of(CONTENTS, self.transcription)} | place
 
     def matches(self, version: ModelVersion) -> bool:
         return self.identity.items() <= version.tags.items()
 
-    def is_held_by(self, version: ModelVersion | None) -> bool:
+    def is_held_by(self, client: Client, version: ModelVersion | None) -> bool:
         if not (version and self.matches(version)):
             return False
-        return not (folder := local_folder(version)) or is_intact(folder, version)
+        return not (folder := local_folder(client, version)) or is_intact(folder, version, client.store.facts)
 
 
 class Registrar:
     """The models of one job."""
 
-    def __init__(self, client: MlflowClient, inputs: Inputs) -> None:
+    def __init__(self, client: Client, inputs: Inputs) -> None:
         self.client, self.job_name = client, inputs.job.name
         self.personal = personal_stimuli(inputs.study)
         self.loaded: dict[Fit, Bundle] = {}  # the last one, which the next subject's version may come from too
@@ -109,19 +108,19 @@ class Registrar:
         """Of the version that holds the offer. Another job of the same name may have added a later one."""
         return max(int(version.version) for version in self.versions[offer.name] if offer.matches(version))
 
-    def add(self, offer: Offer, outcome: Outcome, run: RunInfo) -> None:
+    def add(self, offer: Offer, outcome: FitResult, run: RunInfo) -> None:
         """To a model that exists."""
         latest, cortex = self.latest(offer), self._cortex(offer)
         discretion = Discretion(offer.subject, self.personal)
-        with storage.shared_scratch() as scratch:
+        with self.client.store.scratch() as scratch:
             replace(self._bundle(offer.fit, discretion), cortex=cortex, **offer.transcription).save(scratch)
             write_mlmodel(scratch, offer.fit.decodes)
             description, files = read_description(scratch), {path.name: path for path in scratch.iterdir()}
-            hashes = {name: storage.digest(path) for name, path in sorted(files.items())}
-            place = f"versions/{storage.key_of(hashes)}"  # by content, so that no other version's files change
+            hashes = {name: digest(path) for name, path in sorted(files.items())}
+            place = f"versions/{key_of(hashes)}"  # by content, so that no other version's files change
             for path in files.values():
                 self.client.log_artifact(run.run_id, str(path), place)
-        if offer.is_held_by(latest):  # its files were damaged, and are now restored
+        if offer.is_held_by(self.client, latest):  # its files were damaged, and are now restored
             return
         summary = summarise(offer.inputs, offer.fit, outcome, description, discretion)
         summary["has_cortex"] = cortex is not None

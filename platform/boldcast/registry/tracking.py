@@ -4,15 +4,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from statistics import fmean
 
-from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunInfo
 from mlflow.exceptions import MlflowException
 
-from boldcast import __version__, storage
+from boldcast import __version__
+from boldcast.fitting.result import FitResult
 from boldcast.job.fit import Fit
 from boldcast.job.schema import BASE
-from boldcast.pipeline.outcome import Outcome
-from boldcast.registry.client import every, experiment_id
+from boldcast.registry.client import Client, every, experiment_id
+from boldcast.store.keys import key_of
 
 KEY_TAG = "boldcast.key"
 PARENT_TAG = "mlflow.parentRunId"
@@ -23,11 +23,11 @@ LONGEST_PARAMETER = 6000
 class Tracker:
     """A run that a killed job left unfinished is taken up again, rather than left beside a new one."""
 
-    def __init__(self, client: MlflowClient, job_name: str, outcomes: Mapping[Fit, Outcome]) -> None:
+    def __init__(self, client: Client, job_name: str, outcomes: Mapping[Fit, FitResult]) -> None:
         self.client, self.job_name, self.outcomes = client, job_name, outcomes
         self.experiment = experiment_id(client, job_name)
-        self.keys = {fit: storage.key_of(fit.key, _labels(fit)) for fit in outcomes}
-        self.job_key = storage.key_of(sorted(self.keys.values()))
+        self.keys = {fit: key_of(fit.key, _labels(fit)) for fit in outcomes}
+        self.job_key = key_of(sorted(self.keys.values()))
 
     def is_recorded(self) -> bool:
         """The job's own run is finished last."""
@@ -54,7 +54,7 @@ class Tracker:
             self.client.set_terminated(parent.run_id)
         return children
 
-    def _fill(self, run: RunInfo, fit: Fit, outcome: Outcome) -> None:
+    def _fill(self, run: RunInfo, fit: Fit, outcome: FitResult) -> None:
         parameters = fit.model.model_dump(exclude_none=True) | _labels(fit)
         now = run.start_time  # MLflow drops a point that it has already, if the time is the same too
         metrics = [Metric(name, value, now, 0) for name, value in mean_scores(outcome).items()]
@@ -84,7 +84,7 @@ def _run_name(fit: Fit) -> str:
     return f"{fit.name}{variation}, subject {_labels(fit)['subject']}, fold {fit.fold}, seed {fit.seed}"
 
 
-def mean_scores(outcome: Outcome, subject: str | None = None) -> dict[str, float]:
+def mean_scores(outcome: FitResult, subject: str | None = None) -> dict[str, float]:
     """As `test_r`: the overall scores, of one subject or averaged over the fit's."""
     values: dict[str, list[float]] = {}
     for row in outcome.overall():

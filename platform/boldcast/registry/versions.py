@@ -6,29 +6,29 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from mlflow import MlflowClient
 from mlflow.artifacts import download_artifacts
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.utils.file_utils import local_file_uri_to_path
 
-from boldcast import storage
 from boldcast.errors import InputError, WorkFailed, suggest
-from boldcast.registry.address import Address
-from boldcast.registry.client import every, explained, ignoring, reading, writing_lock
+from boldcast.registry.client import Client, every, explained, ignoring, reading, writing_lock
+from boldcast.store.facts import Facts
+from boldcast.store.files import atomic
+from boldcast.store.keys import key_of
 
 FIT_TAG = "boldcast.fit"
 FILES_TAG = "boldcast.files"  # each file's hash; versions from 0.1.0 have none
 ABSENT = ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE")
 
 
-def find(client: MlflowClient, reference: str) -> ModelVersion:
+def find(client: Client, reference: str) -> ModelVersion:
     """`reference` is `name` for the latest version, `name@alias` or `name/version`."""
     if FIT_TAG not in (version := _look_up(client, reference)).tags:
         raise InputError(f"{reference} was not registered by boldcast; `boldcast models list` shows those that were")
     return version
 
 
-def _look_up(client: MlflowClient, reference: str) -> ModelVersion:
+def _look_up(client: Client, reference: str) -> ModelVersion:
     name, mark, choice = [*re.split(r"([@/])", reference, maxsplit=1), "", ""][:3]
     with reading(client):
         latest = _latest(client, name)
@@ -47,7 +47,7 @@ def _look_up(client: MlflowClient, reference: str) -> ModelVersion:
     raise InputError(f"model '{name}' has no {what} '{choice}'; its latest version is {latest.version}")
 
 
-def promote(client: MlflowClient, name: str, version: str, alias: str) -> tuple[int | None, int]:
+def promote(client: Client, name: str, version: str, alias: str) -> tuple[int | None, int]:
     """Point `name@alias` at a version. Returns the versions that it named before, and names now."""
     if not re.fullmatch(r"[\w-]{1,255}", alias, re.ASCII) or re.fullmatch(r"latest|v\d+", alias, re.IGNORECASE):
         raise InputError(
@@ -55,29 +55,29 @@ def promote(client: MlflowClient, name: str, version: str, alias: str) -> tuple[
         )
     if re.search(r"[@/]", name):
         raise InputError(f"'{name}' is not a model's name; give the name and the version apart, as in NAME 2 {alias}")
-    with explained(Address(client.tracking_uri)), writing_lock():
+    with explained(client.address), writing_lock(client.store):
         chosen = find(client, f"{name}/{version}")
         before = client.get_registered_model(name).aliases.get(alias)
         client.set_registered_model_alias(name, alias, str(chosen.version))
     return int(before) if before else None, int(chosen.version)
 
 
-def download(client: MlflowClient, version: ModelVersion) -> Path:
+def download(client: Client, version: ModelVersion) -> Path:
     """The version's bundle, as a local folder. A copy that has been damaged is fetched again."""
-    address, label = Address(client.tracking_uri), f"{version.name}/{version.version}"
-    if folder := local_folder(version):
-        if not is_intact(folder, version):
+    address, facts, label = client.address, client.store.facts, f"{version.name}/{version.version}"
+    if folder := local_folder(client, version):
+        if not is_intact(folder, version, facts):
             raise WorkFailed(f"the files of {label} in {folder} are missing or damaged; run its job again")
         return folder
-    folder = storage.home() / "models" / storage.key_of(str(address), version.source)
-    if is_intact(folder, version):
+    folder = client.store.path("models", key_of(str(address), version.source))
+    if is_intact(folder, version, facts):
         return folder
     folder.parent.mkdir(parents=True, exist_ok=True)
     with explained(address), tempfile.TemporaryDirectory(prefix=".partial", dir=folder.parent) as scratch:
         fetched = Path(
             download_artifacts(version.source, dst_path=scratch, tracking_uri=address.uri, registry_uri=address.uri)
         )
-        if not is_intact(fetched, version):
+        if not is_intact(fetched, version, facts):
             raise WorkFailed(
                 f"the files of {label} came from {address} incomplete or damaged; try again, and if it "
                 "persists, delete that version and run its job again"
@@ -85,21 +85,25 @@ def download(client: MlflowClient, version: ModelVersion) -> Path:
         folder.mkdir(exist_ok=True)
         for path in fetched.iterdir():  # file by file, so that a process reading this folder never finds it gone
             if path.is_file():
-                with storage.atomic(folder / path.name) as arriving:
+                with atomic(folder / path.name) as arriving:
                     path.replace(arriving)
     return folder
 
 
-def local_folder(version: ModelVersion) -> Path | None:
+def local_folder(client: Client, version: ModelVersion) -> Path | None:
     """Where the store itself keeps the files, if that is on a disk and not behind a server."""
     assert version.source
-    return Path(local_file_uri_to_path(version.source)) if version.source.startswith(("file:", "/")) else None
+    source = client.current(version.source)
+    return Path(local_file_uri_to_path(source)) if source.startswith(("file:", "/")) else None
 
 
-def is_intact(folder: Path, version: ModelVersion) -> bool:
+def is_intact(folder: Path, version: ModelVersion, facts: Facts) -> bool:
     if hashes := json.loads(version.tags.get(FILES_TAG, "{}")):
-        return all((folder / name).is_file() and storage.content_key(folder / name) == hashes[name] for name in hashes)
-    from boldcast.pipeline.bundle import DamagedBundle, check_whole  # imports torch, which listing models does not need
+        return all((folder / name).is_file() and facts.content_key(folder / name) == hashes[name] for name in hashes)
+    from boldcast.inference.bundle import (  # imports torch, which listing models does not need
+        DamagedBundle,
+        check_whole,
+    )
 
     with suppress(DamagedBundle):
         check_whole(folder)
@@ -107,7 +111,7 @@ def is_intact(folder: Path, version: ModelVersion) -> bool:
     return False
 
 
-def _latest(client: MlflowClient, name: str) -> ModelVersion | None:
+def _latest(client: Client, name: str) -> ModelVersion | None:
     with ignoring(*ABSENT):
         versions = client.get_registered_model(name).latest_versions
         return max(versions or [], key=lambda version: int(version.version), default=None)

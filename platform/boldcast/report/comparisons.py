@@ -8,10 +8,10 @@ import polars as pl
 from boldcast.errors import some
 from boldcast.evaluation.intervals import PLACE, paired_difference
 from boldcast.evaluation.stochastic_order import epsilon_matrix
+from boldcast.fitting.result import ALL, FitResult
 from boldcast.job.fit import Fit
 from boldcast.job.plan import recorded_features
 from boldcast.job.schema import BASE
-from boldcast.pipeline.outcome import ALL, Outcome
 from boldcast.report.tables import kept_table, metrics_table, summary
 
 Entry = tuple[str, str]  # model, variation
@@ -28,7 +28,7 @@ ASO_COLUMNS = {"metric": pl.String, "condition": pl.String} | PAIR_COLUMNS | {"e
 ASO_SIGNS = {"r": 1, "mse": -1, "top10": 1}  # so that higher is better
 
 
-def comparisons_table(outcomes: Mapping[Fit, Outcome]) -> pl.DataFrame:
+def comparisons_table(outcomes: Mapping[Fit, FitResult]) -> pl.DataFrame:
     """The model with the higher score is first in each pair, and the pairs of the best one come first."""
     blocks, rows = kept_table(outcomes, "blocks"), []
     if blocks.is_empty():

@@ -2,14 +2,15 @@
 
 from pathlib import Path
 
-from boldcast import storage
-from boldcast.features import store
+from boldcast.features.entries import export
 from boldcast.job.inputs import Inputs
+from boldcast.store.files import write_json
+from boldcast.store.keys import file_name
 
 
 def write_features(inputs: Inputs, out: Path) -> dict[str, Path]:
-    folders = {name: out / "features" / storage.file_name(name) for name in inputs.catalogue.features}
+    folders = {name: out / "features" / file_name(name) for name in inputs.catalogue.features}
     for name, entries in inputs.catalogue.features.items():
-        store.export(entries, folders[name])
-    storage.write_json(out / "features.json", {name: str(folder) for name, folder in folders.items()})
+        export(entries, folders[name])
+    write_json(out / "features.json", {name: str(folder) for name, folder in folders.items()})
     return folders

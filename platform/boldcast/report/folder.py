@@ -13,9 +13,9 @@ import polars as pl
 import polars.selectors as cs
 import yaml
 
-from boldcast import storage
 from boldcast.errors import InputError
 from boldcast.report.tables import FIT_COLUMNS, FORMULA_MARK, METRIC_COLUMNS, SCORE_COLUMNS
+from boldcast.store.files import read_json, write_json
 
 RECORD = "provenance.json"
 
@@ -102,7 +102,7 @@ class Folder:
         return {"notes": [], "models": {}} | self._json("results.json") | self._json(RECORD)
 
     def keep_record(self, notes: list[str], models: dict[str, int]) -> None:
-        storage.write_json(self.path / RECORD, {"notes": notes, "models": models})
+        write_json(self.path / RECORD, {"notes": notes, "models": models})
 
     def rescue_record(self) -> None:
         """Version 0.1.0 kept the notes and versions only on its page, which a redraw replaces."""
@@ -129,7 +129,7 @@ class Folder:
 
     def _json(self, name: str) -> dict[str, Any]:
         with _reading(path := self.path / name):
-            return dict(storage.read_json(path)) if path.exists() else {}
+            return dict(read_json(path)) if path.exists() else {}
 
 
 def _file_of(table: str) -> str:

@@ -8,7 +8,6 @@ from pathlib import Path
 import jinja2
 import polars as pl
 
-from boldcast import storage
 from boldcast.report import figures
 from boldcast.report.answer import alerts, answers
 from boldcast.report.blocks import Block, Picture
@@ -29,6 +28,8 @@ from boldcast.report.topics import (
     training,
 )
 from boldcast.report.wording import counted
+from boldcast.store.files import write_text
+from boldcast.store.keys import key_of
 
 
 def write_report(folders: Sequence[Folder], page: Path) -> list[Path]:
@@ -63,7 +64,7 @@ def write_report(folders: Sequence[Folder], page: Path) -> list[Path]:
         write_tsv(_for_export(block.numbers), path)
         if isinstance(block, Picture):
             written.append(path := path.with_suffix(".svg"))
-            storage.write_text(path, block.svg)
+            write_text(path, block.svg)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("boldcast", "report"), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
@@ -75,7 +76,7 @@ def write_report(folders: Sequence[Folder], page: Path) -> list[Path]:
         sections=sections,
         stems=stems,
     )
-    storage.write_text(page, text)
+    write_text(page, text)
     return written
 
 
@@ -85,7 +86,7 @@ def _file_names(names: Sequence[str]) -> list[str]:
     for name in names:
         stem = plain = re.sub(r"[^a-z0-9_]+", "-", name.lower())[:80].strip("-")
         while stem in stems:
-            stem = f"{plain}-{storage.key_of(stem)[:4]}"
+            stem = f"{plain}-{key_of(stem)[:4]}"
         stems.append(stem)
     return stems
 

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from boldcast import storage
 from boldcast.errors import InputError
 from boldcast.report.findings import Findings
+from boldcast.store.keys import file_name
 from boldcast.study.brain.geometry import Geometry
 
 MAP_COLUMNS = ["label", "subject", "map", "target", "value"]
@@ -93,7 +93,7 @@ def export_maps(values: pl.DataFrame, brains: dict[tuple[str, str], Brain], fold
         label, subject, name = rows.select("label", "subject", "map").row(0)
         if not (brain := brains.get((label, subject))):
             return []
-        stem = folder.joinpath(*map(storage.file_name, (label, subject, name)))
+        stem = folder.joinpath(*map(file_name, (label, subject, name)))
         return brain.geometry.grid.save(brain.geometry.paint(brain.values(rows)), stem)
 
     with ThreadPoolExecutor(4) as threads:  # most of the time is compression, which lets go of the interpreter

@@ -5,10 +5,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from boldcast import storage
 from boldcast.errors import InputError
 from boldcast.report.folder import Folder
 from boldcast.report.results import Results
+from boldcast.store.files import read_json, write_json
+from boldcast.store.keys import digest, file_name, key_of
 
 PAGE, MANIFEST = "report.html", ".report.json"
 
@@ -23,7 +24,7 @@ def report(paths: Sequence[Path], out: Path | None = None) -> Path:
     """Redraw one results folder's page, or compare several. Returns the page."""
     folders = [Folder(path) for path in {path.resolve(): path for path in paths}.values()]
     if out is None:
-        name = storage.file_name("-vs-".join(folder.path.resolve().name for folder in folders))
+        name = file_name("-vs-".join(folder.path.resolve().name for folder in folders))
         out = folders[0].path if len(folders) == 1 else Path("results", name)
     if out.exists() and not out.is_dir():
         raise InputError(f"--out: {out} is a file; name a folder")
@@ -40,14 +41,14 @@ def _draw(folders: Sequence[Folder], out: Path) -> None:
     code = sorted(path for path in Path(__file__).parent.rglob("*") if path.suffix in (".py", ".html"))
     sources = [_digests(folder.files(), folder.path) for folder in folders]
     names = [str(folder.path.resolve()) for folder in folders] if len(folders) > 1 else []
-    key = storage.key_of(_digests(code, Path(__file__).parent), sources, names)
+    key = key_of(_digests(code, Path(__file__).parent), sources, names)
     before: dict[str, Any] = {"key": "", "files": {}}
     with suppress(FileNotFoundError, ValueError, TypeError):
-        before |= storage.read_json(out / MANIFEST)
+        before |= read_json(out / MANIFEST)
     # Only files that an earlier drawing wrote, and that nobody has edited since, are ever removed.
     present = [out / PAGE, *out.glob("figures/*"), *out.glob("maps/*/*/*")]
     ours = _digests((path for path in present if path.relative_to(out).as_posix() in before["files"]), out)
-    intact = [name for name, digest in ours.items() if digest == before["files"][name]]
+    intact = [name for name, found in ours.items() if found == before["files"][name]]
     if before["key"] == key and len(intact) == len(before["files"]):
         return
     from boldcast.report.layout import write_report  # matplotlib is slow to import
@@ -59,12 +60,12 @@ def _draw(folders: Sequence[Folder], out: Path) -> None:
             for parent in Path(name).parents[:-1]:
                 with suppress(OSError):
                     (out / parent).rmdir()
-    storage.write_json(out / MANIFEST, {"key": key, "files": files})
+    write_json(out / MANIFEST, {"key": key, "files": files})
 
 
 def _digests(paths: Iterable[Path], root: Path) -> dict[str, str]:
     found = {}
     for path in paths:
         with suppress(FileNotFoundError):
-            found[path.relative_to(root).as_posix()] = storage.digest(path)
+            found[path.relative_to(root).as_posix()] = digest(path)
     return found

@@ -9,17 +9,18 @@ from typing import Any
 import polars as pl
 import yaml
 
-from boldcast import storage
+from boldcast.analyses.analysis import Attribution, Distractors
+from boldcast.analyses.ceiling import Ceiling
+from boldcast.analyses.stored import Analysis
+from boldcast.fitting.result import FitResult
 from boldcast.job.fit import Fit
 from boldcast.job.inputs import Inputs
 from boldcast.job.schema import Job
-from boldcast.pipeline.analyses import Analysis, Attribution, Distractors
-from boldcast.pipeline.ceilings import Ceiling
-from boldcast.pipeline.outcome import Outcome
 from boldcast.report import tables
 from boldcast.report.comparisons import aso_table, comparisons_table, nuisance_notes
 from boldcast.report.tables import labelled, metrics_table, write_tsv
 from boldcast.report.target_statistics import TargetStatistics, partition_table
+from boldcast.store.files import write_json, write_parquet, write_text
 
 RECORDED_PACKAGES = ("boldcast", "torch", "transformers", "av", "numpy", "ray", "mlflow")
 
@@ -45,7 +46,9 @@ def job_text(job: Job) -> str:
     return yaml.safe_dump(resolved_job(job), sort_keys=False, allow_unicode=True, default_flow_style=None, width=110)
 
 
-def write_results(inputs: Inputs, outcomes: Mapping[Fit, Outcome], analyses: Sequence[Analysis], out: Path) -> Results:
+def write_results(
+    inputs: Inputs, outcomes: Mapping[Fit, FitResult], analyses: Sequence[Analysis], out: Path
+) -> Results:
     def gathered(kind: type) -> list[pl.DataFrame]:
         return [
             labelled(each.fit, pl.read_parquet(each.path, glob=False)) for each in analyses if isinstance(each, kind)
@@ -80,7 +83,7 @@ def write_results(inputs: Inputs, outcomes: Mapping[Fit, Outcome], analyses: Seq
         if table.is_empty() and name != "scores":
             path.unlink(missing_ok=True)  # an earlier job's
         else:
-            storage.write_parquet(path, table)
-    storage.write_json(out / "results.json", {"notes": notes})
-    storage.write_text(out / "job.yaml", job_text(inputs.job))
+            write_parquet(path, table)
+    write_json(out / "results.json", {"notes": notes})
+    write_text(out / "job.yaml", job_text(inputs.job))
     return Results(out, metrics, files["scores"], files["rank_curves"], files["attribution"], {}, notes)

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from boldcast import storage
 from boldcast.errors import InputError, WorkFailed, some
+from boldcast.store.files import atomic
 from boldcast.study.clock import Run, Study
 from boldcast.study.pickles import read_dictionary, write_dictionary
 
@@ -52,7 +52,7 @@ def write_submissions(predictions: Mapping[Run, np.ndarray], study: Study, folde
         counts[subject, stimulus] = run.rows
     for name, entries in phases.items():
         path = folder / f"fmri_predictions_{name}.zip"
-        with storage.atomic(path) as scratch:
+        with atomic(path) as scratch:
             with zipfile.ZipFile(scratch, "w") as archive, archive.open(f"{path.stem}.npy", "w") as file:
                 write_dictionary(file, entries)
             with zipfile.ZipFile(scratch) as archive, archive.open(f"{path.stem}.npy") as file:

@@ -8,10 +8,10 @@ import numpy as np
 import polars as pl
 import polars.selectors as cs
 
-from boldcast import storage
+from boldcast.fitting.result import ALL, FitResult
 from boldcast.job.fit import Fit
 from boldcast.job.schema import BASE
-from boldcast.pipeline.outcome import ALL, Outcome
+from boldcast.store.files import atomic
 
 MOST_GROUP_SCORES = 5_000_000
 FORMULA_MARK = r"([=+\-@\t\r])"
@@ -22,13 +22,13 @@ METRIC_COLUMNS = (
 SCORE_COLUMNS = FIT_COLUMNS | {"target": pl.String, "r": pl.Float64}
 
 
-def metrics_table(outcomes: Mapping[Fit, Outcome]) -> pl.DataFrame:
+def metrics_table(outcomes: Mapping[Fit, FitResult]) -> pl.DataFrame:
     rows = [_labels(fit) | row for fit, outcome in outcomes.items() for row in outcome.metrics]
     return pl.DataFrame(rows, schema=METRIC_COLUMNS)
 
 
 def scores_table(
-    outcomes: Mapping[Fit, Outcome], further: Mapping[tuple[Fit, str], Mapping[str, np.ndarray]] = {}
+    outcomes: Mapping[Fit, FitResult], further: Mapping[tuple[Fit, str], Mapping[str, np.ndarray]] = {}
 ) -> pl.DataFrame:
     """A target that has no score is null, so that means leave it out."""
     parts = [
@@ -41,7 +41,7 @@ def scores_table(
     return pl.concat([pl.DataFrame(schema=SCORE_COLUMNS), *parts], how="diagonal").fill_nan(None)
 
 
-def rank_curves(outcomes: Mapping[Fit, Outcome]) -> pl.DataFrame:
+def rank_curves(outcomes: Mapping[Fit, FitResult]) -> pl.DataFrame:
     """For each k up to the worst rank, the share of test samples whose true segment is among the first k."""
     parts = []
     for fit, outcome in outcomes.items():
@@ -53,13 +53,13 @@ def rank_curves(outcomes: Mapping[Fit, Outcome]) -> pl.DataFrame:
     return pl.concat(parts or [pl.DataFrame()])
 
 
-def kept_table(outcomes: Mapping[Fit, Outcome], name: str) -> pl.DataFrame:
+def kept_table(outcomes: Mapping[Fit, FitResult], name: str) -> pl.DataFrame:
     """One of the tables that fits keep, for all that have it."""
     parts = [labelled(fit, outcome.tables[name]) for fit, outcome in outcomes.items() if name in outcome.tables]
     return pl.concat(parts or [pl.DataFrame()])
 
 
-def group_scores(outcomes: Mapping[Fit, Outcome]) -> pl.DataFrame:
+def group_scores(outcomes: Mapping[Fit, FitResult]) -> pl.DataFrame:
     """In a large sweep, only for the first seed or, if that is still too much, for the models as written."""
     sizes = {fit: len(outcome.tables.get("groups", ())) for fit, outcome in outcomes.items()}
     first_seeds = [fit for fit in outcomes if fit.seed == 0]
@@ -69,14 +69,14 @@ def group_scores(outcomes: Mapping[Fit, Outcome]) -> pl.DataFrame:
     return kept_table({fit: outcomes[fit] for fit in fits}, "groups")
 
 
-def time_courses(outcomes: Mapping[Fit, Outcome]) -> pl.DataFrame:
+def time_courses(outcomes: Mapping[Fit, FitResult]) -> pl.DataFrame:
     """Of the first seed, in the first fold that tests each subject."""
     table = kept_table({fit: outcome for fit, outcome in outcomes.items() if fit.seed == 0}, "time_courses")
     is_first = pl.col("fold") == pl.col("fold").min().over("model", "variation", "subject")
     return table if table.is_empty() else table.filter(is_first)
 
 
-def training_curves(outcomes: Mapping[Fit, Outcome]) -> pl.DataFrame:
+def training_curves(outcomes: Mapping[Fit, FitResult]) -> pl.DataFrame:
     """A fit of several subjects has one curve, under the subject `all`."""
     parts = [
         labelled(
@@ -158,7 +158,7 @@ def write_tsv(table: pl.DataFrame, path: Path) -> None:
     safe = table.with_columns(cs.string().str.replace(f"^{FORMULA_MARK}", "'$1")).rename(
         dict(zip(table.columns, header, strict=True))
     )
-    with storage.atomic(path) as scratch:
+    with atomic(path) as scratch:
         safe.write_csv(scratch, separator="\t")
 
 

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from boldcast.analyses.ceiling import OTHERS, Ceiling, tested_rows
+from boldcast.analyses.folds import SubjectFolds, subject_folds
 from boldcast.errors import some
 from boldcast.evaluation.ceilings import PARTS, SignalShare, parts_of
 from boldcast.evaluation.partition import Partition
@@ -19,27 +21,25 @@ from boldcast.evaluation.significance import (
     pooling_weights,
 )
 from boldcast.evaluation.variance import Subset, needed_subsets, variance_parts
+from boldcast.fitting.encoder_scores import masks_of, tested_moments
+from boldcast.fitting.result import ALL, FitResult
 from boldcast.job.fit import Fit
 from boldcast.job.plan import is_subset
 from boldcast.job.schema import BASE
-from boldcast.pipeline.ceilings import OTHERS, Ceiling, tested_rows
-from boldcast.pipeline.folds import SubjectFolds, subject_folds
-from boldcast.pipeline.outcome import ALL, Outcome
-from boldcast.pipeline.scoring import masks_of, tested_moments
 from boldcast.report.tables import labelled, metrics_table
 
 
 @dataclass
 class TargetStatistics:
     columns: dict[tuple[Fit, str], dict[str, np.ndarray]] = field(default_factory=dict)  # by fit and subject
-    summaries: dict[Fit, Outcome] = field(default_factory=dict)
+    summaries: dict[Fit, FitResult] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
     @property
     def metrics(self) -> pl.DataFrame:
         return metrics_table(self.summaries)
 
-    def add_significance(self, outcomes: Mapping[Fit, Outcome]) -> None:
+    def add_significance(self, outcomes: Mapping[Fit, FitResult]) -> None:
         """One p for each subject and target, from all folds. The family is the subject's scored targets."""
         trained: dict[Partition, np.ndarray] = {}
         for each in subject_folds(outcomes):
@@ -59,7 +59,7 @@ class TargetStatistics:
             for fit in each.fits:
                 self._add(fit, subject, {"p": p, "q": q}, summary)
 
-    def add_ceilings(self, outcomes: Mapping[Fit, Outcome], ceilings: Sequence[Ceiling]) -> None:
+    def add_ceilings(self, outcomes: Mapping[Fit, FitResult], ceilings: Sequence[Ceiling]) -> None:
         """One ceiling for each subject and target, from all folds."""
         found = {tested_rows(each.subject, list(each.folds)): each for each in ceilings}
         lacking, unreliable = {}, {}
@@ -89,7 +89,7 @@ class TargetStatistics:
                 "subject with the same targets was given"
             )
 
-    def _add_ceiling(self, each: SubjectFolds, outcomes: Mapping[Fit, Outcome], share: SignalShare) -> bool:
+    def _add_ceiling(self, each: SubjectFolds, outcomes: Mapping[Fit, FitResult], share: SignalShare) -> bool:
         """Returns whether the subject has a normalised r."""
         subject = each.subject
         is_scored = np.isfinite([outcomes[fit].scores[subject] for fit in each.fits]).any(axis=0)
@@ -110,10 +110,10 @@ class TargetStatistics:
 
     def _add(self, fit: Fit, subject: str, columns: dict[str, np.ndarray], summary: Mapping[str, Any]) -> None:
         self.columns.setdefault((fit, subject), {}).update(columns)
-        self.summaries.setdefault(fit, Outcome()).add(subject, ALL, ALL, {k: float(v) for k, v in summary.items()})
+        self.summaries.setdefault(fit, FitResult()).add(subject, ALL, ALL, {k: float(v) for k, v in summary.items()})
 
 
-def _r_by_part(each: SubjectFolds, outcomes: Mapping[Fit, Outcome]) -> np.ndarray:
+def _r_by_part(each: SubjectFolds, outcomes: Mapping[Fit, FitResult]) -> np.ndarray:
     """(PARTS, targets): r in each part of the test rows, over all folds and seeds. Folds weigh as in the ceiling."""
     sums, rows = [], []
     for fit, seeds in zip(each.folds, each.seeds, strict=True):
@@ -123,11 +123,11 @@ def _r_by_part(each: SubjectFolds, outcomes: Mapping[Fit, Outcome]) -> np.ndarra
     return np.nansum(sums, axis=0) / np.sum(rows, axis=0).clip(1)[:, None]
 
 
-def _scored(outcomes: Mapping[Fit, Outcome]) -> Iterator[tuple[Fit, str, Outcome]]:
+def _scored(outcomes: Mapping[Fit, FitResult]) -> Iterator[tuple[Fit, str, FitResult]]:
     return ((fit, subject, outcome) for fit, outcome in outcomes.items() for subject in outcome.scores)
 
 
-def partition_table(outcomes: Mapping[Fit, Outcome]) -> pl.DataFrame:
+def partition_table(outcomes: Mapping[Fit, FitResult]) -> pl.DataFrame:
     """For each encoder as written, in the folds and seeds where all its subsets of features have finished."""
     scores: dict[tuple[str, str, int, int], dict[Subset, np.ndarray]] = {}
     for fit, subject, outcome in _scored(outcomes):

@@ -1,3 +1,3 @@
 """Prediction endpoints on Ray Serve."""
 
-import boldcast.engine  # noqa: F401  # it sets what Ray reads when it is first imported
+import boldcast.engine.cluster  # noqa: F401  # it imports Ray with its usage reports off

@@ -8,23 +8,23 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from boldcast.errors import InputError, some
-from boldcast.pipeline.needs import as_matrix
+from boldcast.inference.requirements import as_matrix
 from boldcast.registry.catalogue import list_models
 from boldcast.serving import bodies
 from boldcast.serving.arrow import ARROW
 from boldcast.serving.bodies import FILES, JSON, NPY
-from boldcast.serving.extraction import Features, Order
+from boldcast.serving.model_cache import Loaded, ModelCache
 from boldcast.serving.refusals import NotFound, check_length, check_values
 from boldcast.serving.schemas import DecodeRequest, EncodeRequest, Listed, Listing
 from boldcast.serving.settings import Settings
-from boldcast.serving.shelf import Loaded, Shelf
+from boldcast.serving.uploads import Features, Order
 
 BYTES_PER_VALUE = {JSON: 16, ARROW: 8, NPY: 8}  # of a prediction and its reply
 BYTES_PER_SEGMENT = 1000
 
 
 class Answers:
-    def __init__(self, settings: Settings, shelf: Shelf, extract: Callable[[Order], Awaitable[Features]]) -> None:
+    def __init__(self, settings: Settings, shelf: ModelCache, extract: Callable[[Order], Awaitable[Features]]) -> None:
         self.settings, self.shelf, self.extract = settings, shelf, extract
 
     async def encode(self, request: Request, model: str, allow_missing: bool, tail: bool) -> Response:
@@ -66,10 +66,10 @@ class Answers:
 
     async def description(self, request: Request, model: str) -> Response:
         predictor = (await self._model(request, model)).predictor
-        needs = predictor.needs
+        requirements = predictor.requirements
         features = {
-            name: {"kind": one.kind, "track": one.needs if one.reads else name, "width": needs.widths[name]}
-            for name, one in needs.extractors.items()
+            name: {"kind": one.kind, "track": one.needs if one.reads else name, "width": requirements.widths[name]}
+            for name, one in requirements.extractors.items()
         }
         description = {
             "task": "decode" if predictor.is_decoder else "encode",
@@ -92,20 +92,20 @@ class Answers:
         uploads, form = await bodies.read_files(request)
         loaded = await self._model(request, model, "encode")
         predictor, allow_missing = loaded.predictor, allow_missing or form.get("allow_missing", False)
-        features = await self.extract(Order(predictor.needs, len(predictor.targets), uploads, allow_missing))
+        features = await self.extract(Order(predictor.requirements, len(predictor.targets), uploads, allow_missing))
         return loaded, predictor.with_tail(features) if tail and form.get("tail", True) else features
 
     async def _from_arrays(self, request: Request, model: str, allow_missing: bool) -> tuple[Loaded, Features]:
         arrays, said = bodies.read_arrays(EncodeRequest, bodies.sent_as(request, JSON, ARROW), await request.body())
         allow_missing = said.get("allow_missing") or allow_missing
         loaded = await self._model(request, model, "encode")
-        needs = loaded.predictor.needs
+        requirements = loaded.predictor.requirements
         for name, values in arrays.items():
             bodies.check_numbers(values, f"feature '{name}'", allow_missing)
-        features = needs.matrices(arrays, allow_missing)
+        features = requirements.matrices(arrays, allow_missing)
         rows = len(next(iter(features.values())))
-        check_length(rows * needs.tr, self.settings.max_seconds)
-        check_values(rows * max(len(loaded.predictor.targets), *needs.widths.values()), "the prediction")
+        check_length(rows * requirements.tr, self.settings.max_seconds)
+        check_values(rows * max(len(loaded.predictor.targets), *requirements.widths.values()), "the prediction")
         return loaded, features
 
     async def _model(self, request: Request, model: str, task: str | None = None) -> Loaded:

@@ -13,12 +13,12 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from boldcast.errors import InputError
-from boldcast.pipeline.needs import as_matrix
-from boldcast.pipeline.prediction import Predictor
+from boldcast.inference.predictor import Predictor
+from boldcast.inference.requirements import as_matrix
 from boldcast.serving.arrow import ARROW, matrix_table, read_matrices, write_table
-from boldcast.serving.extraction import Upload
 from boldcast.serving.refusals import Malformed, Unsupported
 from boldcast.serving.schemas import Sent
+from boldcast.serving.uploads import Upload
 
 JSON, FILES, NPY = "application/json", "multipart/form-data", "application/x-npy"
 MOST_FILES = 16

@@ -16,11 +16,14 @@ from ray.serve.handle import DeploymentHandle
 
 from boldcast.devices import worker_device
 from boldcast.errors import BoldcastError
+from boldcast.network import SILENT
 from boldcast.serving.batching import Batcher
-from boldcast.serving.extraction import Extraction, Features, Order
 from boldcast.serving.metrics import ApiMetrics, ExtractorMetrics, Gathered, Snapshot
 from boldcast.serving.refusals import Unavailable
 from boldcast.serving.settings import Settings
+from boldcast.serving.uploads import Extraction, Features, Order
+from boldcast.settings import unset
+from boldcast.store.home import Store
 
 UPLOADS_AT_ONCE = 4
 SCRAPE_PATIENCE = 3.0
@@ -28,10 +31,10 @@ SCRAPE_PATIENCE = 3.0
 
 class Extractors:
     def __init__(self, settings: Settings, environment: dict[str, str]) -> None:
-        os.environ.update(environment)
+        os.environ.update(unset(SILENT) | environment)
         self.metrics = ExtractorMetrics(_replica_name())
         device = worker_device(settings.extractor_cpus, settings.extractor_gpus > 0)
-        extraction = Extraction(settings, device, self.metrics, _own_scratch())
+        extraction = Extraction(settings, device, self.metrics, _own_scratch(), Store.configured())
         self.batcher: Batcher[Order, Features] = Batcher(extraction.run, UPLOADS_AT_ONCE)
 
     async def extract(self, order: Order) -> Features | BoldcastError:
@@ -54,7 +57,7 @@ class Api:
         owner: int,
         extractors: DeploymentHandle,
     ) -> None:
-        os.environ.update(environment)
+        os.environ.update(unset(SILENT) | environment)
         worker_device(settings.threads, has_gpu=False)
         self.settings, self.token_digest, self.extractors = settings, token_digest, extractors
         self.owner = owner  # the uid of who started the server, which a cluster's processes need not have
@@ -62,12 +65,14 @@ class Api:
 
     def __serve_build_asgi_app__(self) -> FastAPI:
         # Imported here, so that the extractors and the command do without the registry's client.
+        from boldcast.registry import MLFLOW_SETTINGS
         from boldcast.serving.answers import Answers
         from boldcast.serving.gate import Gate
+        from boldcast.serving.model_cache import ModelCache
         from boldcast.serving.routes import create_api
-        from boldcast.serving.shelf import Shelf
 
-        answers = Answers(self.settings, Shelf(self.settings, self.metrics), self._extract)
+        os.environ.update(unset(MLFLOW_SETTINGS))  # once and for all, since several threads use the registry
+        answers = Answers(self.settings, ModelCache(self.settings, self.metrics, Store.configured()), self._extract)
         api = create_api(answers, self._gather_metrics, self.token_digest is not None)
         api.add_middleware(Gate, self.settings, self.token_digest, self.metrics, self.owner)
         return api

@@ -5,14 +5,12 @@ import socket
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
-from unittest.mock import patch
 
 import ray
 from ray import serve
 
-from boldcast import storage
-from boldcast.engine.capacity import Capacity
-from boldcast.engine.cluster import connected
+from boldcast.engine.cluster.capacity import Capacity
+from boldcast.engine.cluster.connection import connected
 from boldcast.errors import InputError, WorkFailed
 from boldcast.job.schema import Resources
 from boldcast.network import cluster_address
@@ -22,6 +20,8 @@ from boldcast.serving.app import LOGGING, application
 from boldcast.serving.gate import is_loopback
 from boldcast.serving.proxy import PROXY_SETTINGS
 from boldcast.serving.settings import Settings
+from boldcast.settings import environment
+from boldcast.store.home import Store
 
 NAME = "boldcast"
 CORES_PER_EXTRACTOR = 8
@@ -37,15 +37,15 @@ def serving(host: str, port: int, given: Mapping[str, Any], verbose: bool = Fals
         )
     if not ray.is_initialized() and not cluster_address():
         _require_free(host, port)
-    environment = {name: value for name, value in os.environ.items() if name.startswith("MLFLOW_")}
+    passed_on = {name: value for name, value in os.environ.items() if name.startswith("MLFLOW_")}
     with (
-        patch.dict(os.environ, {} if cluster_address() else PROXY_SETTINGS),
+        environment({} if cluster_address() else PROXY_SETTINGS),
         connected(Resources(), verbose) as capacity,
     ):
         settings = parse(Settings, _fitted_to(capacity, given), "--set")
         try:
             serve.start("HeadOnly", {"host": host, "port": port}, logging_config=LOGGING)
-            serve.run(application(settings, environment | {"BOLDCAST_HOME": str(storage.home())}), name=NAME)
+            serve.run(application(settings, passed_on | {"BOLDCAST_HOME": str(Store.configured().root)}), name=NAME)
             yield f"http://{f'[{host}]' if ':' in host else host}:{port}"
         except RuntimeError as error:
             raise WorkFailed(f"the server could not start: {error}") from error

@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from boldcast import storage
 from boldcast.errors import InputError, some
+from boldcast.store.facts import NO_FACTS, Facts
+from boldcast.store.files import PARSING_LITERALS, require_file
+from boldcast.store.keys import fingerprint, key_of
 from boldcast.study.number_tables import is_steady, read_number_table
 from boldcast.study.tables import column_name
 
@@ -68,7 +70,7 @@ def read_series(path: Path, key: str | None = None) -> Series:
         return Series(np.asarray(values).reshape(outline.rows, -1), names or numbered(outline.columns))
 
 
-def outline_of(path: Path, key: str | None = None) -> Outline:
+def outline_of(path: Path, key: str | None = None, facts: Facts = NO_FACTS) -> Outline:
     """From the header, where the format has one. Other files are read once."""
 
     is_read_in_parts = path.suffix.lower() in (".npy", *HDF5)
@@ -80,8 +82,8 @@ def outline_of(path: Path, key: str | None = None) -> Outline:
 
     if is_read_in_parts:
         return measure()
-    fact = storage.key_of("outline", VERSION, storage.fingerprint(path), path.suffix, key)
-    return Outline(*storage.remembered(fact, measure))
+    fact = key_of("outline", VERSION, fingerprint(path), path.suffix, key)
+    return Outline(*facts.recall(fact, measure))
 
 
 def _sample(values: Any) -> bytes:
@@ -113,7 +115,7 @@ def _checked(path: Path, values: Any, names: list[str]) -> Outline:
 @contextmanager
 def _opened(path: Path, key: str | None) -> Iterator[tuple[Any, list[str]]]:
     """The values, not yet read where the format allows that, and their names."""
-    storage.require_file(path)
+    require_file(path)
     suffix = path.suffix.lower()
     if suffix not in SUFFIXES:
         raise InputError(f"{path} is not a kind of file that holds an array; use {some(SUFFIXES, 10)}")
@@ -122,7 +124,7 @@ def _opened(path: Path, key: str | None) -> Iterator[tuple[Any, list[str]]]:
             with _hdf5(path, key) as values:
                 yield values, []
         elif suffix == ".npy":
-            with storage.PARSING_LITERALS:
+            with PARSING_LITERALS:
                 values = np.lib.format.open_memmap(path, mode="r")
             yield values, []
         elif suffix == ".mat":

@@ -7,8 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from boldcast import storage
 from boldcast.errors import InputError
+from boldcast.store.files import read_json, write_array, write_json
+from boldcast.store.home import Store
+from boldcast.store.keys import key_of
 from boldcast.study import arrays
 from boldcast.study.bold_files import read_raw
 from boldcast.study.brain.origins import label_table_beside, named_sides
@@ -33,23 +35,24 @@ class PreparedBold:
         return np.load(self.path, mmap_mode="r")
 
 
-def cache_path(source: BoldSource, recipe: BoldRecipe) -> Path:
+def cache_path(source: BoldSource, recipe: BoldRecipe, store: Store) -> Path:
+    """Where the prepared BOLD is kept. This is the one definition of its key."""
     tables = filter(None, map(label_table_beside, recipe.atlas))
-    files = [(storage.content_key(path), path.suffix.lower()) for path in (*source.files, *recipe.files, *tables)]
-    options = recipe.model_dump(mode="json", exclude={"atlas", "masks", "within"})
+    files = [(store.facts.content_key(path), path.suffix.lower()) for path in (*source.files, *recipe.files, *tables)]
+    options = {name: value for name, value in recipe.keyed().items() if name not in ("atlas", "masks", "within")}
     orders = [list(recipe.labels), list(recipe.masks), len(recipe.atlas), source.key, bool(source.atlas)]
     # Which hemisphere a file is, and whether a mask holds labels, can depend on its name.
     names = [named_sides(source.paths), [path.name for path in recipe.files]]
     pairing = [source.space and source.space.model_dump(mode="json"), source.columns]
-    key = storage.key_of(VERSION, arrays.VERSION, files, options, orders, names, pairing)
-    return storage.home() / "bold" / f"{key}.npy"
+    key = key_of(VERSION, arrays.VERSION, files, options, orders, names, pairing)
+    return store.path("bold", f"{key}.npy")
 
 
-def find_prepared(source: BoldSource, recipe: BoldRecipe) -> PreparedBold | None:
+def find_prepared(source: BoldSource, recipe: BoldRecipe, store: Store) -> PreparedBold | None:
     """None if it is not in the cache, or was damaged there."""
-    path = cache_path(source, recipe)
+    path = cache_path(source, recipe, store)
     try:
-        summary = storage.read_json(path.with_suffix(".json"))
+        summary = read_json(path.with_suffix(".json"))
         if path.stat().st_size != summary["bytes"]:
             return None
         targets = _targets(path.with_name(summary["targets"]))
@@ -60,15 +63,15 @@ def find_prepared(source: BoldSource, recipe: BoldRecipe) -> PreparedBold | None
     return PreparedBold(path, targets, usable_targets, usable_rows, tuple(summary["uncovered"]), summary["signature"])
 
 
-def prepare_bold(source: BoldSource, recipe: BoldRecipe) -> PreparedBold:
-    if found := find_prepared(source, recipe):
+def prepare_bold(source: BoldSource, recipe: BoldRecipe, store: Store) -> PreparedBold:
+    if found := find_prepared(source, recipe, store):
         return found
     raw, targets = read_raw(source, recipe)
-    prepared, path = clean(raw, source, recipe), cache_path(source, recipe)
-    storage.write_array(path, prepared)
+    prepared, path = clean(raw, source, recipe), cache_path(source, recipe, store)
+    write_array(path, prepared)
     finite = np.isfinite(prepared)
     usable_targets, usable_rows = finite.any(axis=0), finite.any(axis=1)
-    storage.write_json(names := path.with_name(f"{storage.key_of(targets)}.targets"), targets)
+    write_json(names := path.with_name(f"{key_of(targets)}.targets"), targets)
     has_parcels = recipe.has_parcels
     uncovered = np.flatnonzero(np.isnan(raw).all(axis=0)).tolist() if has_parcels else []
     signature = _signature(raw, usable_targets)
@@ -81,7 +84,7 @@ def prepare_bold(source: BoldSource, recipe: BoldRecipe) -> PreparedBold:
         "uncovered": uncovered,
         "signature": signature,
     }
-    storage.write_json(path.with_suffix(".json"), summary)
+    write_json(path.with_suffix(".json"), summary)
     return PreparedBold(path, _targets(names), usable_targets, usable_rows, tuple(uncovered), signature)
 
 
@@ -108,4 +111,4 @@ def check_confounds(source: BoldSource, recipe: BoldRecipe) -> None:
 @lru_cache(16)
 def _targets(path: Path) -> list[str]:
     """One list for all the runs that share it: there may be 100,000 ids."""
-    return storage.read_json(path)
+    return read_json(path)

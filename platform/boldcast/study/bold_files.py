@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from boldcast.errors import InputError
+from boldcast.store.facts import NO_FACTS, Facts
 from boldcast.study.arrays import Series, check_size, numbered, outline_of, read_series
 from boldcast.study.brain.origins import entity, template_of
 from boldcast.study.brain.space import FSAVERAGE, FSAVERAGE5_VERTICES, NATIVE, SCANNER, Space
@@ -59,10 +60,10 @@ def bold_source(text: str, folder: Path, confounds: Path | None = None) -> BoldS
     return replace(source, confounds=confounds, brain_mask=mask if mask and mask.exists() else None)
 
 
-def read_header(source: BoldSource, is_assumed: bool = False) -> Header:
+def read_header(source: BoldSource, is_assumed: bool = False, facts: Facts = NO_FACTS) -> Header:
     """`is_assumed` is the recipe's `assume_same_space`."""
     if not source.is_image:
-        outline = outline_of(source.paths[0], source.key).without_times()
+        outline = outline_of(source.paths[0], source.key, facts).without_times()
         space = _array_space(source, outline.columns)
         return Header(
             outline.rows, outline.columns, None, not outline.names, space, tuple(outline.names), outline.sample
@@ -153,9 +154,9 @@ def count_targets(source: BoldSource, recipe: BoldRecipe, header: Header) -> int
     return header.columns
 
 
-def geometry_of(source: BoldSource, recipe: BoldRecipe) -> "Geometry | None":
+def geometry_of(source: BoldSource, recipe: BoldRecipe, facts: Facts = NO_FACTS) -> "Geometry | None":
     """Where the targets of `read_raw` lie, if that is known."""
-    header = read_header(source, recipe.assume_same_space)
+    header = read_header(source, recipe.assume_same_space, facts)
     has_hint = any(path and path.exists() for path in (source.atlas, source.mask))
     if not (source.is_image or recipe.files or header.space.kind != "table" or has_hint):
         return None

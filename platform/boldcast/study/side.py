@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from boldcast.store.facts import Facts
 from boldcast.study.bold_files import read_header
 from boldcast.study.clock import BoldSource
 from boldcast.study.confounds import read_confounds
@@ -67,11 +68,11 @@ class Side:
         return shifted - self.basis @ (self.basis.T @ shifted)
 
 
-def confounds_by_row(source: BoldSource, recipe: BoldRecipe) -> np.ndarray | None:
+def confounds_by_row(source: BoldSource, recipe: BoldRecipe, facts: Facts) -> np.ndarray | None:
     """(prepared rows, regressors): those that were regressed out of the run."""
     if not source.confounds:
         return None
-    nuisance, _ = read_confounds(source.confounds, recipe, read_header(source, recipe.assume_same_space).rows)
+    nuisance, _ = read_confounds(source.confounds, recipe, read_header(source, recipe.assume_same_space, facts).rows)
     if nuisance is None:
         return None
     rows = len(nuisance) // recipe.average

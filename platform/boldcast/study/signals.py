@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boldcast import storage
 from boldcast.errors import InputError
+from boldcast.store.files import read_json
+from boldcast.store.home import Store
 from boldcast.study.arrays import numbered, read_series
 from boldcast.study.tables import column_name
 
@@ -24,16 +25,16 @@ class Signal(NamedTuple):
         return float(np.median(np.diff(self.times)))
 
 
-def channel_track(path: Path, column: int, rate_hz: float, start: float) -> Path:
+def channel_track(path: Path, column: int, rate_hz: float, start: float, store: Store) -> Path:
     """A track for one column of a BIDS recording. It holds all that the values depend on, as a track's file must."""
     about = {
         "path": str(path),
-        "content": storage.content_key(path),
+        "content": store.facts.content_key(path),
         "column": column,
         "rate_hz": rate_hz,
         "start": start,
     }
-    return storage.derived(json.dumps(about), CHANNEL)
+    return store.derived(json.dumps(about), CHANNEL)
 
 
 def is_channel(path: Path) -> bool:
@@ -46,7 +47,7 @@ def is_time(name: str) -> bool:
 
 def read_signal(path: Path, rate_hz: float | None) -> Signal:
     """Samples timed by the file's `time` column or, without one, by `rate_hz`. NaN samples are left out."""
-    path, (times, values, names) = _channel(**storage.read_json(path)) if is_channel(path) else _array(path, rate_hz)
+    path, (times, values, names) = _channel(**read_json(path)) if is_channel(path) else _array(path, rate_hz)
     known = np.isfinite(values).all(axis=1)
     if known.sum() < 2 or not values.shape[1] or not (np.diff(times) > 0).all():
         raise InputError(f"{path} needs a column of values, two samples or more, and times that only rise")

@@ -8,9 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from boldcast import storage
 from boldcast.errors import InputError
 from boldcast.media.writing import AudioTrack, VideoTrack, write_media
+from boldcast.store.files import read_json, write_json, write_text
+from boldcast.store.keys import key_of
 from boldcast.study.haemodynamics import haemodynamic_response
 
 VERSION = 1
@@ -46,13 +47,13 @@ class Scene:
 
 def simulate_study(root: Path, films: int = 4, stories: int = 6, duration: float = 90.0, seed: int = 0) -> None:
     """Write the study under `root`, unless it is already there. Stories have sound and words but no picture."""
-    recipe = storage.key_of(VERSION, films, stories, duration, seed)
+    recipe = key_of(VERSION, films, stories, duration, seed)
     marker = root / "simulated.json"
-    if marker.exists() and storage.read_json(marker) == recipe:
+    if marker.exists() and read_json(marker) == recipe:
         return
     if not marker.exists() and any(root.glob("*.tsv")):
         raise InputError(f"{root} holds a study that was not simulated; choose another folder")
-    storage.write_json(marker, "unfinished")
+    write_json(marker, "unfinished")
     for folder in ("stimuli", "pulse", "bold"):
         (root / folder).mkdir(parents=True, exist_ok=True)
     random = np.random.default_rng(seed)
@@ -71,9 +72,9 @@ def simulate_study(root: Path, films: int = 4, stories: int = 6, duration: float
             stimuli.append(f"pulse_{run}\t\t\t\tpulse/{run}.tsv")
             shared = f"{subject}\t{name}\t{number % 3 + 1}\tbold/{run}.tsv\t{TR}"
             runs += [f"{shared}\t{name}\t{LEAD_IN}", f"{shared}\tpulse_{run}\t0"]
-    storage.write_text(root / "stimuli.tsv", "\n".join(stimuli) + "\n")
-    storage.write_text(root / "runs.tsv", "\n".join(runs) + "\n")
-    storage.write_json(marker, recipe)
+    write_text(root / "stimuli.tsv", "\n".join(stimuli) + "\n")
+    write_text(root / "runs.tsv", "\n".join(runs) + "\n")
+    write_json(marker, recipe)
 
 
 def _write_stimulus(path: Path, is_film: bool, duration: float, random: np.random.Generator) -> dict[str, np.ndarray]:
@@ -81,7 +82,7 @@ def _write_stimulus(path: Path, is_film: bool, duration: float, random: np.rando
     scenes = list(_scenes(duration, random))
     words = [word for scene in scenes for word in _speak(scene, random)]
     lines = [f"{word}\t{onset:.3f}\t{offset:.3f}\n" for word, onset, offset, _ in words]
-    storage.write_text(path.with_suffix(".tsv"), "word\tonset\toffset\n" + "".join(lines))
+    write_text(path.with_suffix(".tsv"), "word\tonset\toffset\n" + "".join(lines))
     showing = [next(scene for scene in scenes if frame / FPS < scene.end) for frame in range(round(duration * FPS))]
     video = VideoTrack(enumerate(map(_draw, showing, range(len(showing)))), (HEIGHT, WIDTH), Fraction(FPS))
     audio = AudioTrack(_voice(words, duration, random)[None], AUDIO_HZ, "aac" if is_film else "pcm_s16le")

@@ -12,7 +12,7 @@ import numpy as np
 from bs4.dammit import UnicodeDammit
 
 from boldcast.errors import InputError, some
-from boldcast.storage import require_file
+from boldcast.store.files import require_file
 
 LARGEST_TEXT_BYTES = 2**30
 ENCODINGS = ("utf-8", "windows-1252", "utf-16le", "utf-16be", None)  # an empty file has none

@@ -9,11 +9,11 @@ import tarfile
 from pathlib import Path
 
 import numpy as np
+from boldcast.pipeline.bundle import FORMAT
+from boldcast.pipeline.outcome import Outcome
 
 import boldcast
 from boldcast.job.inputs import gather_inputs
-from boldcast.pipeline.bundle import FORMAT
-from boldcast.pipeline.outcome import Outcome
 from boldcast.registry.recording import record_job
 from studies import fit_here, planted_study
 

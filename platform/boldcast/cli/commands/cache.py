@@ -7,19 +7,20 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 if TYPE_CHECKING:
-    from boldcast.workflow.caches import Item
+    from boldcast.store.pruning import Item
 
 
 def show() -> None:
     """Show the size of each cache."""
     from rich.filesize import decimal
 
-    from boldcast import storage
-    from boldcast.workflow.caches import cached_items, store_size
+    from boldcast.store.home import Store
+    from boldcast.store.pruning import cached_items, registry_size
 
-    typer.echo(f"Caches in {storage.home()}")
-    _print_items(cached_items())
-    typer.echo(f"The MLflow store, which is never pruned, takes {decimal(store_size())}.")
+    store = Store.configured()
+    typer.echo(f"Caches in {store.root}")
+    _print_items(cached_items(store))
+    typer.echo(f"The MLflow store, which is never pruned, takes {decimal(registry_size(store))}.")
 
 
 def prune(
@@ -36,10 +37,11 @@ def prune(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would be removed.")] = False,
 ) -> None:
     """Remove what killed jobs left behind, and whatever else the options pick."""
-    from boldcast.workflow import caches as stored
+    from boldcast.store import pruning
+    from boldcast.store.home import Store
 
-    most_bytes = None if max_size is None else stored.parse_size(max_size)
-    if items := stored.prune(caches or [], older_than, most_bytes, everything, dry_run):
+    most_bytes = None if max_size is None else pruning.parse_size(max_size)
+    if items := pruning.prune(Store.configured(), caches or [], older_than, most_bytes, everything, dry_run):
         typer.echo("Would remove" if dry_run else "Removed")
         _print_items(items)
     else:

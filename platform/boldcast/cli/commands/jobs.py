@@ -14,8 +14,8 @@ OUT = Path("predictions")
 
 def demo(out: Out = None, overrides: Overrides = None, verbose: Verbose = False) -> None:
     """Simulate a small study and run the whole pipeline on it."""
+    from boldcast.api.demo import run_demo
     from boldcast.cli.printing import print_results
-    from boldcast.workflow.demo import run_demo
 
     print_results(run_demo(out, overrides or (), verbose))
 
@@ -25,29 +25,29 @@ def init(
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="[default: <preset>.yaml]")] = None,
 ) -> None:
     """Write a commented job file to start from."""
-    from boldcast import storage
     from boldcast.job import document
+    from boldcast.store.files import write_text
 
     if not preset:
         raise InputError(f"name a preset to start from: {', '.join(document.presets())}")
     text, path = document.preset(preset).read_text(encoding="utf-8"), out or Path(f"{preset}.yaml")
     if path.exists():
         raise InputError(f"{path} already exists; move it, or choose another name with --out")
-    storage.write_text(path, text)
+    write_text(path, text)
     typer.echo(f"Wrote {path}. Point its study.root at your data.")
 
 
 def check(job: JobFile, out: Out = None, overrides: Overrides = None) -> None:
     """Show a job's runs, mistakes, plan and needs, from headers alone."""
+    from boldcast.api import check as checking
     from boldcast.cli.printing import print_plan, print_runs
-    from boldcast.workflow import checking
 
     print_plan(*checking.check(job, overrides or (), print_runs))
 
 
 def fetch(job: JobFile, out: Out = None, overrides: Overrides = None) -> None:
     """Download a job's pretrained models, so that it runs without the internet."""
-    from boldcast.workflow.fetching import fetch_models
+    from boldcast.api.fetch import fetch_models
 
     for name, size in fetch_models(job, overrides or ()).items():
         typer.echo(f"{name}: {size / 1e6:,.0f} MB of weights ready" if size else f"{name}: nothing to download")
@@ -79,7 +79,7 @@ def predict(
     tail: Annotated[bool, typer.Option(help="Run on after the stimulus, until the response is over.")] = True,
 ) -> None:
     """Run a registered model on new files."""
-    from boldcast.workflow.predicting import predict_files
+    from boldcast.api.predict import predict_files
 
     for path, description in predict_files(model, inputs, out, allow_missing, candidates or (), tail):
         typer.echo(f"{path}: {description}")

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from boldcast.errors import WorkFailed
+from boldcast.store.home import Store
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print everything, as JSON.")]
 
@@ -19,7 +20,7 @@ def list_models(
     from boldcast.registry import catalogue
     from boldcast.registry.client import connection
 
-    with connection() as client:
+    with connection(Store.configured()) as client:
         models = [model for model in catalogue.list_models(client) if text in model["name"]]
     if as_json:
         typer.echo(json.dumps(models, indent=1))
@@ -39,7 +40,7 @@ def show(
     from boldcast.registry import catalogue
     from boldcast.registry.client import connection
 
-    with connection() as client:
+    with connection(Store.configured()) as client:
         found = catalogue.job_file(client, model) if job else catalogue.describe(client, model)
     if isinstance(found, str):
         typer.echo(found, nl=False)
@@ -60,23 +61,22 @@ def promote(
     from boldcast.registry import versions
     from boldcast.registry.client import connection
 
-    with connection() as client:
+    with connection(Store.configured()) as client:
         before, now = versions.promote(client, name, version, alias)
     typer.echo(f"{name}@{alias} is version {now}" + (f"; it was {before}." if before not in (None, now) else "."))
 
 
 def ui(port: Annotated[int, typer.Option(min=0, max=65535, help="On this machine's loopback address.")] = 5000) -> None:
     """Open MLflow's pages for this store."""
-    from boldcast.registry.address import Address
     from boldcast.registry.client import connection
     from boldcast.registry.pages import page_server
 
-    with connection():  # makes the store if it is new, and fails if it cannot be reached
-        address = Address.configured()
+    with connection(Store.configured()) as client:  # makes the database if it is new, and fails if it cannot be reached
+        address = client.address
     if address.is_served:
         typer.echo(f"This store's server has the pages: {address}")
         return
-    server = page_server(address, port)
+    server = page_server(address, client.store, port)
     typer.echo(f"MLflow's pages for {address} are at http://{server.host}:{server.port} until you press Ctrl-C.")
     server.serve_forever()
 

@@ -8,8 +8,8 @@ from boldcast.cli.arguments import JobFile, Out, Overrides, Verbose
 
 def tune(job: JobFile, out: Out = None, overrides: Overrides = None, verbose: Verbose = False) -> None:
     """Search the job's settings, then refit, score and register the best."""
+    from boldcast.api.tune import BEST_JOB
     from boldcast.cli.printing import print_results
-    from boldcast.workflow.tuning import BEST_JOB
 
     print_results(results := boldcast.tune(job, out, overrides or (), verbose))
     typer.echo(f"Best job: {results.folder / BEST_JOB}")

@@ -6,15 +6,16 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from boldcast.errors import InputError
-from boldcast.features import hub
-from boldcast.features.extractor import Work
-from boldcast.features.hearing import SoundModel
+from boldcast.features.extractor import Clips
+from boldcast.features.extractors.sound_model import SoundModel
+from boldcast.features.networks import hub
 from boldcast.features.series import Rows
+from boldcast.store.facts import Facts
 
 if TYPE_CHECKING:
     import torch
 
-    from boldcast.features.network import Network
+    from boldcast.features.networks.network import Network
 
 PLAIN_ATTENTION = ("wav2vec2", "hubert", "data2vec-audio")
 
@@ -28,8 +29,8 @@ class AudioModel(SoundModel):
     def pools_itself(self) -> bool:
         return hub.has_file(self.model, self.revision, "modules.json")
 
-    def pinned(self, folder: Path) -> Self:
-        found = super().pinned(folder)
+    def pinned(self, folder: Path, facts: Facts) -> Self:
+        found = super().pinned(folder, facts)
         if not found.pools_itself:
             return found
         if self.layer or self.pool == "step":
@@ -56,11 +57,11 @@ class AudioModel(SoundModel):
     def load(self, device: "torch.device") -> Any:
         if not self.pools_itself:
             return super().load(device)
-        from boldcast.features.sentence_models import SentenceModel
+        from boldcast.features.networks.sentence_models import SentenceModel
 
         return SentenceModel(hub.download(self.model, self.revision), device, self.precision)
 
-    def compute_many(self, model: Any, work: Work) -> list[Rows]:
+    def compute_many(self, model: Any, work: Clips) -> list[Rows]:
         if not self.pools_itself:
             return super().compute_many(model, work)
         results = []

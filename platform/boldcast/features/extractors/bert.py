@@ -5,20 +5,23 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from boldcast.features.language import TextModel
-from boldcast.features.pretrained import Example
+from boldcast.features.extractors.pretrained import Example
+from boldcast.features.extractors.text_model import TOKENS_A_SECOND, TextModel
+from boldcast.features.networks.tokens import Tokens
 from boldcast.features.series import Steps
-from boldcast.features.tokens import Tokens
 from boldcast.study.words import Words
 
 if TYPE_CHECKING:
-    from boldcast.features.network import Network
+    from boldcast.features.networks.network import Network
 
 
 class Bert(TextModel):
     """The model looks both ways, so each step needs a pass of its own to keep later words out."""
 
     model: str = "google-bert/bert-base-uncased"
+
+    def positions(self, steps: Steps) -> float:
+        return np.minimum(steps.ends * TOKENS_A_SECOND, self.context).sum()
 
     def examples(self, network: "Network", clip: Words, steps: Steps) -> Iterator[Example]:
         tokens = Tokens(network.tokenizer, clip)

@@ -8,17 +8,18 @@ import numpy as np
 from pydantic import PositiveInt
 
 from boldcast.errors import InputError
-from boldcast.features.causality import is_known_causal, is_known_to_look_ahead, looks_ahead
-from boldcast.features.language import TextModel
-from boldcast.features.pretrained import Example
+from boldcast.features.extractors.pretrained import Example
+from boldcast.features.extractors.text_model import TOKENS_A_SECOND, TextModel
+from boldcast.features.networks.causality import is_known_causal, is_known_to_look_ahead, looks_ahead
+from boldcast.features.networks.tokens import Tokens
 from boldcast.features.series import Steps
-from boldcast.features.tokens import Tokens
+from boldcast.store.facts import Facts
 from boldcast.study.words import Words
 
 if TYPE_CHECKING:
     import torch
 
-    from boldcast.features.network import Network
+    from boldcast.features.networks.network import Network
 
 PASSES = 16  # over each token; with fewer, a word's place in its input varies enough to lower r
 
@@ -45,9 +46,14 @@ class CausalLm(TextModel):
             "such as openai-community/gpt2"
         )
 
-    def corrections(self, path: Path) -> Sequence[str]:
+    def corrections(self, path: Path, facts: Facts) -> Sequence[str]:
         """Stored rows of a model that could look ahead count only if they were made after it proved not to."""
-        return [*super().corrections(path), *([] if is_known_causal(self.config) else ["proved causal"])]
+        return [*super().corrections(path, facts), *([] if is_known_causal(self.config) else ["proved causal"])]
+
+    def positions(self, steps: Steps) -> float:
+        tokens = len(steps) * steps.length * TOKENS_A_SECOND
+        passes = self.context / self.stride if self.stride else PASSES
+        return tokens + passes * max(0, tokens - self.context * (steps.first == 0))
 
     def examples(self, network: "Network", clip: Words, steps: Steps) -> Iterator[Example]:
         tokens = Tokens(network.tokenizer, clip)

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 import numpy as np
 from pydantic import Field
 
-from boldcast.features import hub
-from boldcast.features.pretrained import HubModel
+from boldcast.features.extractors.pretrained import HubModel
+from boldcast.features.networks import hub
 from boldcast.features.series import Rows, Steps
 from boldcast.media.frames import FrameRequest, Frames, Geometry
+from boldcast.store.facts import Facts
 
 if TYPE_CHECKING:
     import torch
@@ -18,6 +19,7 @@ HAAR = "haar"
 ONNX = (["*.onnx"],)
 SHORT_SIDE = 360  # frames are searched at this height
 FACES_AT_ONCE = 32
+FRAME_COST = 0.05  # seconds
 
 
 class Face(HubModel):
@@ -29,11 +31,13 @@ class Face(HubModel):
 
     reads = "video"
 
-    def pinned(self, folder: Path) -> Self:
+    def pinned(self, folder: Path, facts: Facts) -> Self:
         if self.detector == HAAR:
-            return super().pinned(folder).model_copy(update={"detector_revision": None})  # which stands for it in keys
-        detector, revision = hub.pin(self.detector, self.detector_revision, folder)
-        return super().pinned(folder).model_copy(update={"detector": detector, "detector_revision": revision})
+            return (
+                super().pinned(folder, facts).model_copy(update={"detector_revision": None})
+            )  # which stands for it in keys
+        detector, revision = hub.pin(self.detector, self.detector_revision, folder, facts)
+        return super().pinned(folder, facts).model_copy(update={"detector": detector, "detector_revision": revision})
 
     def fetch(self) -> int:
         if self.detector != HAAR:
@@ -46,11 +50,14 @@ class Face(HubModel):
     def request(self, steps: Steps) -> FrameRequest:
         return FrameRequest(steps.centres(self.frames).ravel(), Geometry(SHORT_SIDE))
 
+    def cost(self, source: Path, steps: Steps) -> float:
+        return super().cost(source, steps) + len(steps) * self.frames * FRAME_COST
+
     def load(self, device: "torch.device") -> tuple:
         import cv2
         import torch
 
-        from boldcast.features import face_detection, facenet
+        from boldcast.features.networks import face_detection, facenet
 
         cv2.setNumThreads(torch.get_num_threads())
         network = facenet.load_facenet(hub.download(self.model, self.revision)).to(device)
@@ -63,8 +70,8 @@ class Face(HubModel):
     def compute(self, model: tuple, clip: Frames, steps: Steps) -> Rows:
         import torch
 
-        from boldcast.features.face_detection import largest_face
-        from boldcast.features.facenet import INPUT_SIZE, embed_faces
+        from boldcast.features.networks.face_detection import largest_face
+        from boldcast.features.networks.facenet import INPUT_SIZE, embed_faces
 
         detect, network, device = model
         found = [largest_face(detect, pixels, INPUT_SIZE) for pixels in clip.pixels]

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 from pydantic import Field
 
-from boldcast.features.pretrained import Example
+from boldcast.features.extractors.pretrained import Example
+from boldcast.features.extractors.vision_model import VisionModel
 from boldcast.features.series import Steps
-from boldcast.features.vision import VisionModel
 from boldcast.media.frames import Frames
 
 if TYPE_CHECKING:
     import torch
 
-    from boldcast.features.network import Network
+    from boldcast.features.networks.network import Network
 
 
 class ImageModel(VisionModel):

@@ -1,6 +1,7 @@
 """Mel-frequency cepstral coefficients of each step, with librosa's conventions, averaged over the step."""
 
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from pydantic import Field
 from boldcast.features.extractor import Extractor
 from boldcast.features.series import Rows, Steps
 from boldcast.media.sound import Sound, SoundRequest
+from boldcast.store.facts import Facts
 
 MEL_BANDS = 128
 
@@ -23,6 +25,9 @@ class Mfcc(Extractor):
 
     def request(self, steps: Steps) -> SoundRequest:
         return SoundRequest(steps.starts[0], steps.ends[-1], self.rate_hz)
+
+    def expected_width(self, source: Path, facts: Facts) -> int:
+        return self.coefficients
 
     def compute(self, model: None, clip: Sound, steps: Steps) -> Rows:
         import torch

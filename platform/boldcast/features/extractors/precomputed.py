@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from boldcast import storage
 from boldcast.errors import InputError
-from boldcast.features.named_columns import NamedColumns
+from boldcast.features.extractors.named_columns import NamedColumns
 from boldcast.features.series import Rows, Steps
 from boldcast.media.probe import Span
+from boldcast.store.facts import Facts
 from boldcast.study.arrays import Outline, Series, outline_of, read_series
 from boldcast.study.clock import Stimulus
 from boldcast.study.tables import column_name
@@ -57,22 +57,25 @@ class Precomputed(NamedColumns):
                     "values; set the feature's `step`, or replace that column with `start` and `end` in seconds"
                 )
 
-    def names_in(self, path: Path) -> list[str]:
-        names = outline_of(path).without_times().names
+    def names_in(self, path: Path, facts: Facts) -> list[str]:
+        names = outline_of(path, facts=facts).without_times().names
         borders = _borders(names)
         return [name for column, name in enumerate(names) if column not in borders]
 
-    def cover(self, path: Path, duration: float) -> Steps:
+    def cover(self, path: Path, duration: float, facts: Facts) -> Steps:
         def estimate() -> float | None:
-            return outline.rows * self.spacing if (outline := self.stepped(path)) else None
+            return outline.rows * self.spacing if (outline := self.stepped(path, facts)) else None
 
-        end = storage.remembered_of(path, self.identity(), lambda: self.read(path)[1], estimate)
+        end = facts.of_file(path, self.identity(), lambda: self.read(path)[1], estimate)
         return Steps.covering(Span(0.0, end), self.spacing)
 
-    def stepped(self, path: Path) -> Outline | None:
+    def stepped(self, path: Path, facts: Facts) -> Outline | None:
         """The outline of an array with a row for each step; None for a table with times of its own."""
-        outline = outline_of(path)
+        outline = outline_of(path, facts=facts)
         return None if _borders(outline.names) else outline
+
+    def expected_width(self, source: Path, facts: Facts) -> int:
+        return outline_of(source, facts=facts).columns
 
     def compute(self, model: None, clip: tuple[Rows, float], steps: Steps) -> Rows:
         return clip[0]

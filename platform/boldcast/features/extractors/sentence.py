@@ -7,16 +7,20 @@ import numpy as np
 from pydantic import Field
 
 from boldcast.errors import InputError
-from boldcast.features import hub
-from boldcast.features.extractor import Work
-from boldcast.features.pretrained import HubModel
-from boldcast.features.series import Rows
-from boldcast.features.tokens import readable
+from boldcast.features.extractor import Clips
+from boldcast.features.extractors.pretrained import HubModel, transformer_cost
+from boldcast.features.extractors.text_model import TOKENS_A_SECOND
+from boldcast.features.networks import hub
+from boldcast.features.networks.tokens import readable
+from boldcast.features.series import Rows, Steps
+from boldcast.store.facts import Facts
 
 if TYPE_CHECKING:
     import torch
 
-    from boldcast.features.sentence_models import SentenceModel
+    from boldcast.features.networks.sentence_models import SentenceModel
+
+LARGE_MODEL = {"hidden_size": 1024, "num_hidden_layers": 24}  # assumed of one that does not state its size
 
 
 class Sentence(HubModel):
@@ -29,18 +33,27 @@ class Sentence(HubModel):
     def look_back(self) -> float:
         return self.window
 
-    def pinned(self, folder: Path) -> Self:
-        found = super().pinned(folder)
+    def pinned(self, folder: Path, facts: Facts) -> Self:
+        found = super().pinned(folder, facts)
         if not hub.has_file(found.model, found.revision, "modules.json"):
             raise InputError(f"model: '{self.model}' does not say how to pool; choose a Sentence Transformers model")
         return found
 
+    def cost(self, source: Path, steps: Steps) -> float:
+        config = (
+            hub.settings(self.model, self.revision, "config.json")
+            if hub.has_file(self.model, self.revision, "config.json")
+            else {}
+        )
+        width, blocks = (config.get(key, size) for key, size in LARGE_MODEL.items())
+        return super().cost(source, steps) + transformer_cost(len(steps) * self.window * TOKENS_A_SECOND, width, blocks)
+
     def load(self, device: "torch.device") -> "SentenceModel":
-        from boldcast.features.sentence_models import SentenceModel
+        from boldcast.features.networks.sentence_models import SentenceModel
 
         return SentenceModel(hub.download(self.model, self.revision), device, self.precision)
 
-    def compute_many(self, model: "SentenceModel", work: Work) -> list[Rows]:
+    def compute_many(self, model: "SentenceModel", work: Clips) -> list[Rows]:
         clips = {clip: readable(model.tokenizer, clip) for clip in {clip for clip, _ in work}}
         texts = [clips[clip].between(steps.ends - self.window, steps.ends) for clip, steps in work]
         distinct = sorted({text for of_shard in texts for text in of_shard if text})

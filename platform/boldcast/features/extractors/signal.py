@@ -5,11 +5,12 @@ from pathlib import Path
 import numpy as np
 from pydantic import Field, PositiveFloat
 
-from boldcast import storage
 from boldcast.features.alignment import align
-from boldcast.features.named_columns import NamedColumns
+from boldcast.features.extractors.named_columns import NamedColumns
 from boldcast.features.series import Rows, Steps
 from boldcast.media.probe import Span
+from boldcast.store.facts import Facts
+from boldcast.store.keys import fingerprint, key_of
 from boldcast.study.arrays import outline_of
 from boldcast.study.signals import Signal, is_channel, is_time, read_signal
 
@@ -25,18 +26,23 @@ class ResampledSignal(NamedColumns):
         signal = read_signal(path, self.rate_hz)
         return signal._replace(values=self.in_order(path, signal.values, signal.names))
 
-    def names_in(self, path: Path) -> list[str]:
+    def names_in(self, path: Path, facts: Facts) -> list[str]:
         return (
-            [] if is_channel(path) else [name for name in outline_of(path).without_times().names if not is_time(name)]
+            []
+            if is_channel(path)
+            else [name for name in outline_of(path, facts=facts).without_times().names if not is_time(name)]
         )
 
-    def cover(self, path: Path, duration: float) -> Steps:
+    def cover(self, path: Path, duration: float, facts: Facts) -> Steps:
         def measure() -> Span:
             signal = self.read(path)
             return Span(max(signal.times[0], 0.0), signal.times[-1] + signal.spacing)
 
-        span = storage.remembered(storage.key_of(self.identity(), storage.fingerprint(path)), measure)
+        span = facts.recall(key_of(self.identity(), fingerprint(path)), measure)
         return Steps.covering(Span(*span), self.spacing)
+
+    def expected_width(self, source: Path, facts: Facts) -> int:
+        return self.values
 
     def compute(self, model: None, clip: Signal, steps: Steps) -> Rows:
         borders = np.linspace(steps.starts[0], steps.ends[-1], len(steps) * self.values + 1)

@@ -6,13 +6,13 @@ import numpy as np
 from pydantic import Field
 
 from boldcast.errors import InputError
+from boldcast.features.extractors.vision_model import VisionModel
 from boldcast.features.series import Steps
-from boldcast.features.vision import VisionModel
 
 if TYPE_CHECKING:
     import torch
 
-    from boldcast.features.network import Network
+    from boldcast.features.networks.network import Network
 
 
 class VideoModel(VisionModel):

@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from boldcast.features.hearing import SoundModel
+from boldcast.features.extractors.sound_model import SoundModel
 
 if TYPE_CHECKING:
     import torch
 
-    from boldcast.features.network import Network
+    from boldcast.features.networks.network import Network
 
 
 class Whisper(SoundModel):
@@ -20,7 +20,7 @@ class Whisper(SoundModel):
     def build(self, folder: Path) -> "torch.nn.Module":
         from transformers import WhisperModel
 
-        from boldcast.features.network import load_weights
+        from boldcast.features.networks.network import load_weights
 
         return load_weights(WhisperModel, folder).encoder
 

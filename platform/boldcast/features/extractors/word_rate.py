@@ -8,6 +8,7 @@ import numpy as np
 from boldcast.features.extractor import Extractor
 from boldcast.features.series import Rows, Steps
 from boldcast.features.word_facts import word_facts
+from boldcast.store.facts import Facts
 from boldcast.study.clock import ticks
 from boldcast.study.words import Words
 
@@ -15,8 +16,11 @@ from boldcast.study.words import Words
 class WordRate(Extractor):
     reads = "words"
 
-    def corrections(self, path: Path) -> Sequence[str]:
-        return [*super().corrections(path), *([] if word_facts(path).pieces_are_words else ["whole words"])]
+    def corrections(self, path: Path, facts: Facts) -> Sequence[str]:
+        return [
+            *super().corrections(path, facts),
+            *([] if word_facts(path, facts).pieces_are_words else ["whole words"]),
+        ]
 
     def compute(self, model: None, clip: Words, steps: Steps) -> Rows:
         offsets = ticks(np.array([offset for _, offset, _ in clip.whole]))

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from boldcast.features.extractors.vision_model import VisionModel
 from boldcast.features.series import Steps
-from boldcast.features.vision import VisionModel
 
 if TYPE_CHECKING:
     import torch
 
-    from boldcast.features.network import Network
+    from boldcast.features.networks.network import Network
 
 
 class XClip(VisionModel):
@@ -26,7 +26,7 @@ class XClip(VisionModel):
     def build(self, folder: Path) -> "torch.nn.Module":
         from transformers import XCLIPModel
 
-        from boldcast.features.network import load_weights
+        from boldcast.features.networks.network import load_weights
 
         return load_weights(XCLIPModel, folder).vision_model
 

@@ -13,9 +13,9 @@ from torch.nn.functional import cross_entropy, dropout, normalize
 from boldcast.evaluation.retrieval import retrieval_ranks
 from boldcast.models.data import TrainingData
 from boldcast.models.decoders.decoder import Decoder, DecoderModel, Pairs
-from boldcast.models.model import Amount, Session
+from boldcast.models.model import DataSize, Dimensions, FitContext
+from boldcast.models.process_group import ProcessGroup
 from boldcast.models.stretches import cut_stretches
-from boldcast.models.team import Team
 from boldcast.models.training import Trained
 
 LOWEST_TEMPERATURE = 0.002
@@ -35,14 +35,14 @@ class ContrastiveDecoder(DecoderModel, Trained):
         """A module from (batch, samples + frames − 1, inputs) to (batch, samples, outputs)."""
         raise NotImplementedError
 
-    def sized(self, amount: Amount) -> Self:
-        width = _power_of_two(amount.rows / 12, 128, 4096)
+    def sized(self, size: DataSize) -> Self:
+        width = _power_of_two(size.rows / 12, 128, 4096)
         return (
             super()
-            .sized(amount)
+            .sized(size)
             .with_defaults(
                 width=width,
-                batch=_power_of_two(amount.rows / 16, 64, 4096),
+                batch=_power_of_two(size.rows / 16, 64, 4096),
                 dropout=0.7 if width >= 2048 else 0.5 if width >= 512 else 0.3,
                 learning_rate=min(1e-3, 0.5 / (self.width or width)),
             )
@@ -52,15 +52,19 @@ class ContrastiveDecoder(DecoderModel, Trained):
     def is_local(self) -> bool:
         return self.shuffle != "each"  # a sample's order follows from its place in the batch
 
+    def weight_count(self, dimensions: Dimensions) -> float:
+        assert self.width
+        return self.width * (self.frames * dimensions.targets + 8 * self.width + dimensions.inputs)
+
     def network(self, inputs: int, outputs: int) -> nn.Module:
         return Contrastive(self, self.layers(inputs, outputs))
 
-    def fit(self, data: TrainingData, session: Session) -> Decoder:
-        torch.manual_seed(session.seed)
-        decoder, examples = self.prepare(data, session.device)
+    def fit(self, data: TrainingData, context: FitContext) -> Decoder:
+        torch.manual_seed(context.seed)
+        decoder, examples = self.prepare(data, context.device)
         assert data.partition.validation
         rest, held = data.partition.validation.rest, data.partition.validation.held
-        self.train(decoder.network, ClipLoss(self, examples.pairs(self.used(rest)), examples.pairs(held)), session)
+        self.train(decoder.network, ClipLoss(self, examples.pairs(self.used(rest)), examples.pairs(held)), context)
         return decoder.eval()
 
 
@@ -116,12 +120,12 @@ class ClipLoss:
         shuffled = stretches[torch.randperm(len(stretches))].to(self.training.centres.device)
         return shuffled.tensor_split(min(len(shuffled), math.ceil(len(self.centres) / self.options.batch)))
 
-    def loss(self, network: nn.Module, batch: torch.Tensor, team: Team) -> torch.Tensor:
+    def loss(self, network: nn.Module, batch: torch.Tensor, group: ProcessGroup) -> torch.Tensor:
         assert isinstance(network, Contrastive)
-        pairs, own = self.training, batch[team.share(len(batch))]
+        pairs, own = self.training, batch[group.share(len(batch))]
         predicted = network(pairs.recording.frames(pairs.centres[own[:, 0]], self.options.frames, self.stretch))
         # Every worker's loss has the whole batch as negatives.
-        predicted = team.gather(predicted.float().flatten(1), len(batch)).unflatten(1, (self.stretch, -1))
+        predicted = group.gather(predicted.float().flatten(1), len(batch)).unflatten(1, (self.stretch, -1))
         return clip_loss(predicted[batch >= 0], pairs.targets[batch[batch >= 0]], network.temperature)
 
     def validate(self, network: nn.Module) -> float:

@@ -12,7 +12,7 @@ from torch.nn.functional import normalize
 
 from boldcast.errors import InputError
 from boldcast.models.data import Features, Samples, Shape, TrainingData
-from boldcast.models.model import Amount, Model
+from boldcast.models.model import DataSize, Model
 from boldcast.models.scaling import Inputs, column_moments
 from boldcast.models.stretches import cut_stretches
 from boldcast.study.haemodynamics import RESPONSE_PEAK
@@ -38,9 +38,9 @@ class DecoderModel(Model):
         """A module from (batch, samples + frames − 1, inputs) to (batch, samples, outputs)."""
         raise NotImplementedError
 
-    def sized(self, amount: Amount) -> Self:
+    def sized(self, size: DataSize) -> Self:
         # The response to the middle of a segment then peaks at the centre frame.
-        return self.with_defaults(offset=round(max(SHORTEST_DEFAULT_OFFSET, RESPONSE_PEAK - amount.span / 2), 2))
+        return self.with_defaults(offset=round(max(SHORTEST_DEFAULT_OFFSET, RESPONSE_PEAK - size.span / 2), 2))
 
     @property
     def is_local(self) -> bool:

@@ -9,7 +9,7 @@ from torch import nn
 
 from boldcast.models.encoders.encoder import Lags
 from boldcast.models.encoders.windowed import EachFeature, SelfAttention, WindowedEncoder
-from boldcast.models.model import Amount
+from boldcast.models.model import DataSize
 
 GATE_BOTTLENECK = 16
 
@@ -19,8 +19,8 @@ class Attention(WindowedEncoder):
     width: PositiveInt | None = None  # of each feature inside its attention block
     heads: PositiveInt = 4
 
-    def sized(self, amount: Amount) -> Self:
-        return super().sized(amount).with_defaults(width=16 if amount.is_small else 128)
+    def sized(self, size: DataSize) -> Self:
+        return super().sized(size).with_defaults(width=16 if size.is_small else 128)
 
     def body(self, widths: Mapping[str, int]) -> tuple[nn.Module, int]:
         assert self.width and self.hidden

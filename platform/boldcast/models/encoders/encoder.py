@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from torch import nn
 
 from boldcast.models.data import UNSEEN, Features, Samples, Shape, TrainingData
-from boldcast.models.model import Amount, Model
+from boldcast.models.model import DataSize, Model
 from boldcast.models.scaling import Inputs
 from boldcast.options import as_list
 
@@ -94,9 +94,9 @@ class Encoder(nn.Module):
 class EncoderModel(Model):
     absent: Literal["mean", "zero"] | None = None  # what a feature counts as where it has no row; by the design
 
-    def for_design(self, amount: Amount) -> Self:
+    def for_design(self, size: DataSize) -> Self:
         # With the mean in their place, a model could not tell the pauses of an event design from its stimuli.
-        return self.with_defaults(absent="zero" if amount.rest >= MUCH_REST else "mean").sized(amount)
+        return self.with_defaults(absent="zero" if size.rest >= MUCH_REST else "mean").sized(size)
 
     def context(self) -> Context:
         return Context(0, 0)

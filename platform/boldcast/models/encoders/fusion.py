@@ -7,7 +7,7 @@ from pydantic import Field, PositiveInt
 from torch import nn
 
 from boldcast.models.encoders.windowed import EachFeature, SelfAttention, WindowedEncoder
-from boldcast.models.model import Amount, of_feature
+from boldcast.models.model import DataSize, of_feature
 
 Rate = Annotated[float, Field(ge=0, lt=1)]
 DEFAULT_HEADS, DEFAULT_ATTENTION_DROPOUT = 4, 0.1
@@ -22,8 +22,8 @@ class Fusion(WindowedEncoder):
 
     per_feature = ("pca", "heads", "attention_dropout")
 
-    def sized(self, amount: Amount) -> Self:
-        return WindowedEncoder.sized(self.with_defaults(hidden=512), amount)
+    def sized(self, size: DataSize) -> Self:
+        return WindowedEncoder.sized(self.with_defaults(hidden=512), size)
 
     def body(self, widths: Mapping[str, int]) -> tuple[nn.Module, int]:
         assert self.hidden

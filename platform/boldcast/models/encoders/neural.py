@@ -13,10 +13,10 @@ from torch import nn
 from boldcast.evaluation.splits import INNER_FOLDS, Holdout
 from boldcast.models.data import Shape, TrainingData
 from boldcast.models.encoders.encoder import Encoder, EncoderModel, Timeline
-from boldcast.models.model import Amount, Session
+from boldcast.models.model import Cost, DataSize, Dimensions, FitContext
+from boldcast.models.process_group import ProcessGroup
 from boldcast.models.scaling import column_moments
 from boldcast.models.stretches import cut_stretches
-from boldcast.models.team import Team
 from boldcast.models.training import Trained
 
 STEPS_PER_EPOCH = 16  # the default batch gives about this many, within its bounds
@@ -30,9 +30,13 @@ class NeuralEncoder(EncoderModel, Trained):
         """How many consecutive rows make one training example."""
         return 1
 
-    def sized(self, amount: Amount) -> Self:
-        batch = int(np.clip(2 ** round(math.log2(amount.rows / STEPS_PER_EPOCH)), 32, 1024))
+    def sized(self, size: DataSize) -> Self:
+        batch = int(np.clip(2 ** round(math.log2(size.rows / STEPS_PER_EPOCH)), 32, 1024))
         return self.with_defaults(batch=batch, learning_rate=1e-3)
+
+    def cost(self, dimensions: Dimensions) -> Cost:
+        one, networks = Trained.cost(self, dimensions), INNER_FOLDS if self.bagging else 1
+        return one._replace(seconds=networks * one.seconds, weights=networks * one.weights)
 
     def whole_network(self, widths: Mapping[str, int], shape: Shape) -> nn.Module:
         return (
@@ -41,10 +45,10 @@ class NeuralEncoder(EncoderModel, Trained):
             else self.network(widths, shape)
         )
 
-    def fit(self, data: TrainingData, session: Session) -> Encoder:
-        torch.manual_seed(session.seed)
-        encoder, timeline = self.prepare(data, session.device)
-        bold = data.bold().to(session.device)
+    def fit(self, data: TrainingData, context: FitContext) -> Encoder:
+        torch.manual_seed(context.seed)
+        encoder, timeline = self.prepare(data, context.device)
+        bold = data.bold().to(context.device)
         encoder.target_mean[:], spread = column_moments(bold)
         encoder.target_scale[:] = torch.where(spread > 0, spread, 1)
         bold.sub_(encoder.target_mean).div_(encoder.target_scale).nan_to_num_()
@@ -55,7 +59,7 @@ class NeuralEncoder(EncoderModel, Trained):
             holdouts = list(islice(cycle(reversed(data.partition.inner_folds or holdouts)), len(networks)))
         for number, (network, holdout) in enumerate(zip(networks, holdouts, strict=True)):
             objective = SquaredError(self, data, holdout, timeline, bold, list(encoder.inputs.widths.values()))
-            self.train(network, objective, session.part(number) if number else session)
+            self.train(network, objective, context.part(number) if number else context)
         return encoder.eval()
 
     @property
@@ -96,10 +100,10 @@ class SquaredError:
         examples = self._examples(self.rest, shift=int(torch.randint(self.stretch, ())))
         return examples[torch.randperm(len(examples))].tensor_split(math.ceil(len(examples) / self.examples_per_batch))
 
-    def loss(self, network: nn.Module, batch: torch.Tensor, team: Team) -> torch.Tensor:
-        own = batch[team.share(len(batch))]
+    def loss(self, network: nn.Module, batch: torch.Tensor, group: ProcessGroup) -> torch.Tensor:
+        own = batch[group.share(len(batch))]
         total = self._squared_error(network, own) if len(own) else 0 * self._squared_error(network, batch[:1])
-        return total * team.size / self._count(batch)
+        return total * group.size / self._count(batch)
 
     def validate(self, network: nn.Module) -> float:
         totals = [self._squared_error(network, batch) for batch in self.held.split(4 * self.examples_per_batch)]

@@ -11,7 +11,8 @@ from torch import nn
 
 from boldcast.models.data import Shape, TrainingData
 from boldcast.models.encoders.encoder import Context, Encoder, EncoderModel, Lags, SubjectHeads
-from boldcast.models.model import Session, of_feature
+from boldcast.models.model import Cost, Dimensions, FitContext, of_feature
+from boldcast.models.solvers.cost import ridge_cost
 from boldcast.models.solvers.design import Design
 from boldcast.models.solvers.ridge import Alphas, RidgeSolver, band_shares
 
@@ -45,6 +46,10 @@ class Ridge(EncoderModel):
     def context(self) -> Context:
         return Context.of(self.all_lags)
 
+    def cost(self, dimensions: Dimensions) -> Cost:
+        rows, inputs, targets, heads = dimensions
+        return ridge_cost(rows, inputs * len(self.all_lags), targets, self.band_candidates if self.banded else 1, heads)
+
     def network(self, widths: Mapping[str, int], shape: Shape) -> "LaggedLinear":
         return LaggedLinear(self.all_lags, self._bands(widths) >= 0, shape)
 
@@ -53,19 +58,19 @@ class Ridge(EncoderModel):
         numbers = [n if lag in self.lags_of(name) else -1 for lag in self.all_lags for n, name in enumerate(widths)]
         return torch.from_numpy(np.repeat(numbers, list(widths.values()) * len(self.all_lags)))
 
-    def fit(self, data: TrainingData, session: Session) -> Encoder:
-        return next(self.fit_together([data], [session]))
+    def fit(self, data: TrainingData, context: FitContext) -> Encoder:
+        return next(self.fit_together([data], [context]))
 
-    def fit_together(self, datasets: Sequence[TrainingData], sessions: Sequence[Session]) -> Iterator[Encoder]:
-        first, device = datasets[0], sessions[0].device
+    def fit_together(self, datasets: Sequence[TrainingData], contexts: Sequence[FitContext]) -> Iterator[Encoder]:
+        first, device = datasets[0], contexts[0].device
         blank, timeline = self.prepare(first, device)
         design = Design(timeline.values, timeline.slots, self.all_lags, cast(LaggedLinear, blank.network).columns)
         solvers = _Solvers(design, first, self.alphas, self._scalings(blank.inputs.widths))
-        for data, session in zip(datasets, sessions, strict=True):
+        for data, context in zip(datasets, contexts, strict=True):
             encoder = blank if data is datasets[-1] else deepcopy(blank)
             encoder.usable[:] = torch.from_numpy(data.usable.any(axis=0))
             heads = cast(LaggedLinear, encoder.requires_grad_(False).network).heads
-            self._note_edges(solvers.fill_shared(heads, data)[encoder.usable], session)
+            self._note_edges(solvers.fill_shared(heads, data)[encoder.usable], context)
             solvers.fill_own(heads, data)
             if data is datasets[-1]:
                 del solvers  # with thousands of columns it holds gigabytes, which scoring and saving need
@@ -77,11 +82,11 @@ class Ridge(EncoderModel):
         bands = self._bands(widths)
         return band_shares(len(widths), self.band_candidates)[:, bands[bands >= 0]].sqrt()
 
-    def _note_edges(self, alphas: torch.Tensor, session: Session) -> None:
+    def _note_edges(self, alphas: torch.Tensor, context: FitContext) -> None:
         if self.alphas and len(self.alphas) > 2:
             for edge, word in ((min(self.alphas), "smallest"), (max(self.alphas), "largest")):
                 if edge > 0 and alphas.isclose(alphas.new_tensor(edge)).float().mean() > 0.5:
-                    session.notes.append(f"most targets chose the {word} of `alphas`; widen the list, or leave it out")
+                    context.notes.append(f"most targets chose the {word} of `alphas`; widen the list, or leave it out")
 
 
 class _Solvers:

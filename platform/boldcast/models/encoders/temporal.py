@@ -11,7 +11,7 @@ from torch import nn
 from boldcast.models.data import Shape
 from boldcast.models.encoders.encoder import Context, SubjectHeads
 from boldcast.models.encoders.neural import NeuralEncoder
-from boldcast.models.model import Amount
+from boldcast.models.model import DataSize, Dimensions
 from boldcast.study.haemodynamics import RESPONSE_PEAK, haemodynamic_response
 
 OWN_PACE = 0.25
@@ -27,16 +27,16 @@ class Temporal(NeuralEncoder):
     weight_decay: float = Field(0.1, ge=0)
     averaging: float = Field(0.3, ge=0, le=100)
 
-    def sized(self, amount: Amount) -> Self:
-        kernel = self.kernel or (45 if amount.is_large else round((16 if amount.is_small else 24) / amount.spacing) + 1)
-        if amount.is_large:
+    def sized(self, size: DataSize) -> Self:
+        kernel = self.kernel or (45 if size.is_large else round((16 if size.is_small else 24) / size.spacing) + 1)
+        if size.is_large:
             sized = self.with_defaults(width=192, ahead=kernel // 2, window=64, learning_rate=3e-4)
         else:
-            width, rate = (64, 3e-3) if amount.is_small else (128, 1e-3)
+            width, rate = (64, 3e-3) if size.is_small else (128, 1e-3)
             sized = self.with_defaults(
-                width=width, ahead=1, window=16, learning_rate=rate, pca=amount.components, bagging=True
+                width=width, ahead=1, window=16, learning_rate=rate, pca=size.components, bagging=True
             )
-        return NeuralEncoder.sized(sized, amount).with_defaults(kernel=kernel, peak=RESPONSE_PEAK / amount.spacing)
+        return NeuralEncoder.sized(sized, size).with_defaults(kernel=kernel, peak=RESPONSE_PEAK / size.spacing)
 
     def stretch(self) -> int:
         assert self.window
@@ -53,6 +53,10 @@ class Temporal(NeuralEncoder):
 
     def reach(self, spacing: float) -> float:
         return (max(self.context()) + 1) * spacing
+
+    def weight_count(self, dimensions: Dimensions) -> float:
+        assert self.width and self.kernel
+        return self.width * (dimensions.inputs + self.kernel + dimensions.targets * dimensions.heads)
 
     def network(self, widths: Mapping[str, int], shape: Shape) -> nn.Module:
         return TemporalNetwork(self, list(widths.values()), shape)

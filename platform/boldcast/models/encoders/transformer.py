@@ -10,7 +10,7 @@ from torch import nn
 from boldcast.models.data import Shape
 from boldcast.models.encoders.encoder import Context, SubjectHeads
 from boldcast.models.encoders.neural import NeuralEncoder
-from boldcast.models.model import Amount
+from boldcast.models.model import DataSize, Dimensions
 from boldcast.study.haemodynamics import RESPONSE_PEAK
 
 HEAD_SIZE = 32
@@ -24,14 +24,14 @@ class Transformer(NeuralEncoder):
     dropout: float = Field(0.1, ge=0, lt=1)
     modality_dropout: float = Field(0.3, ge=0, lt=1)
 
-    def sized(self, amount: Amount) -> Self:
-        if amount.is_small:
-            sized = self.with_defaults(width=64, layers=2, window=16, pca=amount.components, learning_rate=2e-3)
-        elif not amount.is_large:
+    def sized(self, size: DataSize) -> Self:
+        if size.is_small:
+            sized = self.with_defaults(width=64, layers=2, window=16, pca=size.components, learning_rate=2e-3)
+        elif not size.is_large:
             sized = self.with_defaults(width=256, layers=4, window=50, learning_rate=5e-4)
         else:
             sized = self.with_defaults(width=768, layers=8, window=100, learning_rate=1e-4, batch=1600)
-        return NeuralEncoder.sized(sized, amount).with_defaults(lag=round(RESPONSE_PEAK / amount.spacing))
+        return NeuralEncoder.sized(sized, size).with_defaults(lag=round(RESPONSE_PEAK / size.spacing))
 
     def stretch(self) -> int:
         assert self.window
@@ -42,6 +42,10 @@ class Transformer(NeuralEncoder):
 
     def reach(self, spacing: float) -> float:
         return super().reach(spacing) + self.stretch() // 2 * spacing
+
+    def weight_count(self, dimensions: Dimensions) -> float:
+        assert self.width and self.layers
+        return self.width * (dimensions.inputs + 12 * self.width * self.layers + dimensions.targets * dimensions.heads)
 
     def network(self, widths: Mapping[str, int], shape: Shape) -> nn.Module:
         return TransformerNetwork(self, list(widths.values()), shape)

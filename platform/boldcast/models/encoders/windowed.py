@@ -11,7 +11,7 @@ from torch import nn
 from boldcast.models.data import Shape
 from boldcast.models.encoders.encoder import Context, Lags, SubjectHeads
 from boldcast.models.encoders.neural import NeuralEncoder
-from boldcast.models.model import Amount
+from boldcast.models.model import DataSize, Dimensions
 
 
 class WindowedEncoder(NeuralEncoder):
@@ -23,11 +23,11 @@ class WindowedEncoder(NeuralEncoder):
         """A module from (rows, lags, summed widths), oldest first, to (rows, width); and that width."""
         raise NotImplementedError
 
-    def sized(self, amount: Amount) -> Self:
+    def sized(self, size: DataSize) -> Self:
         return (
             super()
-            .sized(amount)
-            .with_defaults(**{"hidden": 256, "pca": amount.components} if amount.is_small else {"hidden": 1024})
+            .sized(size)
+            .with_defaults(**{"hidden": 256, "pca": size.components} if size.is_small else {"hidden": 1024})
         )
 
     @property
@@ -36,6 +36,10 @@ class WindowedEncoder(NeuralEncoder):
 
     def context(self) -> Context:
         return Context.of(self.lags)
+
+    def weight_count(self, dimensions: Dimensions) -> float:
+        assert self.hidden
+        return self.hidden * (len(self.lags) * dimensions.inputs + self.hidden + dimensions.targets * dimensions.heads)
 
     def network(self, widths: Mapping[str, int], shape: Shape) -> nn.Module:
         return WindowedNetwork(self.lags, *self.body(widths), shape)

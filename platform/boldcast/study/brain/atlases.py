@@ -9,7 +9,7 @@ import nibabel
 import numpy as np
 
 from boldcast.errors import InputError, some
-from boldcast.storage import fingerprint
+from boldcast.store.keys import fingerprint
 from boldcast.study.brain.images import Image, open_image, reading, stated_side, stated_template, surface_space
 from boldcast.study.brain.labels import atlas_labels, mask_of
 from boldcast.study.brain.origins import label_table_beside, left_first, side_of_labels

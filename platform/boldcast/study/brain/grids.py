@@ -7,7 +7,7 @@ from typing import Any
 import nibabel
 import numpy as np
 
-from boldcast import storage
+from boldcast.store.files import atomic
 from boldcast.study.brain.space import FSAVERAGE5_VERTICES, MNI, Space
 
 STRUCTURES = {"L": "CortexLeft", "R": "CortexRight"}
@@ -103,6 +103,6 @@ def grid_of(space: Space) -> Grid:
 
 
 def _write(image: Any, stem: Path, ending: str) -> Path:
-    with storage.atomic(path := stem.with_name(stem.name + ending), ending) as scratch:
+    with atomic(path := stem.with_name(stem.name + ending), ending) as scratch:
         image.to_filename(scratch)
     return path

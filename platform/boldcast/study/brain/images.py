@@ -15,7 +15,7 @@ from nibabel.filebasedimages import ImageFileError
 from nibabel.spatialimages import HeaderDataError
 
 from boldcast.errors import InputError, some
-from boldcast.storage import require_file
+from boldcast.store.files import require_file
 from boldcast.study.brain.grids import Cifti, Grid, grid_of
 from boldcast.study.brain.origins import canonical, coded_template, left_first, template_of
 from boldcast.study.brain.space import Part, Space

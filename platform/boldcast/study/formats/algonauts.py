@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from boldcast.errors import InputError, Problems
+from boldcast.store.home import Store
 from boldcast.study.clock import BoldSource, Placement, Run, Stimulus, Study
 from boldcast.study.formats.format import Format, Wanted, listing
 from boldcast.study.pickles import read_dictionary
@@ -17,7 +18,7 @@ SILENT_FILM = "chaplin"
 
 
 class AlgonautsFormat(Format):
-    def find(self, problems: Problems, wanted: Wanted) -> Study:
+    def find(self, problems: Problems, wanted: Wanted, store: Store) -> Study:
         folders = [path for path in listing(self.root / "fmri", "sub-*") if self.has_subject(path.name[4:])]
         if not (self.root / "stimuli").is_dir() and not (self.root / "fmri").is_dir():
             raise InputError(

@@ -8,7 +8,8 @@ from pydantic import Field
 
 from boldcast.errors import InputError, Problems, some, suggest
 from boldcast.options import Names
-from boldcast.storage import is_dangling
+from boldcast.store.files import is_dangling
+from boldcast.store.home import Store
 from boldcast.study.clock import BoldSource, Placement, Run, Stimulus, Study, tr_mistake
 from boldcast.study.formats.bids_events import EventOptions, Presenter
 from boldcast.study.formats.bids_files import BidsFile, Tree, confounds_beside, mask_beside, number
@@ -30,15 +31,15 @@ class BidsFormat(Format, EventOptions):
         found = super().located(folder)
         return found.model_copy(update={"derivatives": self.derivatives and found.root / self.derivatives.expanduser()})
 
-    def presenter(self, raw: Tree) -> Presenter:
-        return Presenter(self, raw)
+    def presenter(self, raw: Tree, store: Store) -> Presenter:
+        return Presenter(self, raw, store)
 
-    def find(self, problems: Problems, wanted: Wanted) -> Study:
+    def find(self, problems: Problems, wanted: Wanted, store: Store) -> Study:
         raw = Tree(self.root)
         prepared = raw if self.space == RAW else Tree(self._derivatives(wanted))
         acquired = {file.run for file in self._chosen_files(raw) if file.suffix in ("bold", "events")}
         found = self._in_one_space([file for file in self._chosen_files(prepared) if _is_bold(file, prepared is raw)])
-        presenter, runs = self.presenter(raw), []
+        presenter, runs = self.presenter(raw, store), []
         for key in sorted({*acquired, *found}, key=lambda key: [natural_order(value) for _, value in key]):
             entities, label = dict(key), "_".join(map("-".join, key))
             if key not in found and wanted.bold:
@@ -148,7 +149,7 @@ class BidsFormat(Format, EventOptions):
             if not (columns := about.get("Columns")) or not rate_hz > 0:
                 raise InputError(f"{file.path}: its sidecar needs Columns and a SamplingFrequency above 0; add them")
             for column, name in enumerate([columns] if isinstance(columns, str) else columns):
-                tracks[f"signal.{name}"] = channel_track(file.path, column, rate_hz, start)
+                tracks[f"signal.{name}"] = channel_track(file.path, column, rate_hz, start, presenter.store)
         if not tracks:
             return []
         name = f"{label}_physio"

@@ -6,9 +6,10 @@ from pathlib import Path
 import numpy as np
 from pydantic import Field
 
-from boldcast import storage
 from boldcast.errors import InputError, suggest
 from boldcast.options import Options
+from boldcast.store.files import is_dangling
+from boldcast.store.home import Store
 from boldcast.study.clock import Placement, Stimulus
 from boldcast.study.formats.bids_files import Tree
 from boldcast.study.formats.format import listing
@@ -32,8 +33,8 @@ class EventOptions(Options):
 class Presenter:
     """Gathers the stimuli of a dataset's runs."""
 
-    def __init__(self, options: EventOptions, raw: Tree) -> None:
-        self.options, self.raw = options, raw
+    def __init__(self, options: EventOptions, raw: Tree, store: Store) -> None:
+        self.options, self.raw, self.store = options, raw, store
         self.stimuli: dict[str, Stimulus] = {}
         self.notes: list[str] = []
         self.unfetched: list[Path] = []
@@ -45,7 +46,7 @@ class Presenter:
 
     def events(self, entities: dict[str, str]) -> Table | None:
         paths = self.raw.inherited(entities, "events", "tsv")
-        if paths and storage.is_dangling(paths[-1]):
+        if paths and is_dangling(paths[-1]):
             self.unfetched.append(paths.pop())
             return None
         return read_table(paths[-1], ["onset"]) if paths else None
@@ -70,7 +71,7 @@ class Presenter:
                 (start - at.onset, end - at.onset, word) for start, end, word in words if at.onset <= start < following
             ]
             if own and "words" not in (tracks := self.stimuli[at.stimulus].tracks):
-                tracks["words"] = storage.derived(as_table(own, column), ".tsv")
+                tracks["words"] = self.store.derived(as_table(own, column), ".tsv")
         return placed
 
     def _files(self, table: Table) -> list[Placement]:
@@ -142,7 +143,7 @@ class Presenter:
         text = as_table([(round(start - onset, 3), round(end - onset, 3), word) for start, end, word in words], column)
         group = self._name(tuple(word for _, _, word in words), task)
         name = self._names.setdefault(text, group) if group not in self.stimuli else self._name(text, group)
-        self.stimuli.setdefault(name, Stimulus(name, group, {"words": storage.derived(text, ".tsv")}))
+        self.stimuli.setdefault(name, Stimulus(name, group, {"words": self.store.derived(text, ".tsv")}))
         return Placement(name, onset)
 
 

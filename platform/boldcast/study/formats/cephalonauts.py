@@ -3,8 +3,9 @@
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 
-from boldcast import storage
 from boldcast.errors import InputError, Problems, some
+from boldcast.store.files import require_file
+from boldcast.store.home import Store
 from boldcast.study.clock import BoldSource, Placement, Run, Stimulus, Study, tr_mistake
 from boldcast.study.formats.format import Format, Wanted, is_listed, listing
 from boldcast.study.transcripts.transcript import as_table
@@ -15,7 +16,7 @@ COLUMNS = ("sub", "ses", "run", "tr", "fmri_offset", "audio", "audio_offset", "a
 class CephalonautsFormat(Format):
     space: Literal["fsaverage5", "T1w", "MNI"] = "fsaverage5"
 
-    def find(self, problems: Problems, wanted: Wanted) -> Study:
+    def find(self, problems: Problems, wanted: Wanted, store: Store) -> Study:
         rows = self._metadata(bold := f"{self.space.lower()}_npy")
         names = _distinct_names({row["audio"] for row in rows})
         stimuli: dict[str, Stimulus] = {}
@@ -24,7 +25,7 @@ class CephalonautsFormat(Format):
             name, audio = names[row["audio"]], self.root / row["audio"]
             if name not in stimuli:
                 tracks = {"audio": audio} if "audio" in wanted.tracks or is_listed(audio) else {}
-                stimuli[name] = Stimulus(name, name, tracks | _words(row))
+                stimuli[name] = Stimulus(name, name, tracks | _words(row, store))
             run = Run(
                 str(row["sub"]),
                 f"ses-{row['ses']}_run-{row['run']}",
@@ -45,7 +46,7 @@ class CephalonautsFormat(Format):
 
         rows = []
         for path in listing(self.root, "**/*.parquet"):
-            storage.require_file(path)
+            require_file(path)
             try:
                 if {*COLUMNS, bold} <= set(pq.read_schema(path).names):
                     rows += pq.read_table(path, columns=[*COLUMNS, bold]).to_pylist()
@@ -70,8 +71,8 @@ def _distinct_names(paths: set[str]) -> dict[str, str]:
     )
 
 
-def _words(row: dict[str, Any]) -> dict[str, Path]:
+def _words(row: dict[str, Any], store: Store) -> dict[str, Path]:
     """They come on the run's clock."""
     onsets = [(word["onset"] - row["audio_offset"], word) for word in row["transcript"] or ()]
     intervals = [(onset, onset + word["duration"], word["word"] or "") for onset, word in onsets]
-    return {"words": storage.derived(as_table(intervals), ".tsv")} if intervals else {}
+    return {"words": store.derived(as_table(intervals), ".tsv")} if intervals else {}

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from boldcast.errors import InputError, Problems, some
+from boldcast.store.home import Store
 from boldcast.study.clock import Placement, Stimulus
 from boldcast.study.formats.bids import BidsFormat
 from boldcast.study.formats.bids_events import EventOptions, Presenter
@@ -18,13 +19,13 @@ TRACKS = {"avi": "video", "wav": "audio"}
 
 
 class ConversFormat(BidsFormat):
-    def presenter(self, raw: Tree) -> Presenter:
-        return Conversations(self, raw, self.has_stimulus)
+    def presenter(self, raw: Tree, store: Store) -> Presenter:
+        return Conversations(self, raw, store, self.has_stimulus)
 
 
 class Conversations(Presenter):
-    def __init__(self, options: EventOptions, raw: Tree, is_wanted: Callable[[str], bool]) -> None:
-        super().__init__(options, raw)
+    def __init__(self, options: EventOptions, raw: Tree, store: Store, is_wanted: Callable[[str], bool]) -> None:
+        super().__init__(options, raw, store)
         self.is_wanted = is_wanted
 
     def placements(self, entities: dict[str, str], label: str) -> list[Placement]:

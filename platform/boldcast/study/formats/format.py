@@ -10,7 +10,8 @@ from pydantic import Field
 
 from boldcast.errors import InputError, Problems, some, suggest
 from boldcast.options import Names, Options
-from boldcast.storage import is_dangling, require_file
+from boldcast.store.files import is_dangling, require_file
+from boldcast.store.home import Store
 from boldcast.study.clock import AUTO, TRANSCRIBER, Run, Stimulus, Study
 from boldcast.study.names import matching
 
@@ -36,17 +37,17 @@ class Format(Options):
     transcriber: str = TRANSCRIBER
     language: str | None = None  # of the speech; by default it is recognised
 
-    def find(self, problems: Problems, wanted: Wanted) -> Study:
+    def find(self, problems: Problems, wanted: Wanted, store: Store) -> Study:
         """Whatever of the study can be read; the rest is added to `problems`."""
         raise NotImplementedError
 
     def located(self, folder: Path) -> Self:
         return self.model_copy(update={"root": (folder / self.root.expanduser()).resolve()})
 
-    def read(self, problems: Problems, wanted: Wanted) -> Study:
+    def read(self, problems: Problems, wanted: Wanted, store: Store) -> Study:
         if not self.root.is_dir():
             raise InputError(f"study.root: {self.root} is not a folder; point it at the study's own folder")
-        study = self._chosen(self.find(problems, wanted), problems)
+        study = self._chosen(self.find(problems, wanted, store), problems)
         if wanted.bold and not problems and not any(run.bold for run in study.runs):
             why = "; ".join(study.notes[:3]) or "check the folder"
             problems.append(f"study.root: {self.root} has no run with BOLD in the {self.format} format; {why}")

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from boldcast.errors import InputError, Problems
+from boldcast.store.home import Store
 from boldcast.study.arrays import outline_of
 from boldcast.study.clock import BoldSource, Placement, Run, Stimulus, Study
 from boldcast.study.formats.bids_files import read_sidecar
@@ -16,7 +17,7 @@ TEST_STORY = "wheretheressmoke"
 
 
 class LebelFormat(Format):
-    def find(self, problems: Problems, wanted: Wanted) -> Study:
+    def find(self, problems: Problems, wanted: Wanted, store: Store) -> Study:
         folders = [self.root / name for name in ("derivative", "derivatives")]
         if not (derived := next((folder for folder in folders if (folder / "TextGrids").is_dir()), None)):
             raise InputError(f"study.root: {self.root} has no derivative/TextGrids; point it at the ds003020 folder")

@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from boldcast.errors import Problems, suggest
-from boldcast.storage import is_dangling, require_file
+from boldcast.store.files import is_dangling, require_file
+from boldcast.store.home import Store
 from boldcast.study.bold_files import bold_source
 from boldcast.study.clock import AUTO, LONGEST, TRACK_KINDS, Placement, Run, Stimulus, Study, tr_mistake
 from boldcast.study.formats.format import Format, Wanted
@@ -31,7 +32,7 @@ RUN_COLUMNS = (
 
 
 class TableFormat(Format):
-    def find(self, problems: Problems, wanted: Wanted) -> Study:
+    def find(self, problems: Problems, wanted: Wanted, store: Store) -> Study:
         stimuli: dict[str, Stimulus] = {}
         runs: tuple[Run, ...] = ()
         with problems.collect():

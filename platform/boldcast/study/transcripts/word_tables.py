@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from boldcast.errors import InputError, some
-from boldcast.storage import PARSING_LITERALS
+from boldcast.store.files import PARSING_LITERALS
 from boldcast.study.tables import NUMBER, SEPARATORS, Table, assemble, column_name, read_table, split_rows
 from boldcast.study.transcripts.cues import from_cues
 from boldcast.study.transcripts.transcript import Interval, Piece, Transcript, as_passages, is_word

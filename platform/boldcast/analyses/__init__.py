@@ -1,0 +1,1 @@
+"""What is computed from finished fits, with a file for each analysis."""

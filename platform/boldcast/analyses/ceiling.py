@@ -1,0 +1,219 @@
+"""The noise ceiling of a subject's test rows in all folds. Models that test the same rows share it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from operator import add
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+import torch
+
+from boldcast.analyses.folds import SubjectFolds, subject_folds
+from boldcast.analyses.stored import Analysis
+from boldcast.evaluation.ceilings import PARTS, Echo, Showings, SignalShare, parts_of
+from boldcast.evaluation.layout import RunRows
+from boldcast.evaluation.scores import Agreement
+from boldcast.evaluation.significance import Products
+from boldcast.fitting.encoder_scores import masks_of, run_level, runs_with
+from boldcast.job.fit import Fit
+from boldcast.job.subjects import Subject
+from boldcast.store.keys import key_of
+from boldcast.study.bold import PreparedBold
+from boldcast.study.clock import Run
+from boldcast.study.repeats import has_repeats, read_repeats
+
+VERSION = 3
+FEWEST_ROWS = 20
+REPEATS, OTHERS = "repeats", "other subjects"
+PART_COLUMNS = [f"part_{part}" for part in range(PARTS)]
+
+
+@dataclass(frozen=True, eq=False)
+class TestedRun:
+    rows: RunRows
+    mask: np.ndarray
+    echoes: list[Echo]
+    is_mean: bool  # of repeats that are stored with it
+
+    @cached_property
+    def covered(self) -> np.ndarray:
+        """The test rows that there is another measurement of."""
+        if self.is_mean:
+            return np.flatnonzero(self.mask)
+        return np.unique(np.concatenate([np.empty(0, int), *(echo.rows for echo in self.echoes)]))
+
+    @cached_property
+    def parts(self) -> np.ndarray:
+        """Of the covered rows."""
+        return parts_of(self.rows)[self.covered]
+
+
+class Stretch(NamedTuple):
+    """Sums of squares, for each target, over some rows that are scored together."""
+
+    rows: int
+    signal: np.ndarray  # (PARTS, targets)
+    variance: np.ndarray  # of the signal's estimate, were there no signal
+    scored: np.ndarray  # of the values that models are scored on
+    single: np.ndarray  # of one measurement
+
+
+@dataclass(frozen=True, eq=False)
+class Ceiling(Analysis):
+    subject: str
+    source: str
+    folds: dict[Fit, list[TestedRun]]  # of the first model that needs it
+    bold: Mapping[Run, PreparedBold]
+
+    @property
+    def fit(self) -> Fit:  # type: ignore[override]
+        return next(iter(self.folds))
+
+    @property
+    def runs(self) -> list[TestedRun]:
+        return [run for runs in self.folds.values() for run in runs]
+
+    @property
+    def tested(self) -> int:
+        return sum(int(run.mask.sum()) for run in self.runs)
+
+    @property
+    def covered(self) -> int:
+        return sum(len(run.covered) for run in self.runs)
+
+    @cached_property
+    def path(self) -> Path:
+        described = [
+            (
+                fold,
+                self.bold[run.rows.run].path.name,
+                np.flatnonzero(run.mask).tolist(),
+                run.parts.tolist(),
+                run.is_mean,
+                [(self.bold[at.other.run].path.name, at.rows.tolist(), int(at.other_rows[0])) for at in run.echoes],
+            )
+            for fold, runs in enumerate(self.folds.values())
+            for run in runs
+        ]
+        return self.fit.store.path("ceilings", f"{key_of(VERSION, self.source, described)}.parquet")
+
+    def cost(self) -> float:
+        targets = len(self.bold[self.runs[0].rows.run].targets)
+        return sum(len(run.rows) * (3 + len(run.echoes)) for run in self.runs) * targets / 2e7
+
+    def load(self) -> SignalShare:
+        table = pl.read_parquet(self.path, glob=False)
+        rows = np.bincount(np.concatenate([run.parts for run in self.runs]), minlength=PARTS)
+        return SignalShare(table.select(PART_COLUMNS).to_numpy().T, table["error"].to_numpy(), rows / rows.sum())
+
+    def compute(self, device: torch.device) -> pl.DataFrame:
+        """Rows that were measured once are taken to be as noisy as a single measurement of the others."""
+        covered, sums = self.covered / self.tested, []
+        with np.errstate(invalid="ignore", divide="ignore"):
+            for each in self._stretches():
+                weight = each.rows / self.covered * (covered / each.scored + (1 - covered) / each.single)
+                sums.append(np.vstack([weight * each.signal, weight**2 * each.variance]))
+        # A target that is constant in one stretch has no signal there.
+        *parts, variance = np.where(np.isfinite(sums).any(axis=0), np.nan_to_num(sums, posinf=0).sum(axis=0), np.nan)
+        return pl.DataFrame(dict(zip(PART_COLUMNS, parts, strict=True)) | {"error": np.sqrt(variance)})
+
+    def _stretches(self) -> Iterator[Stretch]:
+        for fit, runs in self.folds.items():
+            yield from (self._stored_mean(run) for run in runs if run.is_mean)
+            if any(run.echoes and not run.is_mean for run in runs):
+                yield self._echoed(fit, runs)
+
+    def _stored_mean(self, run: TestedRun) -> Stretch:
+        """After Schoppe and others (2016): the signal is the mean product of two different repeats."""
+        assert run.rows.run.bold
+        shape = len(run.covered), len(self.bold[run.rows.run].targets)
+        halves, squares, count = np.zeros((2, *shape)), np.zeros(shape), 0
+        for count, repeat in enumerate(read_repeats(run.rows.run.bold, self.fit.cohort.recipe), 1):
+            values = repeat[run.covered] - repeat[run.covered].mean(axis=0, dtype=np.float64)
+            halves[count % 2] += values
+            squares += values**2
+        pairs, of_sum = count * (count - 1), halves.sum(axis=0) ** 2
+        signal = np.array([(of_sum - squares)[run.parts == part].sum(axis=0) / pairs for part in range(PARTS)])
+        of_a_pair = Products.of(halves[0], halves[1], run.covered).variance / (count // 2 * (count - count // 2))
+        scored, single = of_sum.sum(axis=0) / count**2, squares.sum(axis=0) / count
+        return Stretch(shape[0], signal, 2 * of_a_pair / pairs, scored, single)
+
+    def _echoed(self, fit: Fit, runs: Sequence[TestedRun]) -> Stretch:
+        """Another measurement has the same signal and other noise, so its covariance with this one is the signal's."""
+        parts, variances = dict[int, Agreement](), []
+        for run, (*_, scored) in zip(runs, runs_with(fit, self.subject, fit.partition.test), strict=True):
+            if run.is_mean or not run.echoes:
+                continue
+            others, own = self._mean_of_others(run), self._in_units_of_run(fit, run, scored)
+            variances.append(Products.of(others, own, run.covered, run.rows.owner[run.covered]).variance)
+            for part in np.unique(run.parts).tolist():
+                piece = Agreement.of(others[run.parts == part], own[run.parts == part])
+                parts[part] = parts[part] + piece if part in parts else piece
+        whole = reduce(add, parts.values())
+        signal = np.array([whole.products_in(parts[n]) if n in parts else 0 * whole.products for n in range(PARTS)])
+        # A subject's repeats are all tested, so the product of each two is counted from both sides.
+        variance = np.sum(variances, axis=0) * (2 if self.source == REPEATS else 1)
+        return Stretch(whole.rows, signal, variance, whole.squares[1], whole.squares[1])
+
+    def _in_units_of_run(self, fit: Fit, run: TestedRun, scored: np.ndarray) -> np.ndarray:
+        """The covered rows as they are scored, but on the scale of the whole standardised run, as the others are."""
+        tested, whole = scored[run.mask], self._standard(run.rows.run, np.flatnonzero(run.mask))
+        both = Agreement.of(tested, whole)
+        scale = np.where(both.squares[0] > 0, both.products / both.squares[0], 1)
+        return (scored[run.covered] - run_level(fit, run.rows, run.mask)) * scale
+
+    def _mean_of_others(self, run: TestedRun) -> np.ndarray:
+        """Of the other measurements of the covered rows."""
+        total, count = np.zeros((2, len(run.covered), len(self.bold[run.rows.run].targets)), np.float32)
+        for echo in run.echoes:
+            values, places = self._standard(echo.other.run, echo.other_rows), run.covered.searchsorted(echo.rows)
+            total[places] += np.nan_to_num(values, copy=False)
+            count[places] += self.bold[echo.other.run].usable_targets
+        return total / count
+
+    def _standard(self, run: Run, rows: np.ndarray) -> np.ndarray:
+        values = self.bold[run].load()
+        if self.fit.cohort.recipe.standardize:
+            return np.array(values[rows])
+        usable = values[self.bold[run].usable_rows]
+        return (values[rows] - usable.mean(axis=0)) / usable.std(axis=0)
+
+
+def tested_rows(subject: str, folds: Sequence[Fit]) -> tuple:
+    """Equal for the models that share a ceiling."""
+    return tuple(
+        tuple((rows.run, mask.tobytes()) for rows, mask in masks_of(fit, subject, fit.partition.test)) for fit in folds
+    )
+
+
+def plan_ceilings(subjects: Mapping[str, Subject], fits: Sequence[Fit]) -> Iterator[Ceiling]:
+    """From a subject's own repeats if there are any, and otherwise from others who have the same targets."""
+    cohorts = dict.fromkeys(fit.cohort for fit in fits)
+    showings = Showings({rows.run: rows for cohort in cohorts for rows in cohort.layout.runs}.values())
+    bold = {run: prepared for subject in subjects.values() for run, prepared in subject.bold.items()}
+    needs: dict[tuple, SubjectFolds] = {}
+    for each in subject_folds(fits):
+        needs.setdefault(tested_rows(each.subject, each.folds), each)
+    for each in needs.values():
+        subject = each.subject
+        found = {
+            fit: [(*run, list(showings.echoes(*run))) for run in masks_of(fit, subject, fit.partition.test)]
+            for fit in each.folds
+        }
+        alike = {name for name, other in subjects.items() if other.shares_targets(subjects[subject])}
+        for source, names in ((REPEATS, {subject}), (OTHERS, alike - {subject})):
+            folds = {
+                fit: [
+                    TestedRun(
+                        rows, mask, [at for at in echoes if at.other.run.subject in names], has_repeats(rows.run.bold)
+                    )
+                    for rows, mask, echoes in runs
+                ]
+                for fit, runs in found.items()
+            }
+            if (ceiling := Ceiling(subject, source, folds, bold)).covered >= FEWEST_ROWS:
+                yield ceiling
+                break

@@ -1,0 +1,1 @@
+"""The public functions. Each command calls one of them."""

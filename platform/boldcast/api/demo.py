@@ -1,0 +1,17 @@
+"""The demo: a simulated study through the whole pipeline."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from boldcast.api.inputs import make_folder, output_path
+from boldcast.api.run import run
+from boldcast.job.document import preset, read_document, with_value
+from boldcast.report.results import Results
+from boldcast.study.simulated import simulate_study
+
+
+def run_demo(out: Path | None, overrides: Iterable[str], verbose: bool) -> Results:
+    folder = make_folder(output_path("demo", out))
+    simulate_study(folder / "study")
+    job = with_value(read_document(preset("demo")), "study.root", str(folder / "study"))
+    return run(job, folder, overrides, verbose)

@@ -1,0 +1,14 @@
+"""Running work on Ray: Data extracts, tasks solve, Train trains and Tune searches."""
+
+from boldcast.network import SILENT
+from boldcast.settings import default_environment
+
+RAY_SETTINGS = SILENT | {
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, every job would build its workers a new environment
+    "RAY_ENABLE_AUTO_CONNECT": "0",  # a thread that outlives a job would start a Ray with none of our settings
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # a further process, for a warning that fits do not use
+}
+
+with default_environment(RAY_SETTINGS):
+    import ray  # noqa: F401  it reads some of them as it is imported

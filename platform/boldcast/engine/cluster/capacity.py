@@ -1,0 +1,144 @@
+"""What a job may use of a cluster, and how workers fit on its nodes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import ray
+
+from boldcast.engine.cluster.internals import autoscaling_groups, free_resources
+from boldcast.errors import InputError, WorkFailed, some
+from boldcast.job.schema import Resources
+
+MOST_NODES = 256  # of an autoscaling group without a maximum
+
+
+@dataclass(frozen=True)
+class Node:
+    """One machine of a cluster."""
+
+    cpus: int
+    gpus: int
+    memory_bytes: int
+    free_cpus: int  # when the job connected
+    id: str = ""  # empty for a node that an autoscaler has yet to start
+    name: str = ""
+
+
+@dataclass(frozen=True)
+class Capacity:
+    """The cores and GPUs that a job may use, and the nodes that have them."""
+
+    cpus: int
+    gpus: int
+    node_cpus: int  # of the smallest node that runs models
+    memory_bytes: int
+    nodes: tuple[Node, ...] = field(default=(), repr=False)  # those with a CPU
+    notes: tuple[str, ...] = ()
+
+    @property
+    def workers(self) -> int:
+        """How many workers can run models at once."""
+        return self.gpus or self.cpus
+
+    @property
+    def model_nodes(self) -> list[Node]:
+        """The nodes that models run on."""
+        return [node for node in self.nodes if node.gpus or not self.gpus]
+
+    def threads_each(self, workers: int) -> int:
+        """The most threads with which all the workers find room, since one worker cannot span nodes."""
+        threads = max(1, min(self.cpus // workers, self.node_cpus))
+        while self.nodes and threads > 1 and self.places(threads) < workers:
+            threads -= 1
+        return threads
+
+    def require_group(self, workers_per_fit: int) -> None:
+        """Refuse more workers for one fit than there are."""
+        if workers_per_fit > self.workers:
+            have = f"{self.workers} {'GPUs' if self.gpus else 'CPUs'}"
+            raise InputError(
+                f"resources.workers_per_fit: {workers_per_fit} is more than the {have} there are; lower it"
+            )
+
+    def lost_nodes(self) -> list[Node]:
+        """The job's nodes that have died."""
+        alive = {node["NodeID"] for node in ray.nodes() if node["Alive"]}
+        return [node for node in self.nodes if node.id and node.id not in alive]
+
+    def remaining(self) -> "Capacity":
+        """The capacity without the nodes that have died. A job that had GPUs does not carry on without any."""
+        if not (lost := self.lost_nodes()):
+            return self
+        try:
+            return survey(Resources(cpus=self.cpus, gpus=self.gpus), is_shared=False)
+        except InputError:
+            raise nodes_lost(lost) from None
+
+    def free_now(self) -> "Capacity":
+        """The capacity with the nodes that are up, and the room that they have at this moment."""
+        return replace(self, nodes=tuple(_live_nodes(is_shared=True)))
+
+    def places(self, threads: int) -> int:
+        """For how many workers of this many threads there was room."""
+        return sum(min(node.free_cpus // threads, node.gpus if self.gpus else node.cpus) for node in self.nodes)
+
+
+def nodes_lost(lost: Sequence[Node]) -> WorkFailed:
+    """The error for a cluster that cannot go on."""
+    return WorkFailed(
+        f"the cluster lost {some(node.name for node in lost)}, and what is left cannot do the work; "
+        "what is done is kept, so run the job again once the nodes are back"
+    )
+
+
+def survey(limits: Resources, is_shared: bool) -> Capacity:
+    """A job takes the nodes that are up. It counts on an autoscaler only for what `limits` asks beyond those."""
+    nodes = _live_nodes(is_shared)
+    gpus = _gpus(nodes) if limits.gpus is None else limits.gpus
+    cpus = limits.cpus or max(1, gpus, _cpus(nodes))
+    notes = []
+    if (cpus > _cpus(nodes) or gpus > _gpus(nodes)) and (possible := _possible_nodes()):
+        nodes = possible
+        notes.append("the job waits for the autoscaler to start the nodes that it lacks")
+    if not nodes:
+        raise InputError("the Ray cluster has no node with a CPU; start a worker")
+    if gpus and not _gpus(nodes):
+        raise InputError(f"resources.gpus: {gpus} asked for, but there is no GPU here; remove the key to use the CPUs")
+    for key, asked, there in (("cpus", limits.cpus, _cpus(nodes)), ("gpus", limits.gpus, _gpus(nodes))):
+        if asked and asked > there:
+            notes.append(f"resources.{key} allows {asked}, but there are only {there}")
+    cpus = min(cpus, _cpus(nodes))
+    gpus = min(gpus, _gpus(nodes), cpus)
+    if sum(node.free_cpus for node in nodes) < cpus:
+        notes.append("others are using the cluster, so work may wait for its turn")
+    smallest = min(node.cpus for node in nodes if node.gpus or not gpus)
+    return Capacity(cpus, gpus, smallest, sum(node.memory_bytes for node in nodes), tuple(nodes), tuple(notes))
+
+
+def _cpus(nodes: Sequence[Node]) -> int:
+    return sum(node.cpus for node in nodes)
+
+
+def _gpus(nodes: Sequence[Node]) -> int:
+    return sum(min(node.gpus, node.cpus) for node in nodes)  # each needs a core to drive it
+
+
+def _live_nodes(is_shared: bool) -> list[Node]:
+    free = free_resources() if is_shared else {}
+    nodes = []
+    for node in ray.nodes():
+        cpus, gpus, memory = (int(node["Resources"].get(name, 0)) for name in ("CPU", "GPU", "memory"))
+        if node["Alive"] and cpus:
+            free_cpus = int(free.get(node["NodeID"], node["Resources"]).get("CPU", 0))
+            name = f"{node['NodeManagerHostname']} (node {node['NodeID'][:8]})"
+            nodes.append(Node(cpus, gpus, memory, free_cpus, node["NodeID"], name))
+    return nodes
+
+
+def _possible_nodes() -> list[Node]:
+    return [
+        Node(cpus, resources.get("GPU", 0), resources.get("memory") or cpus * 2**32, cpus)
+        for resources, most in autoscaling_groups()
+        if (cpus := resources.get("CPU", 0))
+        for _ in range(min(most, MOST_NODES) if most >= 0 else MOST_NODES)
+    ]

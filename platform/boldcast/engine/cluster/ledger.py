@@ -1,0 +1,88 @@
+"""The one policy for crashes, and the queue and the news of a stage. It runs as an actor beside the driver.
+
+Work that was begun and never ended has killed its worker. A batch that did is run again piece by piece, and a piece
+that does so twice is given up. Ray itself restarts the workers.
+"""
+
+from collections import Counter, deque
+from collections.abc import Collection, Sequence
+from typing import Any, Literal, NamedTuple
+
+from boldcast.work import MOST_CRASHES, Epoch, Report
+
+Verdict = Literal["run", "separate", "give up"]
+
+
+class Suspect(NamedTuple):
+    """A piece of work that a crash can be blamed on."""
+
+    key: str
+    whole: str  # what is given up along with it, such as the rest of its film
+
+
+class Ledger:
+    """What the workers of one stage have begun and reported. A slot is a worker's place, which outlives its process."""
+
+    def __init__(self) -> None:
+        self._unended: Counter[tuple[str, ...]] = Counter()
+        self._given_up: set[str] = set()
+        self._attempts: dict[int | None, tuple[str, ...]] = {}  # by slot
+        self._queue: deque[list[str]] = deque()
+        self._taken: dict[int, list[str]] = {}  # by slot
+        self._reported: set[str] = set()
+        self._news: list[Report | Epoch] = []
+        self._shared: dict[object, Any] = {}
+
+    def begin(self, suspects: Sequence[Suspect], slot: int | None = None) -> Verdict:
+        """Whether to run these together. If so, they count as a crash until `end` is called."""
+        self._given_up |= {each.whole for each in suspects if self._unended[each.key,] >= MOST_CRASHES}
+        keys, is_given_up = tuple(each.key for each in suspects), any(each.whole in self._given_up for each in suspects)
+        if len(keys) > 1 and (is_given_up or self._unended[keys]):
+            return "separate"
+        if is_given_up:
+            return "give up"
+        self._unended[keys] += 1
+        self._attempts[slot] = keys
+        return "run"
+
+    def end(self, suspects: Sequence[Suspect], slot: int | None = None) -> None:
+        """The worker has outlived these."""
+        self._unended[tuple(each.key for each in suspects)] -= 1
+        self._attempts.pop(slot, None)
+
+    def fill(self, batches: Sequence[list[str]]) -> None:
+        """Queue these batches of keys."""
+        self._queue += batches
+
+    def take(self, slot: int) -> list[str]:
+        """The slot's next batch, which is the rest of its last one if its worker died. Empty when there is none."""
+        while not (keys := [key for key in self._taken.get(slot, ()) if key not in self._reported]) and self._queue:
+            self._taken[slot] = self._queue.popleft()
+        return keys
+
+    def restart(self, guilty: Collection[int]) -> bool:
+        """All workers were ended because of these slots. Queue their work again, and return whether any is blamed."""
+        is_blamed = any(slot in guilty for slot in self._attempts)
+        self._unended.subtract(keys for slot, keys in self._attempts.items() if slot not in guilty)
+        self._queue.extendleft(self._taken.values())
+        self._attempts, self._taken = {}, {}
+        return is_blamed
+
+    def post(self, news: Report | Epoch) -> None:
+        """Pass something on to the driver."""
+        self._news.append(news)
+        if isinstance(news, Report):
+            self._reported.add(news.key)
+
+    def collect(self) -> list[Report | Epoch]:
+        """What has been posted since the last call."""
+        news, self._news = self._news, []
+        return news
+
+    def share(self, name: object, value: Any) -> None:
+        """Leave a value for other workers."""
+        self._shared[name] = value
+
+    def shared(self, names: Sequence[object]) -> list[Any]:
+        """The values of these names, with None for any that has none yet."""
+        return [self._shared.get(name) for name in names]

@@ -1,0 +1,145 @@
+"""The base of features that are hidden states of a Hugging Face model."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
+
+import numpy as np
+from pydantic import BeforeValidator, Field
+
+from boldcast.errors import InputError
+from boldcast.features.extractor import Clips, Extractor
+from boldcast.features.networks import hub
+from boldcast.features.series import Rows, Steps
+from boldcast.options import as_list
+from boldcast.store.facts import Facts
+
+if TYPE_CHECKING:
+    import torch
+
+    from boldcast.features.networks.network import Network
+
+DEPTH_KEYS = ("encoder_layers", "num_hidden_layers", "n_layer", "n_layers", "num_layers")
+WIDTH_KEYS = ("hidden_size", "d_model", "n_embd")
+TYPICAL_DEPTH = 12
+OPERATIONS_A_SECOND = 2e11
+
+
+def transformer_cost(positions: float, width: int, blocks: int) -> float:
+    """Seconds for a transformer, which spends two operations on each of a block's 12 × width² weights."""
+    return positions * 24 * width**2 * max(1, blocks) / OPERATIONS_A_SECOND
+
+
+@dataclass(frozen=True, eq=False)
+class Example:
+    """One input to a model. The output is averaged over each span, and a step's row is the mean of its spans."""
+
+    values: np.ndarray
+    steps: np.ndarray  # each span's step, counted from the shard's first
+    spans: np.ndarray = field(default_factory=lambda: np.array([[0.0, 1.0]]))  # as fractions of the input's length
+
+
+class HubModel(Extractor):
+    """A feature whose weights come from the Hugging Face hub or from a folder."""
+
+    model: str
+    revision: str | None = None
+    precision: Literal["auto", "float32"] = "auto"
+
+    def pinned(self, folder: Path, facts: Facts) -> Self:
+        model, revision = hub.pin(self.model, self.revision, folder, facts)
+        return self.model_copy(update={"model": model, "revision": revision})
+
+    def fetch(self) -> int:
+        return hub.weight_bytes(hub.download(self.model, self.revision))
+
+    def identity(self) -> dict[str, Any]:
+        return super().identity() | {"model": None}  # the revision stands for it, wherever a folder is moved
+
+
+class Pretrained(HubModel):
+    layer: Annotated[list[int], BeforeValidator(as_list), Field(min_length=1)] | None = None  # several are joined
+
+    default_depth: ClassVar[float] = 1.0  # the default layer, as a share of the blocks
+    model_types: ClassVar[tuple[str, ...]] = ()  # empty accepts any
+
+    def examples(self, network: "Network", clip: Any, steps: Steps) -> Iterable[Example]:
+        raise NotImplementedError
+
+    def states(self, network: "Network", batch: "torch.Tensor") -> list["torch.Tensor"]:
+        """For each layer, (examples, positions, width) from a stack of the examples' values."""
+        raise NotImplementedError
+
+    def build(self, folder: Path) -> "torch.nn.Module":
+        """The part of the model that is run."""
+        from transformers import AutoModel
+
+        from boldcast.features.networks.network import load_weights
+
+        return load_weights(AutoModel, folder)
+
+    def load(self, device: "torch.device") -> "Network":
+        from boldcast.features.networks.network import Network
+        from boldcast.features.networks.precision import Precision
+
+        folder = hub.download(self.model, self.revision)
+        return Network(lambda: self.build(folder), folder, self.layer, self.depth, Precision.of(device, self.precision))
+
+    def compute_many(self, model: "Network", work: Clips) -> list[Rows]:
+        from boldcast.features.networks.batching import pool_examples
+
+        return pool_examples(self, model, work)
+
+    def pinned(self, folder: Path, facts: Facts) -> Self:
+        found = super().pinned(folder, facts)
+        found.check_model()
+        if (depth := found.depth) is None:
+            return found
+        layers = self.layer or [max(1, round(self.default_depth * depth))]
+        if not all(-depth - 1 <= layer <= depth for layer in layers):
+            raise InputError(f"layer: '{self.model}' has {depth} blocks; choose from 0 to {depth}")
+        return found.model_copy(update={"layer": [layer % (depth + 1) for layer in layers]})
+
+    def positions(self, steps: Steps) -> float:
+        """About how many tokens, patches or frames of sound the model is given for these steps."""
+        return math.inf
+
+    def cost(self, source: Path, steps: Steps) -> float:
+        blocks = max(self.layer or [self.depth or TYPICAL_DEPTH])
+        return super().cost(source, steps) + transformer_cost(self.positions(steps), self.hidden_size, blocks)
+
+    def expected_width(self, source: Path, facts: Facts) -> int:
+        return self.hidden_size * len(self.layer or [0])
+
+    def check_model(self) -> None:
+        """Refuse a model of the wrong type from its settings, before any weights are loaded."""
+        model_type = self.settings("config.json").get("model_type")
+        if self.model_types and model_type not in self.model_types:
+            raise InputError(f"model: '{self.model}' is a {model_type} model; {self.kind} needs {self.model_types[0]}")
+
+    def settings(self, *names: str) -> dict[str, Any]:
+        return hub.settings(self.model, self.revision, *names)
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """The configuration of the tower that reads this feature's track."""
+        config = self.settings("config.json")
+        tower = {"video": "vision_config", "audio": "encoder_config", "words": "text_config"}[self.reads or ""]
+        config = config.get("thinker_config", config)
+        return config.get(tower) or (self.reads == "audio" and config.get("audio_config")) or config
+
+    @property
+    def hidden_size(self) -> int:
+        """The width of a block's state."""
+        return next((self.config[key] for key in WIDTH_KEYS if key in self.config), 2048)
+
+    @property
+    def depth(self) -> int | None:
+        """The number of blocks; None for a model that is not one stack of them, such as a ResNet."""
+        return (
+            None
+            if "depths" in self.config
+            else next((self.config[key] for key in DEPTH_KEYS if key in self.config), None)
+        )

@@ -1,0 +1,47 @@
+"""Sentence Transformers models, which pool their own states as they were trained to."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from boldcast.features.networks.precision import LoadedModel, Precision
+
+SAMPLE_INPUTS = 4
+
+
+class SentenceModel(LoadedModel):
+    def __init__(self, folder: Path, device: torch.device, precision: str) -> None:
+        super().__init__(lambda: _load(folder), Precision.of(device, precision))
+        self.batch_size = 256 if device.type == "cuda" else 32
+
+    def embed(self, inputs: list[Any]) -> np.ndarray:
+        self.settle_precision(lambda: [self._encode(inputs[-SAMPLE_INPUTS:])])
+        while True:
+            try:
+                return self._encode(inputs).cpu().numpy()
+            except torch.OutOfMemoryError:
+                if self.batch_size == 1:
+                    raise
+                self.batch_size //= 2
+
+    @property
+    def tokenizer(self) -> Any:
+        return getattr(self.module[0], "tokenizer", None)
+
+    def _encode(self, inputs: list[Any]) -> torch.Tensor:
+        with self.precision.active():
+            return self.module.encode(
+                inputs, batch_size=self.batch_size, show_progress_bar=False, convert_to_tensor=True
+            ).float()
+
+
+def _load(folder: Path) -> torch.nn.Module:
+    from sentence_transformers import SentenceTransformer
+
+    model = SentenceTransformer(str(folder), device="cpu", model_kwargs={"dtype": torch.float32})
+    if tokenizer := getattr(model[0], "tokenizer", None):
+        tokenizer.truncation_side = "left"  # the latest words matter most
+        tokenizer.split_special_tokens = True  # a spoken "[SEP]" is text
+    return model

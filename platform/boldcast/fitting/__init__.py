@@ -1,0 +1,1 @@
+"""One fit, from its samples to its scores."""

@@ -1,0 +1,144 @@
+"""Scoring a decoder on its test rows."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+import torch
+
+from boldcast.evaluation.intervals import blocks_of
+from boldcast.evaluation.retrieval import Chance, Queries, chance_metrics, overlapping, retrieval_metrics
+from boldcast.features.extractor import look_back
+from boldcast.fitting.encoder_scores import Block, Cell, block_table, cells_of, content_of, runs_with
+from boldcast.fitting.result import FitResult
+from boldcast.inference.segments import describe_segments
+from boldcast.job.fit import Fit
+from boldcast.models.decoders.decoder import Decoder, decodable
+from boldcast.models.samples import FeatureReader
+from boldcast.study.clock import ticks
+
+SHOWN_STEPS, CURVE_POINTS = 24, 60
+
+
+@dataclass(frozen=True, eq=False)
+class ScoredRun:
+    bold: torch.Tensor  # NaN outside the test rows, so that no window crosses the split
+    centres: torch.Tensor
+    targets: torch.Tensor
+    segments: np.ndarray
+    cells: list[set[Cell]]
+    blocks: list[Block]
+
+
+@dataclass(frozen=True, eq=False)
+class Retrieval:
+    """One subject's test runs, and the pool of their distinct segments."""
+
+    runs: list[ScoredRun]
+    segments: np.ndarray  # sorted
+    pool: torch.Tensor
+    true: torch.Tensor  # each sample's place in the pool
+
+    @staticmethod
+    def of(fit: Fit, decoder: Decoder, reader: FeatureReader, subject: str) -> "Retrieval | None":
+        if not (runs := list(_test_runs(fit, decoder, reader, subject))):
+            return None
+        segments = np.concatenate([run.segments for run in runs])
+        distinct, first, true = np.unique(segments, axis=0, return_index=True, return_inverse=True)
+        pool = torch.cat([run.targets for run in runs])[first]
+        return Retrieval(runs, distinct, pool, torch.from_numpy(true).to(pool.device))
+
+
+def _test_runs(fit: Fit, decoder: Decoder, reader: FeatureReader, subject: str) -> Iterator[ScoredRun]:
+    for run, mask, bold in runs_with(fit, subject, fit.partition.test):
+        samples = reader.at_segments(run)
+        centres = decoder.options.centres(samples.ends, run.spacing)
+        if (kept := decodable(samples, centres, mask)).any():
+            conditions = run.labels("condition")
+            content = content_of(run, mask)
+            yield ScoredRun(
+                torch.from_numpy(bold),
+                torch.from_numpy(centres[kept]),
+                decoder.embed(samples.features, samples.present)[kept],
+                samples.segments[kept],
+                [cells_of(conditions[at], run.groups[at]) for at in run.owner[samples.rows[kept]]],
+                [Block(run.run.name, content, n) for n in blocks_of(mask, run.spacing)[samples.rows[kept]].tolist()],
+            )
+
+
+def score_decoder(fit: Fit, decoder: Decoder, reader: FeatureReader, outcome: FitResult) -> dict[str, torch.Tensor]:
+    """Returns what ranking against further candidates needs, so that the weights need not be kept."""
+    kept = {f"inputs/{name}": value for name, value in decoder.inputs.state_dict().items()}
+    for subject in fit.cohort.layout.names("subject", fit.partition.test):
+        if not (found := Retrieval.of(fit, decoder, reader, subject)):
+            outcome.notes.append(f"subject {subject} has no test segment to retrieve, and is not scored")
+            continue
+        predictions = torch.cat([decoder(run.bold, run.centres) for run in found.runs])
+        queries = Queries.of(predictions, found.pool[found.true])
+        ranks = 1 + queries.rivals(found.pool, torch.stack([found.true, found.true + 1], dim=1))
+        sharing = overlapping(found.segments, int(ticks(look_back(fit.extractors))))
+        neighbours = torch.from_numpy(sharing).to(found.true)[found.true]
+        ranks_apart = 1 + queries.rivals(found.pool, neighbours)
+        pool_apart = len(found.pool) + 1 - neighbours.diff(dim=1)[:, 0].cpu().numpy()
+        chance, true = Chance.of(queries, found.pool), found.true.cpu().numpy()
+        lucky = chance.ranks()
+        pools = {
+            "": (ranks, lucky, np.full(len(ranks), len(found.pool))),
+            "_without_neighbours": (ranks_apart, lucky - chance.neighbours(sharing), pool_apart),
+        }
+        cells = [each for run in found.runs for each in run.cells]
+        for cell in sorted(set().union(*cells)):
+            chosen = np.array([cell in each for each in cells])
+            for suffix, (real, by_chance, sizes) in pools.items():
+                outcome.add(subject, *cell, retrieval_metrics(real[chosen], sizes[chosen], suffix))
+                outcome.add(subject, *cell, chance_metrics(by_chance[:, true[chosen]], sizes[chosen], suffix))
+        outcome.extend("rank_chance", subject, _chance_curve(lucky[:, true], len(found.pool)))
+        outcome.ranks[subject] = ranks
+        outcome.extend("blocks", subject, _top10_by_block(found, ranks))
+        outcome.extend("retrieved", subject, _examples(fit, reader, found, queries, ranks))
+        kept |= {f"directions/{subject}": queries.directions, f"cosines/{subject}": queries.true_cosines}
+        kept |= {f"chance_directions/{subject}": chance.directions, f"chance_cosines/{subject}": chance.cosines}
+        kept[f"true/{subject}"] = found.true
+    return kept
+
+
+def _chance_curve(ranks: np.ndarray, candidates: int) -> pl.DataFrame:
+    ks = np.unique(np.geomspace(1, candidates, CURVE_POINTS).round().astype(int))
+    return pl.DataFrame(
+        {"k": ks, "top_k": np.bincount(ranks.ravel(), minlength=candidates + 1).cumsum()[ks] / ranks.size}
+    )
+
+
+def _top10_by_block(found: Retrieval, ranks: np.ndarray) -> pl.DataFrame:
+    hits: dict[Block, list[bool]] = {}
+    for block, rank in zip((block for run in found.runs for block in run.blocks), ranks, strict=True):
+        hits.setdefault(block, []).append(rank <= 10)
+    return block_table("top10", {block: (len(own), float(np.mean(own))) for block, own in hits.items()})
+
+
+def _examples(fit: Fit, reader: FeatureReader, found: Retrieval, queries: Queries, ranks: np.ndarray) -> pl.DataFrame:
+    """Evenly spaced test steps, not the best ones, each beside the segment that was ranked first."""
+    shown = np.unique(np.linspace(0, len(ranks) - 1, SHOWN_STEPS).astype(int))
+    true = found.true[shown].cpu().numpy()
+    rivals = Queries(queries.directions[shown], queries.true_cosines[shown]).strongest_rivals(
+        found.pool, found.true[shown]
+    )
+    distinct, places = np.unique([*true, *np.where(ranks[shown] == 1, true, rivals)], return_inverse=True)
+    described = describe_study_segments(fit, reader, found.segments[distinct], found.pool[distinct]).drop("vector")[
+        places
+    ]
+    best = described.tail(len(shown)).select(pl.all().name.prefix("best_"))
+    return described.head(len(shown)).with_columns(rank=ranks[shown]).hstack(best)
+
+
+def describe_study_segments(
+    fit: Fit, reader: FeatureReader, segments: np.ndarray, vectors: torch.Tensor
+) -> pl.DataFrame:
+    """`segments` are sorted."""
+    tables = []
+    for code in np.unique(segments[:, 0]):
+        own, stimulus = segments[:, 0] == code, fit.cohort.stimuli[reader.stimuli[code]]
+        starts, ends = segments[own, 1:].T / 1e6
+        tables.append(describe_segments(stimulus, starts, ends, look_back(fit.extractors), vectors[own]))
+    return pl.concat(tables)

@@ -1,0 +1,1 @@
+"""A fitted model as a bundle, and its use on new input."""

@@ -1,1 +1,0 @@
-"""One fit, its scores and its bundle."""

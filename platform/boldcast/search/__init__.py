@@ -1,0 +1,1 @@
+"""The settings that a job searches, and their trials."""

@@ -1,0 +1,1 @@
+"""The home folder: keys, whole writes, leases and pruning."""

@@ -1,0 +1,112 @@
+"""Writes that leave a file whole or absent, and checks that a file can be read."""
+
+import errno
+import json
+import os
+import shlex
+import stat
+import tempfile
+import threading
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from boldcast.errors import DiskFull, InputError
+
+if TYPE_CHECKING:
+    import numpy as np
+    import polars as pl
+
+NO_ROOM = [os.strerror(number) for number in (errno.ENOSPC, errno.EDQUOT)]
+# Python 3.11 can fail when two threads parse literals at once, as NumPy does for a file's header.
+PARSING_LITERALS = threading.Lock()
+
+
+@contextmanager
+def atomic(path: Path, ending: str = "") -> Iterator[Path]:
+    """Yield a scratch path that becomes `path` if the block succeeds. Some writers go by the `ending` of a name.
+
+    The file gets the permissions of any new file in its folder, whatever its writer chose.
+    """
+    scratch = path.with_name(f".{uuid.uuid4().hex}.partial{ending}")
+    with _room_for(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            mode = _mode_of_new_file(scratch)
+            yield scratch
+            if scratch.stat().st_mode != mode:  # safetensors always writes 0600, and SQLite at most 0644
+                scratch.chmod(stat.S_IMODE(mode))
+            scratch.replace(path)
+        finally:
+            scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def _room_for(path: Path) -> Iterator[None]:
+    """Raise `DiskFull` for a lack of room. polars and safetensors pass on the system's words, but not its number."""
+    try:
+        yield
+    except Exception as error:
+        for cause in (cause for cause in NO_ROOM if cause in f"{error} {error.__context__}"):
+            raise DiskFull(
+                f"{cause}: the disk of {path.parent} is full. What is done is kept; "
+                "free some space (see `boldcast cache`), and run the job again"
+            ) from None
+        raise
+
+
+def _mode_of_new_file(path: Path) -> int:
+    """Making one heeds the folder's default ACL as well as the umask, which cannot be read without changing it."""
+    path.touch()
+    mode = path.stat().st_mode
+    path.unlink()
+    return mode
+
+
+def umask() -> int:
+    """Found without setting it, which would affect the files of other threads."""
+    with tempfile.TemporaryDirectory() as scratch:
+        (probe := Path(scratch, "probe")).mkdir()
+        return ~probe.stat().st_mode & 0o777
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as scratch:
+        scratch.write_text(text, encoding="utf-8", newline="")
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, json.dumps(value, indent=1, ensure_ascii=False))
+
+
+def write_array(path: Path, values: "np.ndarray") -> None:
+    import numpy as np
+
+    with atomic(path, ".npy") as scratch:
+        np.save(scratch, values)
+
+
+def write_parquet(path: Path, table: "pl.DataFrame") -> None:
+    with atomic(path) as scratch:
+        table.write_parquet(scratch)
+
+
+def read_json(path: Path) -> Any:
+    return json.loads(path.read_bytes())
+
+
+def is_dangling(path: Path) -> bool:
+    """As a file of a DataLad tree is, until it is downloaded."""
+    return path.is_symlink() and not path.exists()
+
+
+def require_file(path: Path) -> None:
+    if is_dangling(path):
+        command = shlex.join(["datalad", "get", str(path)])
+        raise InputError(f"{path} links to a file that is not there; in a DataLad tree, run `{command}`")
+    if not path.is_file():
+        raise InputError(f"{path} {'is a folder, not a file' if path.is_dir() else 'does not exist'}; correct the path")
+    if not os.access(path, os.R_OK):
+        raise InputError(f"{path} is not readable; change its permissions")

@@ -1,0 +1,94 @@
+"""The store: the one object through which a job finds, claims and keeps what it computes."""
+
+import os
+import shutil
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from boldcast.errors import InputError
+from boldcast.store import leases
+from boldcast.store.facts import Facts
+from boldcast.store.files import write_text
+from boldcast.store.keys import key_of
+
+ESTIMATING_BYTES = 2**20  # of files that are read in full while estimating, so that a small study is checked in full
+
+Cache = Literal["features", "bold", "fits", "ceilings", "transcripts", "models", "derived"]
+
+
+@dataclass(frozen=True)
+class Store:
+    """The caches and the embedded registry under one root.
+
+    An artifact is named by a key of all that it depends on, is written whole, and never changes afterwards. No key or
+    artifact depends on the root, so a store can be moved or copied.
+    """
+
+    root: Path
+    facts: Facts = field(compare=False, repr=False)
+
+    @staticmethod
+    def at(root: Path) -> "Store":
+        """The store in this folder, which need not exist yet."""
+        return Store(root, Facts(root / "facts"))
+
+    @staticmethod
+    def configured() -> "Store":
+        """The store in `$BOLDCAST_HOME`, or else in `~/.boldcast`."""
+        return Store.at(Path(os.environ.get("BOLDCAST_HOME") or "~/.boldcast").expanduser().absolute())
+
+    def estimating(self) -> "Store":
+        """A view that leaves large files unread, by estimating the facts that are not yet known."""
+        return Store(self.root, Facts(self.facts.folder, ESTIMATING_BYTES))
+
+    def path(self, cache: Cache, name: str) -> Path:
+        """Where an artifact is kept. `name` is its key, with any ending."""
+        return self.root / cache / name
+
+    @property
+    def registry_folder(self) -> Path:
+        """The embedded MLflow database and its files, which no pruning removes."""
+        return self.root / "mlflow"
+
+    def derived(self, text: str, ending: str) -> Path:
+        """A file that holds this text, for a track that a dataset does not keep in a file of its own."""
+        path = self.path("derived", key_of(text) + ending)
+        if not path.exists() or path.stat().st_size != len(text.encode()):
+            write_text(path, text)
+        return path
+
+    def sign(self) -> Path:
+        """A file that tells this store from a folder of the same name on another disk."""
+        self.root.mkdir(parents=True, exist_ok=True)
+        if not (sign := min(self.root.glob(".home-*"), default=None)):
+            (sign := self.root / f".home-{uuid.uuid4().hex}").touch()
+        return sign
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        """A temporary folder that every node of a cluster can see."""
+        (folder := self.root / f".scratch{uuid.uuid4().hex}").mkdir(parents=True)  # tempfile's would ignore the umask
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def lease(self, keys: Iterable[str], on_wait: Callable[[], None] = lambda: None) -> AbstractContextManager[None]:
+        """Claim the artifacts of these keys, after waiting for whoever is computing any of them."""
+        return leases.lease(self.root / "locks", held, on_wait) if (held := set(keys)) else nullcontext()
+
+    def in_use(self, on_wait: Callable[[], None]) -> AbstractContextManager[object]:
+        """Keep the caches from being pruned."""
+        return leases.locked(self.root / "locks" / "caches", False, on_wait)
+
+    def unused(self) -> AbstractContextManager[object]:
+        """Keep jobs out. It is an error if one is running."""
+
+        def refuse() -> None:
+            raise InputError(f"a job is using {self.root}; try again when it has ended")
+
+        return leases.locked(self.root / "locks" / "caches", True, refuse)

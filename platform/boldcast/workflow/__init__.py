@@ -1,1 +1,0 @@
-"""What the commands and the Python functions do, stage by stage."""

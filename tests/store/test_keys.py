@@ -1,0 +1,121 @@
+"""A change to any input of a stored artifact gives it a new key, and a change to anything else does not."""
+
+import importlib
+
+import numpy as np
+import pytest
+
+import boldcast
+from boldcast.errors import InputError
+from boldcast.features.kinds import parse_feature
+from boldcast.inference.predictor import Predictor
+from registered import register
+from studies import bundle_of, facts, fit_here, plan_here, planted_study, score, write_table, write_words
+
+DECODER = {"models": {"m": {"kind": "ridge_decoder"}}}
+BASE = """
+import numpy as np
+from boldcast.features.extractor import Extractor
+
+class Base(Extractor):
+    reads = "words"
+
+    def compute(self, model, clip, steps):
+        return steps.rows(np.sin(steps.starts * {}))
+"""
+
+
+def with_words(root, word):
+    for n in range(5):
+        write_words(root / f"s{n}.tsv", [(f"{word}{n}x{k}", 2 * k, 2 * k + 1) for k in range(80)])
+    write_table(root / "stimuli.tsv", [{"stimulus": f"s{n}", "words": f"s{n}.tsv"} for n in range(5)])
+
+
+def edit(path, old, new):
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new, 1))
+
+
+def double(path):
+    np.save(path, 2 * np.load(path))
+
+
+def keys_of(job, *overrides):
+    (fit,) = plan_here(job, *overrides)
+    bold = [each.path.name for each in fit.cohort.subjects["01"].bold.values()]
+    return {"features": [entry.key for entry in fit.entries["a"].values()], "bold": bold, "fit": fit.key}
+
+
+@pytest.mark.parametrize(
+    ("change", "stale"),
+    [
+        (lambda root: double(root / "data/a_s0.npy"), "features fit"),
+        (lambda root: double(root / "data/01_s0.npy"), "bold fit"),
+        (lambda root: edit(root / "s0.tsv", "old0x3", "new"), "fit"),
+        (lambda root: edit(root / "runs.tsv", "01\t0\t", "01\tfirst\t"), "fit"),
+        (lambda root: edit(root / "runs.tsv", "s0\t0\ta", "s0\t0\tc"), "fit"),
+        ("features.a.step=2.001", "features fit"),
+        ("bold.detrend=false", "bold fit"),
+        ("split.test=s3", "fit"),
+        ("models.m.frames=3", "fit"),
+        ("name=other", ""),
+        ("analyses=[attribution]", ""),
+        (lambda root: (root / "data/a_s0.npy").touch(), ""),
+    ],
+)
+def test_each_input_changes_the_keys_that_depend_on_it(tmp_path, change, stale):
+    job = planted_study(tmp_path) | DECODER
+    with_words(tmp_path, "old")
+    before = keys_of(job)
+    after = keys_of(job, change) if isinstance(change, str) else change(tmp_path) or keys_of(job)
+    assert [name for name in before if before[name] != after[name]] == stale.split()
+
+
+def test_a_corrected_transcript_and_the_studys_language_reach_the_registered_model(tmp_path):
+    job = planted_study(tmp_path) | DECODER
+    for word in ("old", "new"):
+        with_words(tmp_path, word)
+        register(job)
+    assert boldcast.load("planted-m-01").candidates["words"].str.starts_with("new").all()
+    job["study"] |= {"language": "fr", "transcriber": "openai/whisper-tiny"}
+    assert register(job) == register(job) == {"planted-m-01": 3}
+    transcriber = boldcast.load("planted-m-01").requirements.transcriber
+    assert (transcriber.model, transcriber.language) == ("openai/whisper-tiny", "fr")
+
+
+def test_an_edited_base_class_is_new_code_to_the_store_and_to_a_fitted_model(tmp_path, monkeypatch):
+    (tmp_path / "lab_base.py").write_text(BASE.format(1))
+    (tmp_path / "lab_kinds.py").write_text("from lab_base import Base\n\nclass Mine(Base): pass\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    importlib.invalidate_caches()
+    job = planted_study(tmp_path) | {"features": {"a": {"kind": "lab_kinds:Mine"}}}
+    with_words(tmp_path, "old")
+    before, predictor = keys_of(job), Predictor(bundle_of(fit_here(job)[0]))
+    assert len(predictor.predict(words=tmp_path / "s0.tsv", tail=False)) == 80
+    (tmp_path / "lab_base.py").write_text(BASE.format(2))
+    assert keys_of(job)["features"] != before["features"]
+    with pytest.raises(InputError, match=r"code of feature 'a' .* has changed"):
+        predictor.predict(words=tmp_path / "s0.tsv")
+
+
+def test_a_revision_left_from_another_face_detector_does_not_share_its_features(tmp_path):
+    (tmp_path / "weights").mkdir()
+    (tmp_path / "weights/model.onnx").write_text("stand-in")
+    options = {"kind": "face", "model": "weights", "detector": "weights"}
+    first = parse_feature(options, "face").pinned(tmp_path, facts())
+    second = parse_feature(first.model_dump() | {"detector": "haar"}, "face").pinned(tmp_path, facts())
+    assert first.identity() != second.identity()
+
+
+def test_each_member_of_an_ensemble_reads_its_own_form_of_a_feature(tmp_path):
+    job = planted_study(tmp_path, respond=lambda a, b, subject: np.roll(np.hstack([a, b]), 2, axis=0))
+    job["models"] = {
+        "plain": {"kind": "ridge", "features": ["a"]},
+        "other": {"kind": "ridge", "features": ["a"], "by_fold": [{"a.path": "data/b_{stimulus}.npy"}]},
+    }
+    assert score(job) < 0.5
+    job["models"]["both"] = {"kind": "ensemble", "members": ["plain", "other"]}
+    features = {"a": np.load(tmp_path / "data/a_s4.npy"), "a.other": np.load(tmp_path / "data/b_s4.npy")}
+    predicted = Predictor(bundle_of(fit_here(job)[-1])).predict(features=features)
+    measured = np.load(tmp_path / "data/01_s4.npy")
+    assert min(np.corrcoef(predicted[:, n], measured[:, n])[0, 1] for n in range(12)) > 0.7
