@@ -35,6 +35,7 @@ def test_a_submitted_job_puts_models_on_gpus_and_decodes_elsewhere(start, home):
         command.ends(0)
     assert job.nodes("decode") == plain and job.nodes("extract") == job.nodes("train") == with_gpu
     gpus = {stage: {place["gpus"] for place in job.seen(stage)} for stage in ("decode", "extract", "train")}
+    assert {place["trainer_size"] for place in job.seen("train")} == {2}
     assert gpus == {"decode": {0}, "extract": {1}, "train": {1}}
     job.assert_undisturbed()
 
@@ -105,6 +106,23 @@ def test_a_node_that_joins_later_is_checked_before_it_works(command, feature, st
         wait_until(lambda: "autoscaler" in running.output, running)
         cluster.add(num_cpus=2, num_gpus=1)
         assert f"cannot use {home}; put it on a file system" in running.ends(1)
+
+
+@pytest.mark.slow
+def test_as_many_groups_train_as_there_is_room_for_and_each_takes_the_next_fit(start):
+    job = Watched(stimuli=3, seconds=60, seeds=3, resources={"workers_per_fit": 2})
+    del job.job["models"]["linear"]
+    job.save()
+    plan_here(job.job)
+    job.hold("train")
+    with loopback_cluster() as cluster:
+        cluster.add(num_cpus=5)
+        command = start(*RUN, env=cluster.env)
+        wait_until(lambda: len({place["pid"] for place in job.seen("train")}) == 4, command)
+        job.release("train")
+        command.ends(0)
+    assert [place["trainer_size"] for place in job.seen("train")] == [4] * 6
+    job.assert_undisturbed()
 
 
 def test_a_wrong_address_is_refused_at_once():

@@ -108,15 +108,16 @@ def test_registering_needs_no_node_and_can_be_stopped_in_every_way(start):
 
 @pytest.mark.slow
 def test_a_fit_that_kills_its_worker_is_named_and_the_others_finish(start):
-    Watched()
+    job = Watched()
     errors = start(*RUN, "--set", "models.net.fatal_seed=1").ends(1)
+    assert all("trainer_size" in place for place in job.seen("train"))  # a crash does not move fits off Ray Train
     assert "net, subject 01, fold 0, seed 1 killed its worker" in errors
     assert "seed 0" not in errors and "seed 2" not in errors
     assert Path("out/metrics.tsv").read_text().count("net\tbase\t01\t0\t2\t")
 
 
 @pytest.mark.slow
-def test_a_team_starts_afresh_when_one_of_its_workers_fails(start):
+def test_a_group_starts_afresh_when_one_of_its_workers_fails(start):
     Watched(seeds=1)
     changes = ["resources.workers_per_fit=2", "models.net.failing_rank=1", "models.other.kind=mlp"]
     errors = start(*RUN, *(word for change in changes for word in ("--set", change))).ends(1)

@@ -7,7 +7,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from boldcast import InputError, monitoring
 from boldcast.api.extract import complete_features
 from boldcast.api.fit import complete_fits
-from boldcast.engine.executor import ray_on_demand
+from boldcast.engine.executor import executing
 from boldcast.fitting.result import FitResult
 from boldcast.job.plan import make_plan
 from studies import gather_inputs, planted_study
@@ -36,12 +36,13 @@ def test_a_job_counts_its_work(port, ray_cluster, tmp_path):
     job["models"] |= {"net": {"kind": "mlp", "epochs": 2}, "wild": {"kind": "mlp", "learning_rate": 1e30}}
     inputs = gather_inputs(job)
     fits = make_plan(inputs)
-    with ray_on_demand(inputs.job, False) as connect:
+    with executing(inputs.job, inputs.store, tmp_path) as executor:
         before = scrape(port)
         for _ in range(2):
-            complete_features(inputs, tmp_path / "out", connect)
-        assert len(complete_fits(fits, connect)) == 1
-        complete_fits([fit for fit in fits if fit.name != "wild"], connect)
+            complete_features(inputs, executor, tmp_path / "out")
+        finished, failures = complete_fits(fits, executor)
+        assert ([fit.name for fit in finished], len(failures)) == (["linear", "net"], 1)
+        complete_fits(finished, executor)
         after = scrape(port)
     expected = {
         "stimulus_seconds_total": 2 * 5 * 160,

@@ -63,7 +63,7 @@ class Search:
         self.started |= set(psutil.Process(self.process.pid).children(recursive=True))
 
     def workers(self):
-        return [process for process in self.alive() if "ray::_Worker" in "".join(process.cmdline())]
+        return [process for process in self.alive() if "ray::ImplicitFunc" in "".join(process.cmdline())]
 
     def alive(self):
         found = []
@@ -87,7 +87,7 @@ def test_killed_workers_and_a_killed_or_interrupted_driver_change_nothing(tmp_pa
     job = planted_study(tmp_path / "study") | {
         "models": {"net": {"kind": "mlp", "epochs": 12, "lags": [2], "hidden": 16}},
         "search": {"learning_rate": {"low": 1e-5, "high": 3e-2, "log": True}, "trials": 48},
-        "resources": {"cpus": 2},
+        "resources": {"cpus": 2, "execution": "ray"},
     }
     (tmp_path / "job.yaml").write_text(yaml.safe_dump(job))
 

@@ -1,6 +1,8 @@
 """A change to any input of a stored artifact gives it a new key, and a change to anything else does not."""
 
+import hashlib
 import importlib
+import os
 
 import numpy as np
 import pytest
@@ -8,7 +10,11 @@ import pytest
 import boldcast
 from boldcast.errors import InputError
 from boldcast.features.kinds import parse_feature
+from boldcast.features.transcription import Transcriber
 from boldcast.inference.predictor import Predictor
+from boldcast.media.writing import AudioTrack, write_media
+from boldcast.store.home import Store
+from boldcast.study.clock import AUTO, Stimulus
 from registered import register
 from studies import bundle_of, facts, fit_here, plan_here, planted_study, score, write_table, write_words
 
@@ -69,6 +75,41 @@ def test_each_input_changes_the_keys_that_depend_on_it(tmp_path, change, stale):
     before = keys_of(job)
     after = keys_of(job, change) if isinstance(change, str) else change(tmp_path) or keys_of(job)
     assert [name for name in before if before[name] != after[name]] == stale.split()
+
+
+def test_each_input_changes_the_key_of_a_transcript(tmp_path):
+    def key(level=0.1, model="openai/whisper-tiny", language=None, name="a.wav"):
+        write_media(tmp_path / name, audio=AudioTrack(np.full((1, 8000), level), 8000, "pcm_f32le"))
+        stimulus = Stimulus("s", "s", {"audio": tmp_path / name, "words": AUTO})
+        (work,) = Transcriber(model, language, tmp_path).assign(stimulus, Store.configured())[1]
+        return work.key
+
+    assert len({key(), key(level=0.2), key(model="openai/whisper-base"), key(language="fr")}) == 4
+    assert key(name="renamed.wav") == key()
+
+
+def test_a_large_file_is_hashed_again_when_it_changes_even_if_its_time_is_put_back(tmp_path):
+    (path := tmp_path / "film").write_bytes(bytes(2**21))
+    before, stat = facts().content_key(path), path.stat()
+    path.write_bytes(b"x" + bytes(2**21 - 1))
+    os.utime(path, ns=(stat.st_atime_ns, stat.st_mtime_ns))
+    assert before != facts().content_key(path) == hashlib.sha256(path.read_bytes()).hexdigest()[:24]
+
+
+@pytest.mark.parametrize(
+    ("version", "stale"),
+    [
+        ("features.extractors.precomputed.Precomputed.version", "features fit"),
+        ("study.arrays.VERSION", "features bold fit"),
+        ("study.bold.VERSION", "bold fit"),
+        ("models.decoders.ridge_decoder.RidgeDecoder.version", "fit"),
+        ("job.fit.VERSION", "fit"),
+    ],
+)
+def test_each_version_of_the_code_changes_the_keys_that_depend_on_it(tmp_path, monkeypatch, version, stale):
+    before = keys_of(job := planted_study(tmp_path) | DECODER)
+    monkeypatch.setattr(f"boldcast.{version}", 99)
+    assert [name for name, key in keys_of(job).items() if key != before[name]] == stale.split()
 
 
 def test_a_corrected_transcript_and_the_studys_language_reach_the_registered_model(tmp_path):

@@ -2,7 +2,9 @@
 
 import json
 import os
+import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +24,9 @@ def check_in(folder, stage):
     import ray
 
     place = {"pid": os.getpid(), "node": ray.get_runtime_context().get_node_id(), "gpus": len(ray.get_gpu_ids())}
+    if train := sys.modules.get("ray.train"):
+        with suppress(RuntimeError):
+            place["trainer_size"] = train.get_context().get_world_size()
     with Path(folder, f"{stage}.seen").open("a") as file:
         file.write(json.dumps(place) + "\n")
     while Path(folder, f"{stage}.hold").exists():

@@ -23,7 +23,7 @@ class Attempts:
     """Tells the ledger what a worker begins and ends, and asks it what to do next."""
 
     ledger: Any
-    slot: int | None = None
+    slot: int | None = None  # by default, a worker is known by its node
 
     def of(
         self, items: Sequence[Item], suspect: Callable[[Item], Suspect], give_up: Callable[[Item], None]
@@ -33,7 +33,8 @@ class Attempts:
         What was yielded counts as a crash unless the loop goes on.
         """
         suspects = [suspect(item) for item in items]
-        verdict = ray.get(self.ledger.begin.remote(suspects, self.slot))
+        slot = ray.get_runtime_context().get_node_id() if self.slot is None else self.slot
+        verdict = ray.get(self.ledger.begin.remote(suspects, slot))
         if verdict == "separate":
             for item in items:
                 yield from self.of([item], suspect, give_up)
@@ -41,7 +42,7 @@ class Attempts:
             give_up(items[0])
         else:
             yield items
-            ray.get(self.ledger.end.remote(suspects, self.slot))
+            ray.get(self.ledger.end.remote(suspects))
 
     def queued(self, work: Mapping[str, Work]) -> Iterator[Sequence[Work]]:
         """Yield batches from the queue until it is empty. `work` has all the stage's pieces, by their keys."""

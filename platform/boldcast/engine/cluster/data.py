@@ -39,8 +39,11 @@ def extract(
             for row in rows:
                 on_done(row["seconds"], pickle.loads(row["failures"]))
         gc.collect()  # until then a failed pool keeps its CPUs
+        if not (lost := capacity.lost_nodes()):
+            return
         # A pool would wait for room for the actors of a lost node, so a smaller one takes over what is left.
-        tasks = still_missing(tasks) if capacity.lost_nodes() else []
+        ray.get(supervisor.ledger.restart.remote([node.id for node in lost]))
+        tasks = still_missing(tasks)
 
 
 def _rows(dataset: Any, capacity: Capacity, supervisor: Supervisor) -> Generator[dict[str, Any], None, None]:

@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 from boldcast.work import MOST_CRASHES, Epoch, Report
 
+Slot = int | str  # a place that outlives a worker's process: the number of its task or group, or the id of its node
 Verdict = Literal["run", "separate", "give up"]
 
 
@@ -21,19 +22,19 @@ class Suspect(NamedTuple):
 
 
 class Ledger:
-    """What the workers of one stage have begun and reported. A slot is a worker's place, which outlives its process."""
+    """What the workers of one stage have begun and reported."""
 
     def __init__(self) -> None:
         self._unended: Counter[tuple[str, ...]] = Counter()
         self._given_up: set[str] = set()
-        self._attempts: dict[int | None, tuple[str, ...]] = {}  # by slot
+        self._slots: dict[tuple[str, ...], Slot] = {}  # of what has not ended
         self._queue: deque[list[str]] = deque()
-        self._taken: dict[int, list[str]] = {}  # by slot
+        self._taken: dict[Slot, list[str]] = {}
         self._reported: set[str] = set()
         self._news: list[Report | Epoch] = []
         self._shared: dict[object, Any] = {}
 
-    def begin(self, suspects: Sequence[Suspect], slot: int | None = None) -> Verdict:
+    def begin(self, suspects: Sequence[Suspect], slot: Slot) -> Verdict:
         """Whether to run these together. If so, they count as a crash until `end` is called."""
         self._given_up |= {each.whole for each in suspects if self._unended[each.key,] >= MOST_CRASHES}
         keys, is_given_up = tuple(each.key for each in suspects), any(each.whole in self._given_up for each in suspects)
@@ -42,30 +43,30 @@ class Ledger:
         if is_given_up:
             return "give up"
         self._unended[keys] += 1
-        self._attempts[slot] = keys
+        self._slots[keys] = slot
         return "run"
 
-    def end(self, suspects: Sequence[Suspect], slot: int | None = None) -> None:
+    def end(self, suspects: Sequence[Suspect]) -> None:
         """The worker has outlived these."""
-        self._unended[tuple(each.key for each in suspects)] -= 1
-        self._attempts.pop(slot, None)
+        if self._slots.pop(keys := tuple(each.key for each in suspects), None) is not None:
+            self._unended[keys] -= 1
 
     def fill(self, batches: Sequence[list[str]]) -> None:
         """Queue these batches of keys."""
         self._queue += batches
 
-    def take(self, slot: int) -> list[str]:
+    def take(self, slot: Slot) -> list[str]:
         """The slot's next batch, which is the rest of its last one if its worker died. Empty when there is none."""
         while not (keys := [key for key in self._taken.get(slot, ()) if key not in self._reported]) and self._queue:
             self._taken[slot] = self._queue.popleft()
         return keys
 
-    def restart(self, guilty: Collection[int]) -> bool:
+    def restart(self, guilty: Collection[Slot]) -> bool:
         """All workers were ended because of these slots. Queue their work again, and return whether any is blamed."""
-        is_blamed = any(slot in guilty for slot in self._attempts)
-        self._unended.subtract(keys for slot, keys in self._attempts.items() if slot not in guilty)
+        is_blamed = any(slot in guilty for slot in self._slots.values())
+        self._unended.subtract(keys for keys, slot in self._slots.items() if slot not in guilty)
         self._queue.extendleft(self._taken.values())
-        self._attempts, self._taken = {}, {}
+        self._slots, self._taken = {}, {}
         return is_blamed
 
     def post(self, news: Report | Epoch) -> None:

@@ -64,6 +64,7 @@ def supervised(
         # Ray prints a node's logs whenever a worker dies, which the job reports in its own words.
         with nullcontext() if verbose else redirect_stdout(io.StringIO()):
             yield supervisor
+        supervisor.check()
     except (ray.exceptions.RayError, WorkFailed) as error:
         with suppress(ray.exceptions.RayError):
             supervisor.check()

@@ -40,7 +40,7 @@ def run_tuner(experiments: Sequence[Experiment], capacity: Capacity, supervisor:
     stopper = _StopAtFault(searches, capacity, supervisor)
 
     def trainable(config: dict[str, Any]) -> None:
-        _run_trial(config["key"], attempts, resources)
+        _run_trial(config["id"], attempts, resources)
 
     settings = SETTINGS | {"TUNE_MAX_PENDING_TRIALS_PG": str(workers)}
     with supervisor.store.scratch() as scratch, environment(settings), handlers_restored():
@@ -61,14 +61,14 @@ def run_tuner(experiments: Sequence[Experiment], capacity: Capacity, supervisor:
         raise KeyboardInterrupt
 
 
-def _run_trial(key: str, attempts: Attempts, resources: WorkerResources) -> None:
+def _run_trial(trial_id: str, attempts: Attempts, resources: WorkerResources) -> None:
     def report(result: TrialResult) -> None:
         tune.report({"result": pickle.dumps(result).hex()})
 
     with attempts.passing_on_stops():
-        worker, trial = resources.enter(), pickle.loads(*attempts.wait_for([key]))
+        worker, trial = resources.enter(), pickle.loads(*attempts.wait_for([trial_id]))
         result = TrialResult("failed", failure=Failure.crash(trial))
-        for _ in attempts.of([trial], lambda _: Suspect(key, key), lambda _: None):
+        for _ in attempts.of([trial], lambda _: Suspect(trial.key, trial.key), lambda _: None):
             result = trial.run(worker, report)
     report(result)
 
@@ -131,24 +131,27 @@ class _Searches(_Unsaved, tune.search.Searcher):
         if not found:
             return None if self.running else self.FINISHED
         experiment, trial = self.running[trial_id] = found
-        self.attempts.share(trial.key, cloudpickle.dumps(trial))
-        return {"key": trial.key, "experiment": experiment.name, "setting": experiment.labels(trial.number)}
+        self.attempts.share(trial_id, cloudpickle.dumps(trial))
+        return {"id": trial_id, "experiment": experiment.name, "setting": experiment.labels(trial.number)}
 
     def on_trial_complete(self, trial_id: str, result: dict | None = None, error: bool = False) -> None:
         experiment, trial = self.running.pop(trial_id)
-        self.deaths = 0 if result and not error else self.deaths + 1
+        last = _reported(result) if result and "result" in result and not error else None
+        # A trial that Tune cut short has reported only its progress.
+        has_ended = last is not None and (last.state != "stopped" or trial.should_stop(last))
+        self.deaths = 0 if has_ended else self.deaths + 1
         try:
             if self.deaths > self.most_deaths:
                 raise WorkFailed(
-                    "the trials' workers keep dying; finished trials are kept, and --verbose shows Ray's logs"
+                    "the trials' workers keep dying; finished ones are kept, and --verbose shows Ray's logs"
                 )
-            if result and not error:
-                self.attempts.share(trial.key, b"")
-                experiment.finish(trial, _reported(result))
+            if last and has_ended:
+                self.attempts.share(trial_id, None)
+                experiment.finish(trial, last)
             else:
                 self.again.append((experiment, trial))
         except (BoldcastError, OSError) as fault:
-            self.fault = fault
+            self.fault = self.fault or fault
 
 
 class _MedianStopping(_Unsaved, FIFOScheduler):
