@@ -119,7 +119,7 @@ class Extractor(Plugin):
         return super().identity() | {"track": None}  # the file's content stands for it
 
     @property
-    def needs(self) -> str:
+    def track_name(self) -> str:
         """The track, as stimuli.tsv names it."""
         return ".".join(filter(None, [self.reads or "precomputed", self.track]))
 

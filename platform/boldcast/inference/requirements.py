@@ -121,7 +121,7 @@ class FeatureRequirements:
         return columns if len(columns) == self.widths[name] else ()
 
     def _check_missing(self, missing: Sequence[str], allow_missing: bool) -> None:
-        needs = [f"{name} ({self.extractors[name].needs})" for name in missing]
+        needs = [f"{name} ({self.extractors[name].track_name})" for name in missing]
         if len(missing) == len(self.extractors):
             raise InputError(f"the input has none of the model's features: {some(needs)}; give their tracks")
         if missing and not allow_missing:

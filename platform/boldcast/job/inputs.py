@@ -75,7 +75,7 @@ class Opened:
 def open_study(source: JobSource, overrides: Iterable[str], store: Store, needs_bold: bool = True) -> Opened:
     problems = Problems()
     job = read_job(source, overrides, problems)
-    wanted = Wanted(needs_bold, frozenset(feature.needs for feature in job.features.values()), bool(job.export))
+    wanted = Wanted(needs_bold, frozenset(feature.track_name for feature in job.features.values()), bool(job.export))
     with problems.collect(job.label):
         if job.study:
             return Opened(job, job.study.read(problems, wanted, store), store, problems, needs_bold)
@@ -208,8 +208,9 @@ def _check_tracks(inputs: Inputs, needs_bold: bool) -> None:
         ]
         if not entries and not inputs.catalogue.corrupt and (feature.track or (needs_bold and name in used)):
             problems.append(
-                f"{job.label}: features.{name}: no stimulus has a {feature.needs} track; add one, or drop the feature"
+                f"{job.label}: features.{name}: no stimulus has a {feature.track_name} track; "
+                "add one, or drop the feature"
             )
         elif lacking:
-            inputs.notes.append(f"feature {name} is absent from {some(lacking)}: no {feature.needs} track")
+            inputs.notes.append(f"feature {name} is absent from {some(lacking)}: no {feature.track_name} track")
     problems.raise_any()

@@ -68,7 +68,7 @@ class Answers:
         predictor = (await self._model(request, model)).predictor
         requirements = predictor.requirements
         features = {
-            name: {"kind": one.kind, "track": one.needs if one.reads else name, "width": requirements.widths[name]}
+            name: {"kind": one.kind, "track": one.track_name if one.reads else name, "width": requirements.widths[name]}
             for name, one in requirements.extractors.items()
         }
         description = {
