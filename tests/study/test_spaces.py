@@ -477,3 +477,13 @@ def test_placeholders_and_separate_stretches_of_one_scan_are_not_copies(tmp_path
     run = {"subject": "01", "bold": "long.npy", "tr": 2}
     write_table(tmp_path / "runs.tsv", [run | {"run": n, "stimulus": f"s{n}", "onset": 2 + 40 * n} for n in (0, 1)])
     assert len(gather_inputs(job).subjects["01"].bold) == 2
+
+
+def test_an_atlas_follows_its_labels_and_its_sidecar_when_they_change(tmp_path):
+    path = nifti(tmp_path / "atlas_dseg.nii", LABELS)
+    assert read_atlas([path]).space.template == ""
+    for template in ("MNI152NLin6Asym", "MNI152NLin2009cAsym"):
+        path.with_suffix(".json").write_text(json.dumps({"Space": template}))
+        assert read_atlas([path]).space.template == template
+    nifti(path, 4 - LABELS)
+    assert np.array_equal(read_atlas([path]).labels, 4 - LABELS.ravel())

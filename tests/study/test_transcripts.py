@@ -16,7 +16,7 @@ from boldcast.features.extraction import Models
 from boldcast.inference.requirements import FeatureRequirements
 from boldcast.store.home import Store
 from boldcast.study.transcripts.transcript import as_table, is_word
-from boldcast.study.words import read_words
+from boldcast.study.words import read_words, stated_end
 from downloads import write_algonauts_words
 from studies import CPU, gather_inputs, write_table
 
@@ -176,3 +176,9 @@ def test_whisper_transcribes_what_has_sound_and_no_words(tmp_path, real_data):
         )
     )
     assert rows["rate"][:, 0].sum() == pytest.approx(subtitles.ended_before(13.0), abs=4)
+
+
+def test_the_end_of_a_transcript_follows_an_edit(tmp_path):
+    for rows in (24, 30):
+        write_algonauts_words(tmp_path / "words.tsv", rows)
+        assert stated_end(tmp_path / "words.tsv") == pytest.approx(rows * 1.49)

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -55,7 +54,6 @@ class Words:
         return ["".join(pieces[first:stop]).strip() for first, stop in spans]
 
 
-@cache
 def stated_end(path: Path) -> float | None:
     """When a transcript ends, for the formats that show it without being parsed."""
     text = read_text(path)

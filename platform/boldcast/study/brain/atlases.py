@@ -12,7 +12,7 @@ from boldcast.errors import InputError, some
 from boldcast.store.keys import fingerprint
 from boldcast.study.brain.images import Image, open_image, reading, stated_side, stated_template, surface_space
 from boldcast.study.brain.labels import atlas_labels, mask_of
-from boldcast.study.brain.origins import label_table_beside, left_first, side_of_labels
+from boldcast.study.brain.origins import label_table_beside, left_first, side_of_labels, sidecars_beside
 from boldcast.study.brain.space import INDIVIDUAL, Space
 from boldcast.study.tables import read_table
 
@@ -67,7 +67,7 @@ def _remedy(atlas: Space, bold: Space) -> str:
 
 
 def read_atlas(paths: Sequence[Path], is_assumed: bool = False) -> Atlas:
-    files = [*paths, *filter(None, map(label_table_beside, paths))]
+    files = [file for path in paths for file in (path, label_table_beside(path), *sidecars_beside(path)) if file]
     return _read_atlas(tuple(paths), is_assumed, tuple(map(fingerprint, files)))
 
 

@@ -69,6 +69,11 @@ def label_table_beside(atlas: Path) -> Path | None:
     return table if "dseg" in atlas.name and (table := atlas.with_name(f"{stem_of(atlas)}.tsv")).is_file() else None
 
 
+def sidecars_beside(path: Path) -> list[Path]:
+    """Return the JSON files that have the image's name, with or without an ending such as `.func`."""
+    return [beside for stem in (stem_of(path), path.stem) if (beside := path.with_name(f"{stem}.json")).is_file()]
+
+
 def words_of(path: Path) -> list[str]:
     """Those of the file's name, without the names of subjects and tasks."""
     return WORD.findall(FREE_ENTITY.sub("", stem_of(path)))
@@ -109,10 +114,9 @@ def _entity_template(text: str, is_volume: bool) -> str:
 
 
 def _sidecar_template(path: Path, is_volume: bool) -> str:
-    beside = [path.with_name(stem + ".json") for stem in (stem_of(path), path.stem)]
     sidecar = {}
     with suppress(InputError):  # a JSON file of the same name need not be a sidecar
-        sidecar = next((read_sidecar(each) for each in beside if each.is_file()), {})
+        sidecar = next(map(read_sidecar, sidecars_beside(path)), {})
     said = next((sidecar[key] for key in ("Space", "SpatialReference") if isinstance(sidecar.get(key), str)), "")
     if said.isalnum():
         return canonical(said, is_volume)
