@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from boldcast.features.word_facts import word_facts
-from boldcast.study.formats.bids_events import EventOptions, Presenter
+from boldcast.store.home import Store
+from boldcast.study.formats.bids_events import EventOptions, EventReader
 from boldcast.study.formats.bids_files import Tree
 from boldcast.study.transcripts.transcript import as_table
 from boldcast.study.words import read_words
@@ -221,9 +222,9 @@ def test_a_name_of_two_words_among_words_stays_one(write):
 def test_bids_events_are_read_as_a_transcript_is(tmp_path, column, rows, text, count):
     events = [{"onset": onset, "duration": duration, column: cell} for onset, duration, cell in rows]
     write_table(tmp_path / "sub-01/func/sub-01_task-tale_events.tsv", events)
-    presenter = Presenter(EventOptions(), Tree(tmp_path))
-    presenter.placements({"sub": "01", "task": "tale"}, "run")
-    path = presenter.stimuli["tale"].tracks["words"]
+    reader = EventReader(EventOptions(), Tree(tmp_path), Store.configured())
+    reader.placements({"sub": "01", "task": "tale"}, "run")
+    path = reader.stimuli["tale"].tracks["words"]
     assert (text_of(path), sum(word_counts(path))) == (text, count)
 
 

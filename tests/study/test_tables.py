@@ -4,6 +4,7 @@ import polars as pl
 import pytest
 
 from boldcast.errors import InputError, Problems
+from boldcast.store.home import Store
 from boldcast.study.arrays import read_series
 from boldcast.study.clock import Placement
 from boldcast.study.formats.format import Wanted
@@ -186,7 +187,7 @@ def test_rows_of_one_run_become_its_placements(tmp_path):
     write_table(
         tmp_path / "runs.tsv", [first, {"subject": "01", "run": "1", "stimulus": "y", "onset": 60, "condition": "c"}]
     )
-    study = TableFormat(format="table", root=tmp_path).read(problems := Problems(), Wanted())
+    study = TableFormat(format="table", root=tmp_path).read(problems := Problems(), Wanted(), Store.configured())
     (run,) = study.runs
     assert not problems
     assert (run.subject, run.tr, run.start) == ("01", 1.49, -3)

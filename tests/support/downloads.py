@@ -22,11 +22,13 @@ AFFINE = np.diag([3.0, 3, 3, 1])
 
 
 def made(path):
+    """Create the folder that a file goes in, and return the file's path."""
     path.parent.mkdir(parents=True, exist_ok=True)
     return path
 
 
 def beep(seconds, rate=8000):
+    """Return (samples,) of silence with a beep that ends at `EVENT`."""
     times = np.arange(round(seconds * rate)) / rate
     return 0.5 * np.sin(2 * np.pi * 440 * times) * ((times > EVENT - 0.2) & (times < EVENT))
 
@@ -44,6 +46,7 @@ def write_film(path, seconds, has_sound=True):
 
 
 def unfetch(path):
+    """Replace a file by a dangling link, as DataLad leaves one that is not downloaded."""
     path.unlink(missing_ok=True)
     made(path).symlink_to(f"../.git/annex/objects/Xy/Zw/MD5E-s1000--abc{path.suffix}")
 
@@ -78,7 +81,7 @@ SPACE = "space-MNI152NLin2009cAsym_atlas-Schaefer18_parcel-1000Par7Net"
 
 
 def algonauts_tree(root, rows=24):
-    """Subject 02 lacks s01e01b, and has a count of its own for season 7."""
+    """Write an Algonauts download. Subject 02 lacks s01e01b, and has its own number of rows for season 7."""
     write_film(film := root / "code/film.mkv", rows * 1.49)
     places = {
         f"friends/s{name[2]}/friends_{name}": name for name in ("s01e01a", "s01e01b", "s02e01a", "s06e01a", "s07e16c")
@@ -132,7 +135,7 @@ def write_textgrid(path, seconds):
 
 
 def lebel_tree(root, volumes):
-    """`volumes` is as respdict.json. The mask's voxels are (0, 1, 0), (1, 0, 0) and (0, 0, 1)."""
+    """Write ds003020, with `volumes` as respdict.json. The mask's voxels are (0, 1, 0), (1, 0, 0) and (0, 0, 1)."""
     made(root / "derivative/respdict.json").write_text(json.dumps(volumes))
     mask = np.zeros((2, 2, 2))
     mask[0, 1, 0] = mask[1, 0, 0] = mask[0, 0, 1] = 1
@@ -151,6 +154,7 @@ def lebel_tree(root, volumes):
 
 
 def cephalonauts_tree(root):
+    """Write a Cephalonauts download of three runs, whose sounds start 6.5 s or 7.5 s into the run."""
     rows = []
     for subject, session in ((0, 1), (0, 2), (1, 1)):
         audio, bold = f"stimuli/episode{session}.wav", f"derivatives/sub-{subject}/ses-{session}_run-1.npy"
@@ -169,6 +173,7 @@ def cephalonauts_tree(root):
 
 
 def write_confounds(path, rows):
+    """Write fMRIPrep's table, in which row 0 is not in a steady state and row 7 has moved by 1.1 mm."""
     motion = [
         f"{m}_{a}{e}"
         for m in ("trans", "rot")
@@ -190,7 +195,7 @@ def write_confounds(path, rows):
 
 
 def write_physio(stem, seconds, rate, start=0.0, columns=1):
-    """A pulse of ones from `EVENT` on the run's clock."""
+    """Write a BIDS recording with a short pulse that starts at `EVENT` on the run's clock."""
     times = start + np.arange(round(seconds * rate)) / rate
     values = np.outer((times >= EVENT) & (times < EVENT + 0.1), np.arange(1, columns + 1))
     made(stem.with_name(f"{stem.name}_physio.tsv.gz")).write_bytes(
@@ -199,7 +204,10 @@ def write_physio(stem, seconds, rate, start=0.0, columns=1):
 
 
 def bids_tree(root, rows=45):
-    """The root says TR 3, and subject 01's own sidecar 2. Stories start at 5 s, and slice timing adds 0.96 s."""
+    """Write a BIDS dataset in which subject 01's sidecar (TR 2) overrides the root's (TR 3).
+
+    Stories start at 5 s, and slice timing adds 0.96 s.
+    """
     made(root / "task-story_bold.json").write_text('{"RepetitionTime": 3, "TaskName": "story"}')
     made(root / "sub-01/sub-01_task-story_bold.json").write_text('{"RepetitionTime": 2}')
     (root / "task-story_physio.json").write_text(
@@ -236,7 +244,7 @@ def bids_tree(root, rows=45):
 
 
 def convers_tree(root, subjects=("01", "02")):
-    """Two conversations a run, at 13.2 and 55.9 s. Subject 01 has no recordings of run 2."""
+    """Write ds001740 with two conversations a run, at 13.2 and 55.9 s. Subject 01 has no recordings of run 2."""
     made(root / "participants.tsv").write_text("participant_id\nsub-01\nsub-02\npilot1\n")
     write_film(film := root / "code/film.avi", 30, has_sound=False)
     for subject in subjects:

@@ -1,1 +1,1 @@
-"""The clock model, and the readers that build it."""
+"""A study's runs and stimuli on one clock, and the readers of their files."""

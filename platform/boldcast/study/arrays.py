@@ -16,7 +16,7 @@ from boldcast.store.keys import fingerprint, key_of
 from boldcast.study.number_tables import is_steady, read_number_table
 from boldcast.study.tables import column_name
 
-VERSION = 2  # of how a file's columns are told
+VERSION = 2  # raise it when the same file gives other columns
 # What pandas and R call the row numbers that they add when they save a table.
 INDEX_COLUMN = re.compile(r"|Unnamed: \d+(\.\d+)*|__index_level_\d+__|\.\.\.1")
 # Names that mean the row number if the column counts up by one, and those that mean time if it only rises.
@@ -33,6 +33,8 @@ MOST_VALUES = 2**33
 
 
 class Series(NamedTuple):
+    """A (time, series) array with a name for each column."""
+
     values: np.ndarray  # (time, series)
     names: list[str]
 
@@ -44,6 +46,7 @@ class Series(NamedTuple):
         return [name for name, step in steps.items() if len(step) > 1 and step.min() >= 0 and np.median(step) > 0]
 
     def without_times(self) -> "Series":
+        """Return the series without the columns that say when each row is."""
         if not (times := self.times):
             return self
         kept = [column for column, name in enumerate(self.names) if name not in times]
@@ -51,27 +54,30 @@ class Series(NamedTuple):
 
 
 class Outline(NamedTuple):
+    """The shape and column names of an array in a file."""
+
     rows: int
     columns: int
-    names: list[str]  # none, if the file does not name its columns
-    times: Sequence[str] = ()  # as `Series.times`
-    sample: bytes | None = None  # the middle of the middle row as float32, if the rest need not be read for it
+    names: list[str]  # empty if the file does not name its columns
+    times: Sequence[str] = ()  # see `Series.times`
+    sample: bytes | None = None  # a few central values as float32, if the format can be read in parts
 
     def without_times(self) -> "Outline":
+        """Return the outline without the columns that say when each row is."""
         names = [name for name in self.names if name not in self.times]
         names = [] if names == numbered(len(names)) else names
         return self._replace(columns=self.columns - len(self.times), names=names, times=())
 
 
 def read_series(path: Path, key: str | None = None) -> Series:
-    """`key` names an array in a file that holds several."""
+    """Read an array as (time, series). `key` names the array in a file that holds several."""
     with _opened(path, key) as (values, names):
         outline = _checked(path, values, names)
         return Series(np.asarray(values).reshape(outline.rows, -1), names or numbered(outline.columns))
 
 
 def outline_of(path: Path, key: str | None = None, facts: Facts = NO_FACTS) -> Outline:
-    """From the header, where the format has one. Other files are read once."""
+    """Return an array's outline from its header. A file with no header is read whole, and `facts` keeps the result."""
 
     is_read_in_parts = path.suffix.lower() in (".npy", *HDF5)
 
@@ -93,10 +99,12 @@ def _sample(values: Any) -> bytes:
 
 
 def numbered(count: int, first: int = 0) -> list[str]:
+    """Return the names of `count` columns that are numbered from `first`."""
     return list(map(str, range(first, first + count)))
 
 
 def check_size(path: object, rows: int, columns: int) -> None:
+    """Raise an InputError if an array of this shape is too large to read."""
     if columns > MOST_COLUMNS or rows * columns > MOST_VALUES:
         raise InputError(
             f"{path} has {rows:,} rows of {columns:,} columns, past the limit of {MOST_COLUMNS:,} columns and "
@@ -114,7 +122,7 @@ def _checked(path: Path, values: Any, names: list[str]) -> Outline:
 
 @contextmanager
 def _opened(path: Path, key: str | None) -> Iterator[tuple[Any, list[str]]]:
-    """The values, not yet read where the format allows that, and their names."""
+    """Yield the values and their columns' names. The values are read lazily where the format allows that."""
     require_file(path)
     suffix = path.suffix.lower()
     if suffix not in SUFFIXES:
@@ -204,7 +212,7 @@ def _text(path: Path) -> Series:
 
 
 def _without_counters(values: np.ndarray, names: list[str]) -> Series:
-    """Names that only number the columns from 0 are none."""
+    """Drop the columns that number the rows, and the names if they only number the columns from 0."""
     counters = [
         column
         for column, name in enumerate(names)

@@ -24,19 +24,22 @@ SIGNED_TARGETS = 64
 
 @dataclass(frozen=True, eq=False)
 class PreparedBold:
+    """One run's cleaned BOLD in the store, with its targets' ids and which of its targets and rows have values."""
+
     path: Path
     targets: list[str]
-    usable_targets: np.ndarray  # bool
-    usable_rows: np.ndarray  # bool
-    uncovered: tuple[int, ...] = ()  # the parcels that the BOLD covers too little of
-    signature: str = ""  # equal for the same measurements, in whatever file; blank if nothing varies
+    usable_targets: np.ndarray  # (targets,) bool
+    usable_rows: np.ndarray  # (rows,) bool
+    uncovered: tuple[int, ...] = ()  # the columns of the parcels that the BOLD covers too little of
+    signature: str = ""  # a hash that is equal for copies of one recording; blank if nothing varies
 
     def load(self) -> np.ndarray:
+        """Return the BOLD as a read-only memory map of (rows, targets) float32."""
         return np.load(self.path, mmap_mode="r")
 
 
 def cache_path(source: BoldSource, recipe: BoldRecipe, store: Store) -> Path:
-    """Where the prepared BOLD is kept. This is the one definition of its key."""
+    """Return where the store keeps a run's prepared BOLD. This is the one definition of its key."""
     tables = filter(None, map(label_table_beside, recipe.atlas))
     files = [(store.facts.content_key(path), path.suffix.lower()) for path in (*source.files, *recipe.files, *tables)]
     options = {name: value for name, value in recipe.keyed().items() if name not in ("atlas", "masks", "within")}
@@ -49,7 +52,7 @@ def cache_path(source: BoldSource, recipe: BoldRecipe, store: Store) -> Path:
 
 
 def find_prepared(source: BoldSource, recipe: BoldRecipe, store: Store) -> PreparedBold | None:
-    """None if it is not in the cache, or was damaged there."""
+    """Return a run's prepared BOLD from the store, or None if it is missing or damaged."""
     path = cache_path(source, recipe, store)
     try:
         summary = read_json(path.with_suffix(".json"))
@@ -64,6 +67,7 @@ def find_prepared(source: BoldSource, recipe: BoldRecipe, store: Store) -> Prepa
 
 
 def prepare_bold(source: BoldSource, recipe: BoldRecipe, store: Store) -> PreparedBold:
+    """Read, clean and store a run's BOLD, unless the store already has it."""
     if found := find_prepared(source, recipe, store):
         return found
     raw, targets = read_raw(source, recipe)
@@ -72,8 +76,7 @@ def prepare_bold(source: BoldSource, recipe: BoldRecipe, store: Store) -> Prepar
     finite = np.isfinite(prepared)
     usable_targets, usable_rows = finite.any(axis=0), finite.any(axis=1)
     write_json(names := path.with_name(f"{key_of(targets)}.targets"), targets)
-    has_parcels = recipe.has_parcels
-    uncovered = np.flatnonzero(np.isnan(raw).all(axis=0)).tolist() if has_parcels else []
+    uncovered = np.flatnonzero(np.isnan(raw).all(axis=0)).tolist() if recipe.has_parcels else []
     signature = _signature(raw, usable_targets)
     summary = {
         "rows": len(prepared),
@@ -89,18 +92,20 @@ def prepare_bold(source: BoldSource, recipe: BoldRecipe, store: Store) -> Prepar
 
 
 def _signature(raw: np.ndarray, usable: np.ndarray) -> str:
-    """A hash of some of the targets that vary."""
+    """Hash the raw values of some of the targets that vary."""
     columns = np.flatnonzero(usable)
     sample = raw[:, columns[:: len(columns) // SIGNED_TARGETS + 1]].astype(np.float32)
     return hashlib.sha256(sample.tobytes()).hexdigest()[:24] if sample.size else ""
 
 
 def clean(raw: np.ndarray, source: BoldSource, recipe: BoldRecipe) -> np.ndarray:
+    """Apply the recipe, with the run's own confounds and censoring, to raw (volumes, targets) BOLD."""
     check_confounds(source, recipe)
     return recipe.apply(raw, *(read_confounds(source.confounds, recipe, len(raw)) if source.confounds else ()))
 
 
 def check_confounds(source: BoldSource, recipe: BoldRecipe) -> None:
+    """Raise an InputError if the recipe needs a table of confounds and the run has none."""
     if (recipe.confounds or recipe.censor) and not source.confounds:
         raise InputError(
             f"{source} has no table of confounds, which bold.confounds and bold.censor need; put fMRIPrep's beside "
@@ -110,5 +115,5 @@ def check_confounds(source: BoldSource, recipe: BoldRecipe) -> None:
 
 @lru_cache(16)
 def _targets(path: Path) -> list[str]:
-    """One list for all the runs that share it: there may be 100,000 ids."""
+    """Read a list of ids once for all the runs that share it. The file is named by its content, so it cannot change."""
     return read_json(path)

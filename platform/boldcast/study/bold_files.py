@@ -31,21 +31,23 @@ HEMISPHERES = re.compile(r"(.+\.gii)\s*[+,;]\s*(.+\.gii)", re.I)
 
 @dataclass(frozen=True)
 class Header:
+    """What is known of a run's BOLD without reading all its values."""
+
     rows: int
     columns: int
     tr: float | None = None
-    could_be_transposed: bool = False  # an array whose columns have no names
+    could_be_transposed: bool = False  # true for an array whose columns have no names
     space: Space = Space()  # noqa: RUF009  it is frozen
-    names: tuple[str, ...] = ()  # of its columns, if it has any
-    sample: bytes | None = None  # as `Outline.sample`
+    names: tuple[str, ...] = ()  # the columns' names, if the file has any
+    sample: bytes | None = None  # see `Outline.sample`
 
     def agrees_with(self, tr: float) -> bool:
-        """A header holds its TR as float32, and some programs write milliseconds where it says seconds."""
+        """Return whether the header has this TR or none. It may be rounded to float32, or be in milliseconds."""
         return not self.tr or min(abs(self.tr - tr), abs(self.tr / 1000 - tr)) < 1e-3
 
 
 def bold_source(text: str, folder: Path, confounds: Path | None = None) -> BoldSource:
-    """From FILE, from FILE:ARRAY for a file that holds several, or from LEFT + RIGHT for two hemispheres."""
+    """Parse `FILE`, `FILE:ARRAY` or `LEFT.gii + RIGHT.gii`, and find fMRIPrep's confounds and mask beside an image."""
     paths, key = [folder / Path(text).expanduser()], None
     if not os.path.lexists(paths[0]):
         if match := NAMED_ARRAY.fullmatch(text):
@@ -60,8 +62,8 @@ def bold_source(text: str, folder: Path, confounds: Path | None = None) -> BoldS
     return replace(source, confounds=confounds, brain_mask=mask if mask and mask.exists() else None)
 
 
-def read_header(source: BoldSource, is_assumed: bool = False, facts: Facts = NO_FACTS) -> Header:
-    """`is_assumed` is the recipe's `assume_same_space`."""
+def read_header(source: BoldSource, assume_same_space: bool = False, facts: Facts = NO_FACTS) -> Header:
+    """Read the shape, TR, space and column names of a run's BOLD."""
     if not source.is_image:
         outline = outline_of(source.paths[0], source.key, facts).without_times()
         space = _array_space(source, outline.columns)
@@ -70,25 +72,25 @@ def read_header(source: BoldSource, is_assumed: bool = False, facts: Facts = NO_
         )
     from boldcast.study.brain.images import open_image
 
-    image = open_image(source.paths, is_assumed)
+    image = open_image(source.paths, assume_same_space)
     columns = len(image.names) or image.space.size
     check_size(source, image.rows, columns // 8)  # an image is read in blocks, and most of it is not brain
-    return Header(image.rows, columns, image.tr, False, _as_told(image.space, source), tuple(image.names))
+    return Header(image.rows, columns, image.tr, False, _with_native_template(image.space, source), tuple(image.names))
 
 
 def raw_blocks(source: BoldSource) -> Iterator[np.ndarray]:
-    """Consecutive (rows, columns) as they are stored."""
+    """Yield a run's stored values in consecutive blocks of (volumes, columns)."""
     if not source.is_image:
         yield read_series(source.paths[0], source.key).without_times().values
         return
     from boldcast.study.brain.images import open_image, reading
 
     with reading(source):
-        yield from open_image(source.paths, is_assumed=True).blocks()
+        yield from open_image(source.paths, assume_same_space=True).blocks()
 
 
 def read_raw(source: BoldSource, recipe: BoldRecipe) -> Series:
-    """(rows, targets) and the targets' ids, in the space and the order of columns that the source was paired with."""
+    """Read a run's targets as uncleaned (volumes, targets), in the space and column order that it was paired with."""
     if not source.is_image:
         return from_array(read_series(source.paths[0], source.key).without_times(), source, recipe)
     from boldcast.study.brain.images import open_image, reading
@@ -97,7 +99,7 @@ def read_raw(source: BoldSource, recipe: BoldRecipe) -> Series:
     if image.names:
         with reading(source):
             return from_array(Series(next(image.blocks()), image.names), source, recipe)
-    own = _as_told(image.space, source)
+    own = _with_native_template(image.space, source)
     regions, space = _regions(own, source, recipe)
     if space is not own:
         regions = replace(regions, columns=own.same_columns(space, regions.columns))
@@ -106,6 +108,7 @@ def read_raw(source: BoldSource, recipe: BoldRecipe) -> Series:
 
 
 def from_array(series: Series, source: BoldSource, recipe: BoldRecipe) -> Series:
+    """Take the recipe's targets from a (volumes, columns) array, and return (volumes, targets) with their ids."""
     values, names = series
     if source.columns and list(source.columns) != names:
         if (order := order_of(names, source.columns)) is None:
@@ -126,7 +129,7 @@ def from_array(series: Series, source: BoldSource, recipe: BoldRecipe) -> Series
 
 
 def check_fit(source: BoldSource, recipe: BoldRecipe, header: Header, atlases: "list[Atlas]") -> None:
-    """Refuse BOLD that the recipe's atlas and masks, as `read_regions` gives them, do not suit."""
+    """Raise an InputError if the atlas and masks, as `read_regions` returns them, do not suit this BOLD."""
     if header.space.kind == "table":
         _parcels_of_table(header.columns, header.names, source, recipe)
     else:
@@ -135,18 +138,18 @@ def check_fit(source: BoldSource, recipe: BoldRecipe, header: Header, atlases: "
 
 
 def read_regions(recipe: BoldRecipe) -> "list[Atlas]":
-    """The chosen labels of the recipe's atlas, then each of its masks under its name, and last `within`."""
+    """Read the recipe's atlas with its chosen labels, then each of its masks, and last its `within` mask."""
     from boldcast.study.brain.atlases import read_atlas, read_mask
 
-    trust = recipe.assume_same_space
-    atlases = [read_atlas(recipe.atlas, trust)] if recipe.atlas else []
+    assume_same_space = recipe.assume_same_space
+    atlases = [read_atlas(recipe.atlas, assume_same_space)] if recipe.atlas else []
     atlases = [atlas.only(recipe.labels) for atlas in atlases] if recipe.labels else atlases
-    atlases += [read_mask(path, trust).only({1: name}) for name, path in recipe.masks.items()]
-    return [*atlases, read_mask(recipe.within, trust)] if recipe.within else atlases
+    atlases += [read_mask(path, assume_same_space).only({1: name}) for name, path in recipe.masks.items()]
+    return [*atlases, read_mask(recipe.within, assume_same_space)] if recipe.within else atlases
 
 
 def count_targets(source: BoldSource, recipe: BoldRecipe, header: Header) -> int:
-    """Without reading the BOLD. An atlas that does not suit it is an error."""
+    """Count a run's targets without reading its values. An atlas that does not suit the run is an error."""
     if header.space.kind != "table" and (source.is_image or recipe.files):
         return len(_regions(header.space, source, recipe)[0].ids)
     if recipe.files:
@@ -155,7 +158,7 @@ def count_targets(source: BoldSource, recipe: BoldRecipe, header: Header) -> int
 
 
 def geometry_of(source: BoldSource, recipe: BoldRecipe, facts: Facts = NO_FACTS) -> "Geometry | None":
-    """Where the targets of `read_raw` lie, if that is known."""
+    """Return where the targets of `read_raw` lie in the brain, or None if that is not known."""
     header = read_header(source, recipe.assume_same_space, facts)
     has_hint = any(path and path.exists() for path in (source.atlas, source.mask))
     if not (source.is_image or recipe.files or header.space.kind != "table" or has_hint):
@@ -187,20 +190,20 @@ def geometry_of(source: BoldSource, recipe: BoldRecipe, facts: Facts = NO_FACTS)
 
 def _array_space(source: BoldSource, columns: int) -> Space:
     if columns != 2 * FSAVERAGE5_VERTICES or source.is_native:
-        return _as_told(Space(), source)
+        return _with_native_template(Space(), source)
     template, subject = template_of(source.paths[0], is_volume=False, stated=FSAVERAGE)
     return Space.surface(dict.fromkeys("LR", FSAVERAGE5_VERTICES), template, subject)
 
 
-def _as_told(space: Space, source: BoldSource) -> Space:
-    """With what the dataset knows, where the file itself does not say."""
+def _with_native_template(space: Space, source: BoldSource) -> Space:
+    """Mark a space as the subject's own if the dataset says so and the file names no template."""
     if source.is_native and space.template in ("", SCANNER):
         return space.model_copy(update={"template": NATIVE, "subject": entity(source.paths[0].name, "sub")})
     return space
 
 
 def _regions(own: Space, source: BoldSource, recipe: BoldRecipe) -> tuple["Regions", Space]:
-    """The targets, and the space whose columns they are given in: for voxels or vertices, the one paired with."""
+    """Return the targets and the space that their columns refer to, which for voxels or vertices is the paired one."""
     from boldcast.study.brain.atlases import read_mask
     from boldcast.study.brain.regions import Regions
 
@@ -217,7 +220,7 @@ def _regions(own: Space, source: BoldSource, recipe: BoldRecipe) -> tuple["Regio
 def _parcels_of_table(
     width: int, names: tuple[str, ...], source: BoldSource, recipe: BoldRecipe
 ) -> tuple["Atlas", list[int]]:
-    """For BOLD that already has a column for each parcel: the atlas with the labels to take, and their columns."""
+    """Return the atlas with the labels to take, and their columns, for BOLD that has a column for each parcel."""
     from boldcast.study.brain.atlases import read_atlas
     from boldcast.study.brain.parcel_tables import parcel_columns
 

@@ -16,7 +16,7 @@ DISPLACEMENT = "framewise_displacement"
 
 
 def read_confounds(path: Path, recipe: BoldRecipe, rows: int) -> tuple[np.ndarray | None, np.ndarray]:
-    """The (rows, regressors) that the recipe asks for, and which rows are censored."""
+    """Return the (rows, regressors) confounds that the recipe names, or None, and a (rows,) mask of censored rows."""
     values, names = read_series(path)
     if len(values) != rows:
         raise InputError(f"{path} has {len(values)} rows, but its BOLD has {rows}; give the table of the same run")

@@ -9,6 +9,6 @@ RESPONSE_LENGTH = 12.0  # seconds until it is back at its baseline
 
 
 def haemodynamic_response(times: np.ndarray) -> np.ndarray:
-    """The double-gamma response, which peaks at 5 s and then undershoots."""
+    """Evaluate the double-gamma response, which peaks at 5 s and then undershoots, at these times in seconds."""
     times = np.maximum(times, 0)
     return np.exp(-times) * (times**5 / math.factorial(5) - times**15 / math.factorial(15) / 6)

@@ -17,9 +17,9 @@ from boldcast.study.recipe import BoldRecipe
 def read_new_run(
     source: BoldSource, recipe: BoldRecipe, tr: float, targets: Sequence[str], space: Space | None = None
 ) -> np.ndarray:
-    """Raw (rows, targets), with an image's confounds taken out as they were in training.
+    """Read a run as unstandardised (volumes, targets), with an image's confounds removed as they were in training.
 
-    `space` is that of the model's targets. Without it, voxels and vertices can only be paired by their indices.
+    `space` is the space of the model's targets. Without it, voxels and vertices can only be paired by their indices.
     """
     header = read_header(source, recipe.assume_same_space)
     if not header.agrees_with(tr):
@@ -30,12 +30,12 @@ def read_new_run(
             remedy += ", or, if they do line up, fit the model with `bold.assume_same_space: true`"
         raise InputError(conflict._replace(can_be_assumed=False).message(source, "the model's BOLD", remedy))
     if "coverage" not in recipe.model_fields_set:
-        # A model from before that key learnt from every voxel, and may have paired two templates of MNI space.
+        # A model stored before `coverage` existed learnt from every voxel, and may have paired two MNI templates.
         is_common = header.space.template not in {*INDIVIDUAL} - {SCANNER}
         recipe = recipe.model_copy(update={"coverage": 0.0, "assume_same_space": is_common})
         source = replace(source, brain_mask=None)
-    is_ready = header.space.kind == "table" and _is_ready(header, recipe, targets)
-    values, names = read_raw(replace(source, space=space), BoldRecipe() if is_ready else recipe)
+    holds_targets = header.space.kind == "table" and _holds_targets(header, recipe, targets)
+    values, names = read_raw(replace(source, space=space), BoldRecipe() if holds_targets else recipe)
     if source.is_image:
         values = clean(values, source, recipe.model_copy(update={"standardize": False, "average": 1}))
     values = values[:, _columns(source, names, targets, is_placed=header.space.kind != "table")]
@@ -46,8 +46,8 @@ def read_new_run(
     return values
 
 
-def _is_ready(header: Header, recipe: BoldRecipe, targets: Sequence[str]) -> bool:
-    """Whether a table holds the model's targets themselves, and not all the parcels that they were chosen from."""
+def _holds_targets(header: Header, recipe: BoldRecipe, targets: Sequence[str]) -> bool:
+    """Return whether a table holds the model's targets themselves, and not all the parcels they were chosen from."""
     if header.columns != len(targets):
         return False
     if order_of(header.names, targets) or recipe.masks or not recipe.atlas:
@@ -56,7 +56,7 @@ def _is_ready(header: Header, recipe: BoldRecipe, targets: Sequence[str]) -> boo
 
 
 def _columns(source: BoldSource, names: Sequence[str], targets: Sequence[str], is_placed: bool) -> list[int]:
-    """By name, or by position if either side's names only count."""
+    """Find each target's column by name, or by position if the names on either side only count."""
     position = {name: column for column, name in enumerate(names)}
     if is_placed and position.keys() >= set(targets):
         return [position[target] for target in targets]

@@ -29,7 +29,7 @@ MANY_COLUMNS = 6  # so many measurements are not in rising order by chance
 
 
 def read_number_table(path: Path) -> Table:
-    """A table of numbers. Without a header, its columns are named by position from 0."""
+    """Read a text table of numbers. Without a header, its columns are named by position from 0."""
     text = read_text(path)
     last_line = text.rstrip().rsplit("\n", 1)[-1]
     candidates = "\t;" if path.suffix.lower() == ".tsv" and last_line.count(",") == 1 else SEPARATORS + " "
@@ -41,7 +41,7 @@ def read_number_table(path: Path) -> Table:
         raise InputError(f"{path} has no row of numbers; give one row per time point and one column per series")
     above = rows[first - 1][1] if first else []
     is_title = not _fits(above, width) or (separator == " " and len(above) > width)
-    if not is_title and _is_spoilt_data(above, rows[first:]):
+    if not is_title and _is_mistyped_data(above, rows[first:]):
         first, header = first - 1, []
     elif (is_title or (width == 1 and " " in above[0])) and _is_header(path, rows[first], rows[first + 1 :], width):
         first, header = first + 1, [cell and str(int(_number(cell))) for cell in rows[first][1]]
@@ -65,7 +65,7 @@ def read_number_table(path: Path) -> Table:
 
 
 def is_steady(column: np.ndarray) -> bool:
-    """Whether it rises in equal steps, as row numbers and times do, allowing for their rounding."""
+    """Return whether a column rises in equal steps, as row numbers and times do, allowing for their rounding."""
     steps = np.diff(column)
     return len(column) >= FEWEST_STEADY and bool(steps.min() > 0 and np.ptp(steps) <= 0.02 * steps.min())
 
@@ -75,7 +75,7 @@ def _fits(header: list[str], width: int) -> bool:
 
 
 def _without_comment_marks(rows: list[Row]) -> list[Row]:
-    """NumPy writes a header as a comment, as in `# left right`. A lone # heads the row numbers."""
+    """Remove the `#` that NumPy puts before a header. A `#` that heads a column of row numbers stays."""
     for index, (line, cells) in enumerate(rows[:HEADER_WITHIN_LINES]):
         if cells[0].startswith("# "):
             rows[index] = line, [cells[0][2:].strip(), *cells[1:]]
@@ -89,13 +89,13 @@ def _is_value(cell: str) -> bool:
 
 
 def _is_data(cells: list[str], width: int) -> bool:
-    """A row with a typing mistake among its numbers is still data, and must not pass for the header."""
+    """Return whether a row is data. One with a typing mistake among its numbers is, so it cannot pass for a header."""
     has_fractions = any(NUMBER.fullmatch(cell) and not cell.isdigit() for cell in cells) and 2 * len(cells) > width
     return has_fractions or all(_is_value(cell) or MISTYPED.fullmatch(cell) for cell in cells)
 
 
 def _numbers(rows: Sequence[Row], width: int) -> np.ndarray:
-    """(rows, width) of the first rows, with NaN for whatever is not a number."""
+    """Parse the first rows as (rows, width) floats, with NaN for whatever is not a number."""
     values = np.full((min(len(rows), ROWS_COMPARED), width), np.nan)
     for row, (_, cells) in zip(values, rows, strict=False):
         for column, cell in enumerate(cells[:width]):
@@ -111,35 +111,35 @@ def _number(cell: str) -> float:
 
 
 def _are_labels(top: np.ndarray) -> bool:
-    """Whether the numbers could name columns: whole, not negative, and each used once."""
+    """Return whether the numbers could name columns: they are whole, not negative, and each used once."""
     return bool(np.isfinite(top).all() and (top >= 0).all() and (top % 1 == 0).all() and len({*top}) == len(top))
 
 
-def _counts(top: np.ndarray) -> bool:
+def _counts_up(top: np.ndarray) -> bool:
     return top[0] in (0, 1) and bool((np.diff(top) == 1).all())
 
 
-def _strangers(top: np.ndarray, body: np.ndarray) -> np.ndarray:
-    """Which of the numbers cannot be a measurement of its column. A first volume may be up to twice as bright."""
+def _outliers(top: np.ndarray, body: np.ndarray) -> np.ndarray:
+    """Mark the numbers in `top` that are too far from their column's values. A first volume may be twice as bright."""
     known = np.ma.masked_invalid(body)
     mean, spread = known.mean(axis=0).filled(np.nan), known.std(axis=0).filled(np.nan)
     return (np.abs(top - mean) > 4 * spread) & ~((mean / 2 < top) & (top < 2 * mean)) & ~(body == top).any(axis=0)
 
 
-def _is_spoilt_data(cells: list[str], rows: Sequence[Row]) -> bool:
-    """Whether a row of words and whole numbers is data with a mistake in it, and not a header that has labels."""
+def _is_mistyped_data(cells: list[str], rows: Sequence[Row]) -> bool:
+    """Return whether a row of words and whole numbers is data with a mistake in it, and not a header with labels."""
     columns = [column for column, cell in enumerate(cells) if cell.isdigit()]
     if not columns or 2 * len(columns) < len(cells):
         return False
     top, body = np.array([float(cells[column]) for column in columns]), _numbers(rows, len(cells))[:, columns]
     if not _are_labels(top):
         return True
-    is_counted = _counts(top) and (len(top) > 1 or columns[0] > 0 == top[0])
-    return not (is_counted or (body % 1 > 0).any() or _strangers(top, body).any())
+    is_counted = _counts_up(top) and (len(top) > 1 or columns[0] > 0 == top[0])
+    return not (is_counted or (body % 1 > 0).any() or _outliers(top, body).any())
 
 
 def _is_header(path: Path, row: Row, rows: Sequence[Row], width: int) -> bool:
-    """Whether a first row of numbers names the columns, as pandas' 0, 1, 2 or an atlas's labels do."""
+    """Return whether a first row of numbers names the columns, as pandas' 0, 1, 2 or an atlas's labels do."""
     line, cells = row
     has_index = len(cells) == width - 1 or (len(cells) == width and not cells[0])
     names = cells[1:] if has_index and not cells[0] else cells
@@ -152,7 +152,7 @@ def _is_header(path: Path, row: Row, rows: Sequence[Row], width: int) -> bool:
     body = body[:, int(has_index) :]
     if any(is_steady(np.r_[value, column]) for value, column in zip(top[:2], body.T, strict=False)):
         return False  # it is the first of the row numbers or times below it
-    answer = _judge(top, body, is_bare=all(name.isdigit() for name in names))
+    answer = _header_or_data(top, body, lacks_decimals=all(name.isdigit() for name in names))
     if answer is None:
         raise InputError(
             f"{path}, line {line}: {some(cells, 5)} could be the names of the columns or the first row of data; put a "
@@ -161,19 +161,19 @@ def _is_header(path: Path, row: Row, rows: Sequence[Row], width: int) -> bool:
     return answer
 
 
-def _judge(top: np.ndarray, body: np.ndarray, is_bare: bool) -> bool | None:
-    """True for a header, False for data, and None if it could be either. `is_bare` means without decimal points."""
-    strange, is_counted = _strangers(top, body).mean(), _counts(top)
+def _header_or_data(top: np.ndarray, body: np.ndarray, lacks_decimals: bool) -> bool | None:
+    """Return True if the row `top` is a header, False if it is data, and None if it could be either."""
+    outlying, is_counted = _outliers(top, body).mean(), _counts_up(top)
     if len(top) == 1:  # a first value can be anything, but pandas calls a lone column 0
-        return (True if strange and (body % 1 > 0).any() else None) if is_bare and top[0] == 0 else False
+        return (True if outlying and (body % 1 > 0).any() else None) if lacks_decimals and top[0] == 0 else False
     is_ordered = bool((np.diff(top) > 0).all())
-    if is_bare and np.mean(body[body != 0] % 1 > 0 if body.any() else 0) > 0.8:  # whole numbers above fractions
-        if strange >= 0.5 or (is_counted and top[0] == 0) or (is_ordered and (strange or len(top) >= MANY_COLUMNS)):
-            return True if strange or is_counted else None
+    if lacks_decimals and np.mean(body[body != 0] % 1 > 0 if body.any() else 0) > 0.8:  # whole numbers above fractions
+        if outlying >= 0.5 or (is_counted and top[0] == 0) or (is_ordered and (outlying or len(top) >= MANY_COLUMNS)):
+            return True if outlying or is_counted else None
         # Numbers that each sit at their own column's level, far from zero, are measurements.
         return False if (np.abs(np.nanmean(body, axis=0)) > 10 * np.nanstd(body, axis=0)).all() else None
-    if is_counted and (strange >= 0.5 or len(top) >= MANY_COLUMNS):
+    if is_counted and (outlying >= 0.5 or len(top) >= MANY_COLUMNS):
         return True
-    if strange >= 0.5:
+    if outlying >= 0.5:
         return True if is_ordered and len(top) >= MANY_COLUMNS else None
-    return None if is_counted and (is_bare or len(top) > 2) else False
+    return None if is_counted and (lacks_decimals or len(top) > 2) else False

@@ -25,6 +25,7 @@ class _ArraysOnly(pickle.Unpickler):
 
 
 def read_dictionary(file: IO[bytes], label: object) -> dict:
+    """Read a dictionary that `np.save` pickled, allowing only NumPy's own types. `label` names it in errors."""
     try:
         major, _ = np.lib.format.read_magic(file)
         (np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0)(file)
@@ -34,7 +35,7 @@ def read_dictionary(file: IO[bytes], label: object) -> dict:
 
 
 def write_dictionary(file: IO[bytes], dictionary: dict) -> None:
-    """As `np.save` does, but naming NumPy's constructors where versions before 1.26 have them too."""
+    """Write a dictionary as `np.save` does, but in a form that NumPy before 1.26 can load too."""
     np.lib.format.write_array_header_1_0(file, {"descr": "|O", "fortran_order": False, "shape": ()})
     pickled = pickle.dumps(np.array(dictionary), protocol=3)
     copied = 0

@@ -13,27 +13,46 @@ TARGETS_AT_ONCE = 4096
 FLAT = 1e-6  # variation below this share of a target's level is rounding
 
 
-def _by_stem(given: Any) -> Any:
+def _named_by_stem(given: Any) -> Any:
     paths = as_list(given)
     return {Path(str(path)).name.partition(".")[0]: path for path in paths} if isinstance(paths, list) else given
 
 
-def _unnamed(given: Any) -> Any:
+def _with_blank_names(given: Any) -> Any:
     return dict.fromkeys(map(str, labels), "") if isinstance(labels := as_list(given), list) else given
 
 
 class BoldRecipe(Options):
-    atlas: Annotated[list[Path], BeforeValidator(as_list), Field(max_length=2)] = Field(default_factory=list)
-    labels: Annotated[dict[int, str], BeforeValidator(_unnamed)] = Field(default_factory=dict)  # the parcels to keep
-    masks: Annotated[dict[str, Path], BeforeValidator(_by_stem)] = Field(default_factory=dict)  # a further target each
-    within: Path | None = None  # a mask; nothing outside it is read
-    coverage: float = Field(0.5, ge=0, le=1)  # the least share of a parcel or mask that must have BOLD, for a score
-    assume_same_space: bool = False  # pair images and atlases whose names or headers say that their spaces differ
-    confounds: Names | None = None  # by default `simple`, if a run has a table
-    censor: PositiveFloat | None = None  # framewise displacement in mm, above which a volume is left out
-    detrend: bool = True  # remove each run's linear trend
-    standardize: bool = True  # z-score each run
-    average: PositiveInt = 1  # replace each group of this many rows by its mean
+    """Which targets are taken from each run's BOLD, and how they are cleaned."""
+
+    atlas: Annotated[list[Path], BeforeValidator(as_list), Field(max_length=2)] = Field(
+        default_factory=list,
+        description="The mean of each parcel of this atlas is a target. A surface atlas has a file per hemisphere.",
+    )
+    labels: Annotated[dict[int, str], BeforeValidator(_with_blank_names)] = Field(
+        default_factory=dict, description="Only these labels of the atlas are kept. A mapping also names them."
+    )
+    masks: Annotated[dict[str, Path], BeforeValidator(_named_by_stem)] = Field(
+        default_factory=dict, description="The mean of each mask is a further target, named by its key or its file."
+    )
+    within: Path | None = Field(None, description="Only the voxels or vertices inside this mask are read.")
+    coverage: float = Field(
+        0.5, ge=0, le=1, description="A parcel or mask is scored only if the BOLD covers at least this share of it."
+    )
+    assume_same_space: bool = Field(
+        False, description="Images and atlases are paired even if their names or headers say that their spaces differ."
+    )
+    confounds: Names | None = Field(
+        None,
+        description="The confounds with these names or patterns are regressed out. A run that has a table of "
+        "confounds uses `simple` by default, and `[]` removes none.",
+    )
+    censor: PositiveFloat | None = Field(
+        None, description="A volume is left out if its framewise displacement is above this many millimetres."
+    )
+    detrend: bool = Field(True, description="Each target's linear trend is removed from each run.")
+    standardize: bool = Field(True, description="Each target is z-scored within each run.")
+    average: PositiveInt = Field(1, description="Each group of this many consecutive rows is replaced by its mean.")
 
     @model_validator(mode="after")
     def _labels_have_an_atlas(self) -> Self:
@@ -43,6 +62,7 @@ class BoldRecipe(Options):
 
     @property
     def files(self) -> list[Path]:
+        """The files of the atlas and of all the masks."""
         return [*self.atlas, *self.masks.values(), *filter(None, [self.within])]
 
     @property
@@ -51,6 +71,8 @@ class BoldRecipe(Options):
         return bool(self.atlas or self.masks)
 
     def located(self, folder: Path) -> Self:
+        """Return a copy whose relative paths start from `folder`."""
+
         def full(path: Path) -> Path:
             return folder / path.expanduser()
 
@@ -62,10 +84,13 @@ class BoldRecipe(Options):
     def apply(
         self, raw: np.ndarray, nuisance: np.ndarray | None = None, censored: np.ndarray | None = None
     ) -> np.ndarray:
-        """Prepared (rows, targets) float32, with the `nuisance` columns regressed out.
+        """Clean raw (volumes, targets) BOLD into (volumes
 
-        A row that is `censored`, or NaN throughout, keeps its place and stays NaN. A target that is constant, or NaN in
-        any other row, becomes NaN throughout.
+        average, targets) float32.
+
+        `nuisance` is (volumes, regressors) and is regressed out. A volume that is true in `censored`, or NaN
+        throughout, keeps its place as a row of NaN. A target that is constant, or NaN in any other row, becomes NaN
+        throughout.
         """
         rows = len(raw) // self.average
         known = np.isfinite(raw).any(axis=1) & (True if censored is None else ~censored)
@@ -87,12 +112,11 @@ class BoldRecipe(Options):
         return prepared
 
     def _basis(self, nuisance: np.ndarray, volumes: np.ndarray) -> np.ndarray:
-        """Orthonormal columns. The trend is among them, since removing it later would bring confounds back."""
+        """Return an orthonormal basis of the confounds and the trend. Detrending later would bring confounds back."""
         from scipy.linalg import orth
 
-        columns = np.column_stack([nuisance, volumes]) if self.detrend else nuisance
-        columns = columns[:, np.ptp(columns, axis=0) > 0]
-        return orth((columns - columns.mean(axis=0)) / columns.std(axis=0)) if columns.size else columns
+        columns = zscored_regressors(np.column_stack([nuisance, volumes]) if self.detrend else nuisance)
+        return orth(columns) if columns.size else columns
 
     def _clean(self, values: np.ndarray, rows: np.ndarray) -> np.ndarray:
         mean = values.mean(axis=0)
@@ -105,6 +129,12 @@ class BoldRecipe(Options):
         values = values / spread if self.standardize else values + mean
         values[:, ~(spread > FLAT * level)] = np.nan
         return values
+
+
+def zscored_regressors(columns: np.ndarray) -> np.ndarray:
+    """Z-score the columns of a (rows, regressors) array, and drop those that are constant."""
+    columns = columns[:, np.ptp(columns, axis=0) > 0]
+    return (columns - columns.mean(axis=0)) / columns.std(axis=0)
 
 
 def _spread(centred: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ from boldcast.study.recipe import BoldRecipe
 
 
 def has_repeats(source: BoldSource | None) -> bool:
+    """Return whether the run's file also holds two or more single presentations."""
     if not (source and source.repeats):
         return False
     import h5py
@@ -22,7 +23,7 @@ def has_repeats(source: BoldSource | None) -> bool:
 
 
 def read_repeats(source: BoldSource, recipe: BoldRecipe) -> Iterator[np.ndarray]:
-    """Prepared as the run is but not rescaled, so that their mean stays in proportion to it."""
+    """Yield each presentation as (rows, targets), cleaned but not z-scored, so that their mean stays in scale."""
     import h5py
 
     outline, unscaled = outline_of(source.paths[0], source.key), recipe.model_copy(update={"standardize": False})

@@ -16,37 +16,40 @@ CHANNEL = ".channel"
 
 
 class Signal(NamedTuple):
-    times: np.ndarray
+    """The samples of a physiological recording, with their times in seconds and the names of its channels."""
+
+    times: np.ndarray  # (samples,)
     values: np.ndarray  # (samples, channels)
-    names: list[str]  # of the channels
+    names: list[str]
 
     @property
     def spacing(self) -> float:
+        """The median time between two samples, in seconds."""
         return float(np.median(np.diff(self.times)))
 
 
 def channel_track(path: Path, column: int, rate_hz: float, start: float, store: Store) -> Path:
-    """A track for one column of a BIDS recording. It holds all that the values depend on, as a track's file must."""
-    about = {
-        "path": str(path),
-        "content": store.facts.content_key(path),
-        "column": column,
-        "rate_hz": rate_hz,
-        "start": start,
-    }
+    """Store a small file that stands for one column of a BIDS recording, and return its path.
+
+    Features are keyed by their track's content, so the file names everything that the values depend on.
+    """
+    content = store.facts.content_key(path)
+    about = {"path": str(path), "content": content, "column": column, "rate_hz": rate_hz, "start": start}
     return store.derived(json.dumps(about), CHANNEL)
 
 
 def is_channel(path: Path) -> bool:
-    return path.suffix == CHANNEL and path.parent.name == "derived"  # an uploaded file cannot name another
+    """Return whether this is a file that `channel_track` wrote."""
+    return path.suffix == CHANNEL and path.parent.name == "derived"  # so an upload cannot point at another file
 
 
 def is_time(name: str) -> bool:
+    """Return whether a column with this heading holds the samples' times."""
     return column_name(name) == "time"
 
 
 def read_signal(path: Path, rate_hz: float | None) -> Signal:
-    """Samples timed by the file's `time` column or, without one, by `rate_hz`. NaN samples are left out."""
+    """Read samples that are timed by the file's `time` column, or else by `rate_hz`. NaN samples are left out."""
     path, (times, values, names) = _channel(**read_json(path)) if is_channel(path) else _array(path, rate_hz)
     known = np.isfinite(values).all(axis=1)
     if known.sum() < 2 or not values.shape[1] or not (np.diff(times) > 0).all():

@@ -34,6 +34,8 @@ SENTENCES = {
 
 @dataclass(frozen=True)
 class Scene:
+    """A few seconds of a stimulus during which the planted properties stay the same."""
+
     start: float
     end: float
     brightness: float
@@ -78,7 +80,7 @@ def simulate_study(root: Path, films: int = 4, stories: int = 6, duration: float
 
 
 def _write_stimulus(path: Path, is_film: bool, duration: float, random: np.random.Generator) -> dict[str, np.ndarray]:
-    """Write the media and its words. Returns, for each brain region, its planted properties as (frames, properties)."""
+    """Write the media and its words, and return each brain region's planted properties as (frames, properties)."""
     scenes = list(_scenes(duration, random))
     words = [word for scene in scenes for word in _speak(scene, random)]
     lines = [f"{word}\t{onset:.3f}\t{offset:.3f}\n" for word, onset, offset, _ in words]
@@ -123,7 +125,7 @@ def _speak(scene: Scene, random: np.random.Generator) -> list[tuple[str, float, 
 
 
 def _voice(words: list[tuple[str, float, float, Scene]], duration: float, random: np.random.Generator) -> np.ndarray:
-    """A hummed syllable for each word."""
+    """Return (samples,) of sound with a hummed syllable for each word."""
     sound = random.normal(0, 0.003, round(duration * AUDIO_HZ))
     harmonics = np.arange(1, 7)
     for _, onset, offset, scene in words:
@@ -134,7 +136,7 @@ def _voice(words: list[tuple[str, float, float, Scene]], duration: float, random
 
 
 def _draw(scene: Scene, frame: int) -> np.ndarray:
-    """Discs that circle on a coloured ground."""
+    """Return a (height, width, 3) frame of discs that circle on a coloured background."""
     pixels = np.empty((HEIGHT, WIDTH, 3), np.uint8)
     pixels[:] = 255 * scene.brightness * np.array(COLOURS[scene.colour])
     y, x = np.ogrid[:HEIGHT, :WIDTH]
@@ -145,7 +147,7 @@ def _draw(scene: Scene, frame: int) -> np.ndarray:
 
 
 def _write_pulse(path: Path, duration: float, random: np.random.Generator) -> np.ndarray:
-    """Write heartbeats on a slow swell. Returns the swell at each row, which also reaches the BOLD."""
+    """Write heartbeats on a slow drift, and return the drift as (rows, 1), since it also reaches the BOLD."""
     swell = _autocorrelated((round(duration / TR), 1), 0.8, random)
     times = np.arange(round(duration * PULSE_HZ)) / PULSE_HZ
     pulse = np.sin(np.pi * 1.1 * times) ** 8 + 0.3 * np.interp(times, (np.arange(len(swell)) + 0.5) * TR, swell[:, 0])

@@ -18,7 +18,8 @@ LARGEST_TEXT_BYTES = 2**30
 ENCODINGS = ("utf-8", "windows-1252", "utf-16le", "utf-16be", None)  # an empty file has none
 SEPARATORS = "\t;,|"
 HEADER_WITHIN_LINES = 30
-MISSING_NUMBERS = {"", "n/a", "na", "nan", "null", "none", "#n/a"}
+BLANK = ("", "n/a")
+MISSING_NUMBERS = {*BLANK, "na", "nan", "null", "none", "#n/a"}
 NUMBER = re.compile(r"[-+−]?[\d.,]*\d[.,]?(e[-+]?\d+)?", re.I)
 SECONDS = re.compile(r"[(\[](s|secs?|seconds)[)\]]$")
 MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[,.]\d{3}")
@@ -28,24 +29,26 @@ Row = tuple[int, list[str]]  # line number, cells
 
 
 def read_text(path: Path) -> str:
+    """Read a UTF-8, UTF-16 or Windows-1252 file as text."""
     require_file(path)
     if path.stat().st_size > LARGEST_TEXT_BYTES:
         raise InputError(f"{path} is over the 1 GiB limit for text; save an array as .npy")
-    decoded = UnicodeDammit(
-        path.read_bytes(), user_encodings=["utf-8", "windows-1252"]
-    )  # after a byte order mark, in this order
+    # A byte order mark counts first, and then these encodings are tried in order.
+    decoded = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"])
     if decoded.original_encoding not in ENCODINGS or (text := decoded.unicode_markup) is None or "\0" in text:
         raise InputError(f"{path} is not UTF-8, UTF-16 or Windows-1252 text; save it as UTF-8")
     return text
 
 
 def plain(name: str) -> str:
-    """One spelling for text that looks the same: macOS splits accents off, and spreadsheets add hard spaces."""
+    """Give one spelling to text that looks the same: macOS splits accents off, and spreadsheets add hard spaces."""
     return unicodedata.normalize("NFC", name).replace("\N{NO-BREAK SPACE}", " ")
 
 
 @dataclass(frozen=True)
 class Table:
+    """The cells of a text table, with the line of the file that each row is on."""
+
     path: Path
     separator: str
     header: list[str]
@@ -56,17 +59,22 @@ class Table:
         return column in self.header
 
     def text(self, column: str) -> list[str]:
-        """The cells of a column; blank if the table lacks it."""
+        """Return the cells of a column, which are all blank if the table lacks it."""
         if column not in self:
             return [""] * len(self.rows)
         position = self.header.index(column)
         return [row[position] for row in self.rows]
 
     def names(self, column: str) -> list[str]:
+        """Return the cells of a column with their Unicode normalised, for use as names."""
         return [plain(cell) for cell in self.text(column)]
 
+    def optional_names(self, column: str) -> list[str | None]:
+        """Return a column's cells as `names` does, with None for a blank or `n/a`."""
+        return [None if cell.lower() in BLANK else cell for cell in self.names(column)]
+
     def numbers(self, column: str) -> np.ndarray:
-        """The values of a column, with NaN for a blank or `n/a`."""
+        """Return a column as (rows,) floats, with NaN for a blank or `n/a`."""
         cells = self.text(column)
         try:
             return np.array(cells, dtype=float)
@@ -100,9 +108,9 @@ def _number(cell: str, has_decimal_commas: bool) -> float:
 
 
 def read_table(path: Path, required: Collection[str], likely: Collection[str] = ()) -> Table:
-    """A table whose header holds the `required` columns, and is the row with the most of those and the `likely` ones.
+    """Read a table that must have the `required` columns, whose names are normalised by `column_name`.
 
-    Up to their first dot, column names are lower-cased, with _ for a space and without a unit of seconds.
+    The header is the row near the top that has the most `required` and `likely` columns.
     """
     text = read_text(path)
     top = "\n".join(text.split("\n", HEADER_WITHIN_LINES)[:HEADER_WITHIN_LINES])
@@ -118,21 +126,22 @@ def read_table(path: Path, required: Collection[str], likely: Collection[str] = 
     )
     if missing := [column for column in required if column not in header]:
         raise InputError(f"{path} has no column {some(missing)}; add it to the header, which has {some(header)}")
-    body = [row for row in split_rows(text, separator) if row[0] > line and not _repeats(header, row[1])]
+    body = [row for row in split_rows(text, separator) if row[0] > line and not _is_repeated_header(header, row[1])]
     return assemble(path, separator, header, body)
 
 
-def _repeats(header: list[str], cells: list[str]) -> bool:
+def _is_repeated_header(header: list[str], cells: list[str]) -> bool:
     return len(cells) == len(header) and all(map(str.__eq__, map(column_name, cells), header))
 
 
 def column_name(cell: str) -> str:
+    """Normalise a heading up to its first dot: lower case, `_` for a space, and no unit such as `(s)`."""
     kind, dot, track = cell.partition(".")
     return "_".join(SECONDS.sub("", kind.lower()).split()) + dot + track
 
 
 def split_rows(text: str, separator: str) -> list[Row]:
-    """The rows that hold anything, without padding or trailing blank cells."""
+    """Split text into its rows that are not empty, and strip their cells' padding and any trailing blank cells."""
     lines = io.StringIO(text, newline=None)
     if separator == "\t":  # a tab-separated word may begin with a lone quotation mark, so no cell spans lines
         rows = [(number, _split_tabs(line)) for number, line in enumerate(lines, 1)]
@@ -159,6 +168,7 @@ def _split_tabs(line: str) -> list[str]:
 
 
 def assemble(path: Path, separator: str, header: list[str], body: list[Row]) -> Table:
+    """Make a table from a header and rows. A repeated column, or a row that does not fit the header, is an error."""
     named = [column for column in header if column]
     if len(set(named)) < len(named):
         twice = {column for column in named if named.count(column) > 1}

@@ -29,38 +29,39 @@ class Words:
     """A transcript's timed pieces, in the order of its text. Most are words; some are characters or parts of words."""
 
     text: list[str]
-    onsets: np.ndarray
-    offsets: np.ndarray  # when the text up to and including each has been said, so they never fall
-    end: float  # of the transcript
-    estimated: int = 0  # how many have times that were not measured
-    dropped: int = 0  # how many more an aligner did not find
-    spaces: Sequence[bool] = ()  # whether one precedes each; by default, as in English
-    whole: Sequence[Interval] = ()  # each spoken word with its own times, by offset; one that lacks a spelling is blank
-    corrections: tuple[str, ...] = ()  # the ways in which the file is more than spaced words in the order of their ends
+    onsets: np.ndarray  # (pieces,)
+    offsets: np.ndarray  # (pieces,), when the text up to and including each has been said, so they never fall
+    end: float  # when the transcript ends
+    estimated: int = 0  # how many pieces have times that were not measured
+    dropped: int = 0  # how many further words an aligner did not find in the sound
+    spaces: Sequence[bool] = ()  # whether a space precedes each piece; by default, as in English
+    whole: Sequence[Interval] = ()  # the spoken words with their own times, by offset; an unspelled one is blank
+    corrections: tuple[str, ...] = ()  # the special rules that reading the file needed; they enter its features' keys
 
     def ended_before(self, times: np.ndarray) -> np.ndarray:
-        """How many pieces have been said at each time. One that ends on a border belongs to the later side."""
+        """Count the pieces that end before each time. A piece that ends exactly at that time is not counted."""
         return np.searchsorted(ticks(self.offsets), ticks(times))
 
     def pieces(self) -> list[str]:
-        """Each piece with the space, if any, that precedes it in running text."""
+        """Return each piece with the space, if any, that precedes it in running text."""
         spaces = self.spaces or plain_spaces(self.text)
         return [f" {text}" if spaced else text for text, spaced in zip(self.text, spaces, strict=True)]
 
     def between(self, starts: np.ndarray, ends: np.ndarray) -> list[str]:
-        """The text that ends within each span."""
+        """Return the text that ends within each span from `starts` to `ends`."""
         pieces = self.pieces()
         spans = zip(self.ended_before(starts), self.ended_before(ends), strict=True)
         return ["".join(pieces[first:stop]).strip() for first, stop in spans]
 
 
 def stated_end(path: Path) -> float | None:
-    """When a transcript ends, for the formats that show it without being parsed."""
+    """Return when a transcript ends, if its format shows that without being parsed, or else None."""
     text = read_text(path)
     return textgrid_end(text) if is_textgrid(text) else algonauts_end(text)
 
 
 def read_words(path: Path) -> Words:
+    """Read a transcript in any supported format, which is recognised by its content."""
     text = "\n".join(line.rstrip(" ") for line in plain(read_text(path)).splitlines())
     transcript = next((read for recognises, read in READERS if recognises(text)), read_word_table)(path, text)
     end = max([transcript.end, *(piece.offset for piece in transcript.pieces)])
@@ -106,7 +107,7 @@ def _cleaned(piece: Piece) -> Piece:
 
 
 def _text_of(passage: Passage) -> Passage:
-    """Without pauses, noises and unspelled words. What followed one of those is not joined to what preceded it."""
+    """Drop pauses, noises and unspelled words, without joining the pieces on either side of them."""
     kept, follows_text = [], True
     for piece in passage:
         if is_text := piece.is_text:

@@ -16,32 +16,32 @@ from boldcast.study.brain.origins import label_table_beside, left_first, side_of
 from boldcast.study.brain.space import INDIVIDUAL, Space
 from boldcast.study.tables import read_table
 
-NEARLY_ALL = 0.9  # of the labels from 1 up; the few that such an atlas lacks are empty parcels
+NEARLY_ALL = 0.9  # if an atlas has this share of the labels from 1 up, those that it lacks are empty parcels
 
 
 @dataclass(frozen=True, eq=False)
 class Atlas:
-    """A mask is an atlas whose only label is 1."""
+    """An integer label for each column of a space. A mask is an atlas whose only label is 1."""
 
     source: str
     space: Space
-    labels: np.ndarray  # of each column; 0 is none
-    names: dict[int, str]  # of every label, the empty ones too
+    labels: np.ndarray  # (columns,), with 0 for no label
+    names: dict[int, str]  # the name of every label, including the empty ones
     table: dict[int, str] = field(default_factory=dict)  # the names that the atlas, or a table beside it, gives
 
-    def require_fit(self, space: Space, bold: object, is_assumed: bool) -> None:
-        """Refuse BOLD that is in another space."""
+    def require_fit(self, space: Space, bold: object, assume_same_space: bool) -> None:
+        """Raise an InputError if the BOLD is in another space. `bold` names it in the message."""
         if space.kind == "table" or self.space.kind == "table":
             raise InputError(f"{self.source} and {bold} are not both images of voxels or vertices; give dense ones")
-        if conflict := self.space.conflict(space, is_assumed):
+        if conflict := self.space.conflict(space, assume_same_space):
             raise InputError(conflict.message(self.source, bold, _remedy(self.space, space)))
 
     def on(self, space: Space) -> np.ndarray:
-        """The label at each of another space's columns."""
+        """Return the label at each of another space's columns, as (space.size,)."""
         return np.append(self.labels, 0)[self.space.columns_at(space)]
 
     def shares_within(self, space: Space) -> np.ndarray:
-        """For each label in `names`, the share of its voxels or vertices that another space includes."""
+        """Return, for each label in `names`, the share of its voxels or vertices that another space includes."""
         labelled = np.flatnonzero(self.labels > 0)
         labels, is_within = self.labels[labelled], space.columns_at(self.space, labelled) >= 0
         known, position = np.unique(labels, return_inverse=True)
@@ -49,7 +49,7 @@ class Atlas:
         return np.array([shares.get(label, 0.0) for label in self.names])
 
     def only(self, chosen: Mapping[int, str | None]) -> "Atlas":
-        """These labels in this order, renamed where a name is given."""
+        """Return the atlas with only these labels, in this order, renamed where a name is given."""
         if unknown := [label for label in chosen if label not in self.names]:
             raise InputError(f"bold.labels: {self.source} has no label {some(unknown)}; it has {some(self.names)}")
         return replace(self, names={label: name or self.names[label] for label, name in chosen.items()})
@@ -66,17 +66,18 @@ def _remedy(atlas: Space, bold: Space) -> str:
     return f"{warp}, or take the BOLD in {atlas.template} (fMRIPrep's --output-spaces, and study.space)"
 
 
-def read_atlas(paths: Sequence[Path], is_assumed: bool = False) -> Atlas:
+def read_atlas(paths: Sequence[Path], assume_same_space: bool = False) -> Atlas:
+    """Read an atlas from one image, or from an `.annot` or GIFTI file for each hemisphere."""
     files = [file for path in paths for file in (path, label_table_beside(path), *sidecars_beside(path)) if file]
-    return _read_atlas(tuple(paths), is_assumed, tuple(map(fingerprint, files)))
+    return _read_atlas(tuple(paths), assume_same_space, tuple(map(fingerprint, files)))
 
 
 @lru_cache(4)
-def _read_atlas(paths: tuple[Path, ...], is_assumed: bool, fingerprints: tuple[str, ...]) -> Atlas:
-    """Every run and subject asks for it."""
+def _read_atlas(paths: tuple[Path, ...], assume_same_space: bool, fingerprints: tuple[str, ...]) -> Atlas:
+    """Read an atlas once for all runs and subjects. The fingerprints renew it when any of its files changes."""
     with reading(some(paths)):
         if all(path.suffix.lower() in (".annot", ".gii") for path in paths):
-            return _surface_atlas(paths, is_assumed)
+            return _surface_atlas(paths, assume_same_space)
         image = open_image(paths)
         if image.rows > 1 and image.space.kind == "volume":
             raise InputError(f"{paths[0]} is not one image of whole-number labels; give the atlas's discrete version")
@@ -85,9 +86,9 @@ def _read_atlas(paths: tuple[Path, ...], is_assumed: bool, fingerprints: tuple[s
         return Atlas(some(paths), image.space, labels, _names(labels, image.label_names), table)
 
 
-def read_mask(path: Path, is_assumed: bool = False) -> Atlas:
-    """A map of probabilities is cut at half its peak, and a map of labels includes them all."""
-    image = open_image([path], is_assumed)
+def read_mask(path: Path, assume_same_space: bool = False) -> Atlas:
+    """Read one map as a mask. Probabilities are cut at half their peak, and a map of labels includes them all."""
+    image = open_image([path], assume_same_space)
     if image.rows > 1:
         raise InputError(
             f"{path} holds {image.rows} maps, and a mask is one; save each as a file of its own (as with fslsplit), or "
@@ -113,13 +114,13 @@ def _table_beside(path: Path) -> dict[int, str]:
     }
 
 
-def _surface_atlas(paths: Sequence[Path], is_assumed: bool) -> Atlas:
+def _surface_atlas(paths: Sequence[Path], assume_same_space: bool) -> Atlas:
     read = {path: _hemisphere_labels(path) for path in paths}
     stated = {
         path: stated_side(about) or side_of_labels(_names(labels, table).values())
         for path, (labels, table, about) in read.items()
     }
-    files = left_first(stated, len(paths), is_assumed)
+    files = left_first(stated, len(paths), assume_same_space)
     sides = {side: read[path][0] for side, path in files.items()}
     tables = [_names(*read[path][:2]) for path in files.values()]
     shift = 0
@@ -135,11 +136,11 @@ def _surface_atlas(paths: Sequence[Path], is_assumed: bool) -> Atlas:
     halves = {side: (path, len(sides[side]), stated_template(read[path][2])) for side, path in files.items()}
     names = dict(sorted((tables[0] | tables[-1]).items()))
     table = names if all(table for _, table, _ in read.values()) else {}
-    return Atlas(some(files.values()), surface_space(halves, is_assumed), np.concatenate(parts), names, table)
+    return Atlas(some(files.values()), surface_space(halves, assume_same_space), np.concatenate(parts), names, table)
 
 
 def _hemisphere_labels(path: Path) -> tuple[np.ndarray, dict[int, str], dict[str, str]]:
-    """Each vertex's label, the labels' names, and the file's metadata."""
+    """Return the (vertices,) labels, their names, and the file's metadata."""
     if path.suffix.lower() == ".annot":
         labels, _, names = nibabel.freesurfer.read_annot(path)
         return labels.astype(int), dict(enumerate(name.decode() for name in names)), {}

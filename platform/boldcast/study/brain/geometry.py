@@ -15,28 +15,30 @@ from boldcast.study.brain.space import FSAVERAGE, FSAVERAGE5_VERTICES, FSAVERAGE
 
 @dataclass(frozen=True, eq=False)
 class Geometry:
+    """A grid of voxels or vertices, and the target that each of them belongs to."""
+
     grid: Grid
-    index: np.ndarray  # each column's target, or −1
+    index: np.ndarray  # (grid's columns,), the target at each, or −1
 
     def paint(self, values: np.ndarray) -> np.ndarray:
-        """A value for each column of the grid; NaN where there is no target."""
+        """Spread (targets,) values over the grid's columns, with NaN where there is no target."""
         return np.append(values, np.nan)[self.index]
 
     def save(self, stem: Path) -> list[Path]:
-        """As an image that numbers the targets from 1."""
+        """Write an image that numbers the targets from 1, and return its files."""
         return self.grid.save(self.index + 1, stem)
 
     @staticmethod
     def load(paths: Sequence[Path]) -> "Geometry":
-        """What `save` wrote. Its name is a subject's id, which says nothing of its space."""
-        image = open_image(paths, is_assumed=True)
+        """Read the files that `save` wrote. They are named after a subject, so their names do not tell their space."""
+        image = open_image(paths, assume_same_space=True)
         grid = image.grid
         if isinstance(grid, Volume):
             grid = replace(grid, is_mni=nibabel.Nifti1Image.from_filename(paths[0]).header["sform_code"] == XFORM_MNI)
         return Geometry(grid, next(image.blocks())[0].astype(int) - 1)
 
     def on_cortex(self) -> np.ndarray | None:
-        """The target at each vertex of fsaverage5, left then right; None for a space that cannot be put there."""
+        """Return the target at each fsaverage5 vertex, left then right, or None if the grid cannot be mapped there."""
         if isinstance(self.grid, Surface):
             sides = self.grid.by_hemisphere(self.index)
             fits = all(side and len(index) in FSAVERAGE_SIZES for side, index in sides.items())

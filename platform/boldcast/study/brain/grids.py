@@ -15,40 +15,37 @@ STRUCTURES = {"L": "CortexLeft", "R": "CortexRight"}
 
 @dataclass(frozen=True, eq=False)
 class Volume:
+    """A grid of voxels, which is saved as NIfTI."""
+
     shape: tuple[int, ...]
     affine: np.ndarray
     is_mni: bool
 
-    @property
-    def size(self) -> int:
-        return int(np.prod(self.shape))
-
     def image(self, values: np.ndarray) -> nibabel.Nifti1Image:
+        """Return (voxels,) values as a NIfTI image."""
         image = nibabel.Nifti1Image(values.reshape(self.shape).astype(np.float32), self.affine)
         image.set_sform(self.affine, "mni" if self.is_mni else "aligned")
         return image
 
     def save(self, values: np.ndarray, stem: Path) -> list[Path]:
+        """Write (voxels,) values to `<stem>.nii.gz`, and return that path in a list."""
         return [_write(self.image(values), stem, ".nii.gz")]
 
 
 @dataclass(frozen=True)
 class Surface:
-    """The left hemisphere's vertices, then the right's. A lone file may not say which it is."""
+    """A grid of the left hemisphere's vertices and then the right's. A lone hemisphere's side may be blank."""
 
     hemispheres: tuple[tuple[str, int], ...] = (("L", FSAVERAGE5_VERTICES), ("R", FSAVERAGE5_VERTICES))
     template: str = ""
 
-    @property
-    def size(self) -> int:
-        return sum(vertices for _, vertices in self.hemispheres)
-
     def by_hemisphere(self, values: np.ndarray) -> dict[str, np.ndarray]:
+        """Split (vertices, ...) values into those of each hemisphere."""
         sides, counts = zip(*self.hemispheres, strict=True)
         return dict(zip(sides, np.split(values, np.cumsum(counts)[:-1]), strict=True))
 
     def save(self, values: np.ndarray, stem: Path) -> list[Path]:
-        """`values` is (vertices,) or, for a time series, (vertices, rows)."""
+        """Write (vertices,) or (vertices, rows) values to a GIFTI file for each hemisphere, and return the paths."""
         paths = []
         for side, part in self.by_hemisphere(values.astype(np.float32)).items():
             said = {"AnatomicalStructurePrimary": STRUCTURES.get(side), "Space": self.template}
@@ -62,17 +59,17 @@ class Surface:
 
 @dataclass(frozen=True, eq=False)
 class Cifti:
-    axis: Any  # of brain models, or of parcels
+    """A grid of CIFTI grayordinates or parcels."""
 
-    @property
-    def size(self) -> int:
-        return len(self.axis)
+    axis: Any  # nibabel's BrainModelAxis or ParcelsAxis
 
     @property
     def is_dense(self) -> bool:
+        """Whether the columns are grayordinates, as opposed to parcels."""
         return isinstance(self.axis, nibabel.cifti2.BrainModelAxis)
 
     def save(self, values: np.ndarray, stem: Path) -> list[Path]:
+        """Write (columns,) values to a `.dscalar.nii` or `.pscalar.nii` file, and return that path in a list."""
         axes = nibabel.cifti2.ScalarAxis([stem.name]), self.axis
         image = nibabel.Cifti2Image(values[None].astype(np.float32), axes)
         image.nifti_header.set_intent("ConnDenseScalar" if self.is_dense else "ConnParcelScalr")
@@ -83,6 +80,7 @@ Grid = Volume | Surface | Cifti
 
 
 def grid_of(space: Space) -> Grid:
+    """Return the grid of a volume's, a surface's or a dense CIFTI image's space."""
     if space.kind == "volume":
         is_adult = not space.template.startswith(("MNIPediatric", "MNIInfant"))
         return Volume(space.shape, np.array(space.affine), space.template.startswith(MNI) and is_adult)

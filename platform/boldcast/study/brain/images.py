@@ -20,79 +20,74 @@ from boldcast.study.brain.grids import Cifti, Grid, grid_of
 from boldcast.study.brain.origins import canonical, coded_template, left_first, template_of
 from boldcast.study.brain.space import Part, Space
 
+READ_ERRORS = (ImageFileError, HeaderDataError, ExpatError, SyntaxError, zlib.error, OSError, EOFError, ValueError)
 VALUES_AT_ONCE = 2**25
 SECONDS_IN = {"sec": 1.0, "msec": 1e-3, "usec": 1e-6}
 
 
 @dataclass(frozen=True, eq=False)
 class Image:
-    """Opening one reads only its header."""
+    """A brain image whose header has been read. Its values are read when `blocks` is called."""
 
     space: Space
     rows: int
     tr: float | None  # as the header gives it
-    blocks: Callable[[], Iterator[np.ndarray]]  # consecutive (rows, columns)
-    step: float = 0.0  # between the values that a scaled integer type can hold
+    blocks: Callable[[], Iterator[np.ndarray]]  # yields consecutive blocks of (rows, columns)
+    step: float = 0.0  # the gap between the values that a scaled integer type can hold
     parcels: Any = None  # the axis of a parcellated CIFTI image
-    label_names: dict[int, str] = field(default_factory=dict)  # of a CIFTI label image's first map
+    label_names: dict[int, str] = field(default_factory=dict)  # from a CIFTI label image's first map
 
     @property
     def names(self) -> list[str]:
-        """Those of its columns, if it is parcellated."""
+        """The names of a parcellated image's columns. Any other image has none."""
         return [] if self.parcels is None else self.parcels.name.tolist()
 
     @property
     def grid(self) -> Grid:
+        """The grid on which maps of this image are saved."""
         return grid_of(self.space) if self.parcels is None else Cifti(self.parcels)
 
 
 @contextmanager
 def reading(path: object) -> Iterator[None]:
+    """Turn the errors of reading a damaged image into an InputError that names it."""
     try:
         yield
-    except (
-        ImageFileError,
-        HeaderDataError,
-        ExpatError,
-        SyntaxError,
-        zlib.error,
-        OSError,
-        EOFError,
-        ValueError,
-    ) as error:
+    except READ_ERRORS as error:
         raise InputError(f"{path} cannot be read as a brain image ({error}); copy or save it again") from None
 
 
-def open_image(paths: Sequence[Path], is_assumed: bool = False) -> Image:
-    """One file, or a GIFTI file for each hemisphere. With `is_assumed`, names alone say which that is."""
+def open_image(paths: Sequence[Path], assume_same_space: bool = False) -> Image:
+    """Open one file, or a GIFTI file per hemisphere. With `assume_same_space`, only names tell the hemispheres."""
     for path in paths:
         require_file(path)
     with reading(some(paths)):
         if all(path.suffix.lower() == ".gii" for path in paths):
-            return _gifti(paths, is_assumed)
+            return _gifti(paths, assume_same_space)
         (path,) = paths
         image: Any = nibabel.load(path)
         return _cifti(path, image) if isinstance(image, nibabel.Cifti2Image) else _nifti(path, image)
 
 
 def stated_side(metadata: Mapping[str, str]) -> str:
-    """L, R or blank, by a GIFTI file's metadata."""
+    """Return the hemisphere that a GIFTI file's metadata gives: L, R or blank."""
     return {"CortexLeft": "L", "CortexRight": "R"}.get(metadata.get("AnatomicalStructurePrimary", ""), "")
 
 
 def stated_template(metadata: Mapping[str, str]) -> str:
+    """Return the template that a GIFTI file's metadata gives, or a blank."""
     return canonical(metadata.get("Space", ""), is_volume=False)
 
 
-def surface_space(sides: Mapping[str, tuple[Path, int, str]], is_assumed: bool) -> Space:
-    """From each hemisphere's file, its number of vertices, and the template that it says it is in."""
+def surface_space(sides: Mapping[str, tuple[Path, int, str]], assume_same_space: bool) -> Space:
+    """Build a surface's space from each hemisphere's file, number of vertices and stated template."""
     spaces = {}
     for path, _, stated in sides.values():
         template, subject = template_of(path, False, stated)
         spaces[path] = Space(template=template, subject=subject)
     files = sorted(spaces, key=lambda path: spaces[path].template)
-    last = spaces[files[-1]]  # known, if either is
-    if conflict := spaces[files[0]].conflict(last, is_assumed):
+    last = spaces[files[-1]]  # a blank template sorts first
+    if conflict := spaces[files[0]].conflict(last, assume_same_space):
         raise InputError(conflict.message(files[0], files[-1], "give two hemispheres of one space"))
     return Space.surface({side: vertices for side, (_, vertices, _) in sides.items()}, last.template, last.subject)
 
@@ -156,9 +151,11 @@ def _cifti(path: Path, image: Any) -> Image:
     return Image(space, len(time), tr, blocks, label_names={int(label): name for label, (name, _) in table.items()})
 
 
-def _gifti(given: Sequence[Path], is_assumed: bool) -> Image:
+def _gifti(given: Sequence[Path], assume_same_space: bool) -> Image:
     headers = {path: _gifti_header(path) for path in given}
-    paths = left_first({path: stated_side(about) for path, (*_, about) in headers.items()}, len(given), is_assumed)
+    paths = left_first(
+        {path: stated_side(about) for path, (*_, about) in headers.items()}, len(given), assume_same_space
+    )
     if len(lengths := {rows for rows, *_ in headers.values()}) > 1:
         raise InputError(f"{some(paths.values())} have {some(lengths)} volumes; give the two sides of one run")
 
@@ -166,12 +163,12 @@ def _gifti(given: Sequence[Path], is_assumed: bool) -> Image:
         return np.column_stack([array.data for array in nibabel.GiftiImage.from_filename(path).darrays]).T
 
     sides = {side: (path, headers[path][1], stated_template(headers[path][2])) for side, path in paths.items()}
-    space = surface_space(sides, is_assumed)
+    space = surface_space(sides, assume_same_space)
     return Image(space, lengths.pop(), None, lambda: iter([np.hstack([values(path) for path in paths.values()])]))
 
 
 def _gifti_header(path: Path) -> tuple[int, int, dict[str, str]]:
-    """Rows, vertices, and the metadata of the file and its first array. nibabel would decode every array to tell."""
+    """Return the numbers of rows and vertices, and the metadata. nibabel would decode every array to find them."""
     arrays, metadata = 0, {}
     with path.open("rb") as file:
         for event, element in iterparse(file, ["start", "end"]):

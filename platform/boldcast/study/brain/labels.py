@@ -12,11 +12,11 @@ PROBABILITY_WORDS = {"probseg", "prob", "probability", "probabilities", "probabi
 ROUNDING = 0.01
 FEW_LEVELS = 16  # nobody scales probabilities to a peak this low
 FULL_BYTE = 255
-SOLID = 0.3  # of a typical level's neighbours share its value, if the levels are regions
+SOLID = 0.3  # in a map of regions, at least this share of a typical level's neighbours have its value
 
 
 def whole_labels(values: np.ndarray, step: float) -> np.ndarray | None:
-    """The values as integers, or None if they are fractions. `step` is the precision that the file has kept."""
+    """Return the values as integers, or None if they are fractions. `step` is the precision of the file's values."""
     labels = np.rint(values).astype(int)
     error = np.abs(values - labels).max()
     if error <= ROUNDING:
@@ -26,7 +26,7 @@ def whole_labels(values: np.ndarray, step: float) -> np.ndarray | None:
 
 
 def atlas_labels(path: Path, values: np.ndarray, step: float = 0.0) -> np.ndarray:
-    """The whole numbers of an atlas, in the shape of `values`, which is three-dimensional for a volume."""
+    """Return an atlas's values, (i, j, k) or (vertices,), as integers. A map of probabilities is an error."""
     labels, words = whole_labels(values, step), _words(path)
     if labels is None or (not words & LABEL_WORDS and ("probseg" in words or _is_graded(labels) or _has_tail(labels))):
         raise InputError(
@@ -37,7 +37,7 @@ def atlas_labels(path: Path, values: np.ndarray, step: float = 0.0) -> np.ndarra
 
 
 def mask_of(path: Path, values: np.ndarray, step: float, has_label_table: bool) -> np.ndarray:
-    """Which values are in a mask: all the labels above 0, or the probabilities above half their peak."""
+    """Return a mask in the shape of `values`: every label above 0, or the probabilities above half their peak."""
     anything, peak = values > 0, values > values.max() / 2
     labels, words = whole_labels(values, step), _words(path)
     if labels is None or np.array_equal(anything, peak):
@@ -61,7 +61,7 @@ def _words(path: Path) -> set[str]:
 
 
 def _are_regions(labels: np.ndarray) -> bool | None:
-    """True for labels, False for probabilities, and None if the map could be either."""
+    """Return True for labels, False for probabilities, and None if the map could be either."""
     levels = np.unique(labels[labels > 0])
     high, low = labels > levels[-1] / 2, (labels > 0) & (labels <= levels[-1] / 2)
     is_counted = 2 * len(levels) >= levels[-1]
@@ -79,7 +79,7 @@ def _are_regions(labels: np.ndarray) -> bool | None:
 
 
 def _has_tail(labels: np.ndarray) -> bool:
-    """Whether a volume is a small peak of up to 255 in a faint field that is many times its size."""
+    """Return whether a volume is a small peak of up to 255 in a faint field that is many times its size."""
     levels, sizes = np.unique(labels[labels > 0], return_counts=True)
     if labels.ndim < 3 or not 1 < len(levels) <= FEW_LEVELS < levels[-1] <= FULL_BYTE:
         return False
@@ -88,7 +88,7 @@ def _has_tail(labels: np.ndarray) -> bool:
 
 
 def _is_graded(labels: np.ndarray) -> bool:
-    """Whether a volume has many thin levels that fall smoothly from its peak."""
+    """Return whether a volume has many thin levels that fall smoothly from its peak."""
     sizes = np.unique(labels[labels > 0], return_counts=True)[1]
     if labels.ndim < 3 or len(sizes) <= FEW_LEVELS / 2 or sizes.max() <= 2 * sizes.min():
         return False
@@ -101,7 +101,7 @@ def _is_graded(labels: np.ndarray) -> bool:
 
 
 def _borders_on(region: np.ndarray, other: np.ndarray) -> bool:
-    """Whether at least half of the voxels on a region's rim share a face with the other."""
+    """Return whether at least half of the voxels on a region's rim share a face with the other region."""
     from scipy.ndimage import binary_dilation
 
     rim = region & binary_dilation(~region)
@@ -115,7 +115,7 @@ def _is_solid(labels: np.ndarray) -> bool:
 
 
 def _neighbours(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The values of every two voxels above 0 that share a face, each way round."""
+    """Return the values of every two voxels above 0 that share a face, each way round, as two (pairs,) arrays."""
     firsts, seconds = [], []
     for axis in range(3):
         along = np.moveaxis(labels, axis, 0)

@@ -1,4 +1,4 @@
-"""Which template and hemisphere a file is in, by its name, its sidecar and what it says of itself."""
+"""Finds a file's template and hemisphere from its name, its sidecar and its header."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -26,7 +26,7 @@ SPELLINGS = {
     "t2w": "T2w",
     "acpc": "ACPC",
 }
-# The first that matches counts.
+# The first pattern that matches counts. None takes the name from the match itself.
 VOLUME_NAMES = {
     r"(?i)MNI152NLin\d+[abc]?A?sym|MNI152Lin|MNI305": None,
     r"(?i)icbm152.*nlin_asym_09": "MNI152NLin2009cAsym",
@@ -57,15 +57,17 @@ XFORM_SCANNER, XFORM_TALAIRACH, XFORM_MNI = 1, 3, 4
 
 
 def entity(name: str, key: str) -> str:
+    """Return the value of a BIDS entity in a name, such as `01` for `sub`, or a blank."""
     return match[1] if (match := re.search(rf"(?:^|[_./]){key}-([A-Za-z0-9+]+)", name)) else ""
 
 
 def stem_of(path: Path) -> str:
+    """Return a file's name without an ending such as `.nii.gz` or `.func.gii`."""
     return ENDING.sub("", path.name)
 
 
 def label_table_beside(atlas: Path) -> Path | None:
-    """The table that names the labels of a BIDS segmentation."""
+    """Return the table that names the labels of a BIDS segmentation, if there is one."""
     return table if "dseg" in atlas.name and (table := atlas.with_name(f"{stem_of(atlas)}.tsv")).is_file() else None
 
 
@@ -75,14 +77,15 @@ def sidecars_beside(path: Path) -> list[Path]:
 
 
 def words_of(path: Path) -> list[str]:
-    """Those of the file's name, without the names of subjects and tasks."""
+    """Split a file's name into words, leaving out freely chosen ones such as a subject's or a task's name."""
     return WORD.findall(FREE_ENTITY.sub("", stem_of(path)))
 
 
 def template_of(path: Path, is_volume: bool, stated: str = "") -> tuple[str, str]:
-    """The template, and its subject if it is one person's own. `stated` is what the file says of itself.
+    """Return a file's template, and its subject if the template is one person's anatomy. Either may be blank.
 
-    An entity of the name counts first, then a sidecar, then a template's name within the file's name.
+    An entity of the name counts first, then a sidecar, then a template's name within the file's name, and last
+    `stated`, which is what the file's header says.
     """
     stem = stem_of(path)
     named = _entity_template(stem, is_volume) or _sidecar_template(path, is_volume)
@@ -90,19 +93,18 @@ def template_of(path: Path, is_volume: bool, stated: str = "") -> tuple[str, str
         named = _well_known(FREE_ENTITY.sub("", stem), is_volume)
         # A subject's image that is called MNI is in it, but a subject's copy of an atlas may not be.
         moved = MOVED.search(stem if re.search("(?i)atlas|parcel|prob", stem) else FREE_ENTITY.sub("", stem))
-        if named and is_volume and moved:  # into the template or out of it, which only a code for MNI can settle
+        if named and is_volume and moved:  # only an sform code for MNI can tell which way it was moved
             named, stated = "", "" if stated == SCANNER else stated
     if not named or (named == MNI and stated.startswith(MNI)):
         named = stated
-    if not is_volume and named.upper().startswith(
-        MNI
-    ):  # that of a CIFTI image's voxels, which says nothing of its mesh
+    # On a CIFTI image, MNI is the template of the voxels, and says nothing of the mesh.
+    if not is_volume and named.upper().startswith(MNI):
         named = ""
     return named, entity(stem, "sub") if named in INDIVIDUAL else ""
 
 
 def canonical(name: str, is_volume: bool) -> str:
-    """One spelling for a template's name."""
+    """Return the standard spelling of a template's name."""
     if name.lower() in SPELLINGS:
         return SPELLINGS[name.lower()]
     return name if name.startswith(MNI) else _well_known(name, is_volume) or name
@@ -131,10 +133,10 @@ def _well_known(text: str, is_volume: bool) -> str:
 
 
 def coded_template(code: int, affine: np.ndarray, shape: Sequence[int], is_series: bool) -> str:
-    """What a NIfTI header's sform code says, where it can be believed.
+    """Return the template that a NIfTI header's sform code gives, or a blank where the code cannot be trusted.
 
     ANTs and FreeSurfer write `scanner`, and AFNI wrote `Talairach`, on images in MNI space. So neither counts for an
-    image with a template's field of view, nor `scanner` for an atlas or mask unless it is oblique, as no template is.
+    image with a template's field of view. For an atlas or mask, `scanner` counts only if the image is oblique.
     """
     if code == XFORM_MNI:
         return MNI
@@ -149,7 +151,7 @@ def coded_template(code: int, affine: np.ndarray, shape: Sequence[int], is_serie
 
 
 def side_of(path: Path) -> str:
-    """L or R, by the `hemi` entity or a whole word of the file's name; blank if it does not say."""
+    """Return L or R by the `hemi` entity or a whole word of the file's name, or a blank if it does not say."""
     if (side := entity(path.name, "hemi")[:1].upper()) in ("L", "R"):
         return side
     pieces = re.split(r"[._\- ]", FREE_ENTITY.sub("", stem_of(path)).lower())
@@ -161,28 +163,28 @@ def side_of(path: Path) -> str:
 
 
 def side_of_labels(names: Iterable[str]) -> str:
-    """L or R, if most of an atlas's label names say so, as `7Networks_LH_Vis_1` does, and none says the other."""
+    """Return L or R if most label names say so, as `7Networks_LH_Vis_1` does, and none says the other."""
     marks = [re.search(r"(?i)(?:^|[._\- ])(?:([lr])h?|(l)eft|(r)ight)(?:$|[._\- ])", name) for name in names]
     sides = [mark[mark.lastindex or 0].upper() for mark in marks if mark]
     return sides[0] if len(set(sides)) == 1 and 2 * len(sides) > len(marks) else ""
 
 
 def named_sides(paths: Sequence[Path]) -> list[str]:
-    """Two names that differ in nothing but `left` and `right` say their sides even within a longer word."""
+    """Return each file's hemisphere by its name. In a pair, `left` and `right` also count within a longer word."""
     names = [FREE_ENTITY.sub("", path.name).lower() for path in paths]
     if len(set(names)) == 2 and len({re.sub("left|right", "", name) for name in names}) == 1:
         return ["L", "R"] if names[0] < names[1] else ["R", "L"]
     return [side_of(path) for path in paths]
 
 
-def left_first(stated: Mapping[Path, str], count: int, is_assumed: bool) -> dict[str, Path]:
-    """The `count` files by hemisphere, given the side that each says of itself.
+def left_first(stated: Mapping[Path, str], count: int, assume_same_space: bool) -> dict[str, Path]:
+    """Return `count` files by hemisphere, left first. `stated` is the side that each file's contents give.
 
-    Two files that say nothing are left and right in the order given. With `is_assumed`, only their names count.
+    Two files that say nothing are left and right in the order given. With `assume_same_space`, only their names count.
     """
     paths, sides = list(stated), []
     for path, named in zip(paths, named_sides(paths), strict=True):
-        inner = "" if is_assumed else stated[path]
+        inner = "" if assume_same_space else stated[path]
         if named and inner and named != inner:
             raise InputError(
                 f"{path} is named as the {SIDES[named]} hemisphere, but by its contents it is the {SIDES[inner]}; "

@@ -10,21 +10,20 @@ from boldcast.study.names import comparable, only_count
 
 
 def columns_by_name(names: Sequence[str], whole: Atlas, chosen: Mapping[int, str]) -> dict[int, int] | None:
-    """The column of each label, if the header has the atlas's names, its labels, or the names in `bold.labels`."""
+    """Return each label's column if the header has the atlas's names, its labels or the chosen names, or else None."""
     position = {name: column for column, name in enumerate(comparable(names))}
     needed = set(chosen) if chosen else set(_present(whole))
     for spelling in _spellings(whole, chosen):
-        spelt = zip(spelling, comparable(list(spelling.values())), strict=True)
-        found = {label: position[name] for label, name in spelt if name in position}
+        found = {label: position[name] for label, name in spelling.items() if name in position}
         if needed <= found.keys() and (chosen or len(found) == len(names)):
             return found
     return None
 
 
 def parcel_columns(
-    table: object, width: int, names: Sequence[str], whole: Atlas, chosen: Mapping[int, str], is_assumed: bool
+    table: object, width: int, names: Sequence[str], whole: Atlas, chosen: Mapping[int, str], assume_same_space: bool
 ) -> dict[int, int]:
-    """The column of each label that the table has. `names` is its header, if any, and `chosen` is `bold.labels`.
+    """Return the column of each label that the table has. `names` is its header, and `chosen` is `bold.labels`.
 
     Columns pair by position only where there are no names to pair them by.
     """
@@ -41,7 +40,7 @@ def parcel_columns(
             "it was made with"
         )
     found = {label: column for column, label in enumerate(labels)}
-    if not (is_counted or is_assumed):
+    if not (is_counted or assume_same_space):
         _refuse_other_names(table, names, whole, chosen, found)
     return found
 
@@ -49,12 +48,12 @@ def parcel_columns(
 def _refuse_other_names(
     table: object, names: Sequence[str], whole: Atlas, chosen: Mapping[int, str], by_position: Mapping[int, int]
 ) -> None:
-    """A header may give names to an atlas that has none, as long as it puts no known name in another's place."""
+    """Refuse a header that contradicts the atlas. It may name the labels of an atlas that has no names of its own."""
     position = {name: column for column, name in enumerate(comparable(names))}
     is_misplaced = any(
         position.get(name, by_position.get(label)) != by_position.get(label)
         for spelling in _spellings(whole, chosen)
-        for label, name in zip(spelling, comparable(list(spelling.values())), strict=True)
+        for label, name in spelling.items()
     )
     has_own_names = not only_count([name for label, name in whole.table.items() if label in whole.names])
     if is_misplaced or has_own_names or all(name.isdigit() for name in names):
@@ -68,9 +67,11 @@ def _refuse_other_names(
 
 
 def _spellings(whole: Atlas, chosen: Mapping[int, str]) -> list[dict[int, str]]:
+    """Return the ways in which a header may name the labels: by the atlas's names, by number, or as chosen."""
     own = {label: whole.table.get(label) or name for label, name in whole.names.items()}
     numbers = {label: str(label) for label in whole.names}
-    return [own, numbers, own | {label: name for label, name in chosen.items() if name}]
+    spellings = own, numbers, own | {label: name for label, name in chosen.items() if name}
+    return [dict(zip(each, comparable(list(each.values())), strict=True)) for each in spellings]
 
 
 def _present(atlas: Atlas) -> list[int]:

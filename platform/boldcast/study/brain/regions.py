@@ -9,28 +9,28 @@ from boldcast.errors import InputError
 from boldcast.study.brain.atlases import Atlas
 from boldcast.study.brain.space import Space
 
-Blocks = Callable[[], Iterable[np.ndarray]]  # consecutive (rows, columns) of one run, from its start at each call
+Blocks = Callable[[], Iterable[np.ndarray]]  # each call yields a run from its start, in blocks of (rows, columns)
 
 
 @dataclass(frozen=True, eq=False)
 class Regions:
-    """Targets that are each the mean of some of a space's columns."""
+    """Targets that are each the mean of some of a space's columns, which are called its members."""
 
     ids: list[str]
-    columns: np.ndarray  # the members of one target after another; −1 for a place that the image lacks
-    sizes: np.ndarray  # how many of them each target has
-    # The share of its target that one member stands for. None if each target is a voxel or a vertex.
+    columns: np.ndarray  # (members,), target by target; −1 for a place that the image lacks
+    sizes: np.ndarray  # (targets,), the number of members of each
+    # (targets,), the share of a target that one member stands for. None if each target is a voxel or a vertex.
     weights: np.ndarray | None = None
 
     @staticmethod
     def points(space: Space, inside: np.ndarray) -> "Regions":
-        """A target for each column that is `inside`."""
+        """Make a target of each column that is true in `inside`, which is (space.size,)."""
         columns = _not_empty(np.flatnonzero(inside))
         return Regions(space.ids(columns), columns, np.ones(len(columns), int))
 
     @staticmethod
     def parcels(space: Space, atlases: Sequence[Atlas], inside: np.ndarray) -> "Regions":
-        """A target for each name of each atlas. Only the columns that are `inside` count towards it."""
+        """Make a target of each named label of each atlas. Only the columns that are `inside` count towards it."""
         ids = [name for atlas in atlases for name in atlas.names.values()]
         if len(set(ids)) < len(ids):
             raise InputError(
@@ -43,28 +43,31 @@ class Regions:
         return Regions(ids, _not_empty(np.concatenate(parts)), np.array([len(part) for part in parts]), weights)
 
     def means(self, blocks: Blocks, coverage: float) -> np.ndarray:
-        """(rows, targets) float32. A parcel with less than this share of itself covered is NaN.
+        """Return each target's mean as (rows, targets) float32. A parcel that is covered less than `coverage` is NaN.
 
-        A voxel or vertex is covered if it varies, and is a number in half the rows. No other enters a mean.
+        A voxel or vertex is covered if it varies and is finite in at least half the rows. Only those enter a mean.
         """
         if self.weights is None:
             values = np.concatenate([block[:, self.columns].astype(np.float32, copy=False) for block in blocks()])
             values[:, self.columns < 0] = np.nan
             return values
         means, assumed, covered = self._read(blocks, None)
-        if not np.array_equal(assumed, covered):  # the first block misled, which is rare
+        if not np.array_equal(assumed, covered):  # rarely, the first block does not show which are covered
             means = self._read(blocks, covered)[0]
         means[:, self._sums(covered[None])[0] * self.weights < coverage - 1e-9] = np.nan
         return means
 
     def index(self, size: int) -> np.ndarray:
-        """The target of each of the space's `size` columns, or −1. Where regions overlap, the later one shows."""
+        """Return the target at each of the space's `size` columns, or −1. Where regions overlap, the later one wins."""
         index = np.full(size, -1)
         index[self.columns] = np.repeat(np.arange(len(self.ids)), self.sizes)
         return index
 
     def _read(self, blocks: Blocks, assumed: np.ndarray | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The means of the `assumed` members, by default those that the first block covers; those; the covered ones."""
+        """Return the means over the `assumed` members, then the masks of the assumed and of the covered members.
+
+        By default, the members that the first block covers are assumed to be the covered ones.
+        """
         low, high = np.full(len(self.columns), np.inf), np.full(len(self.columns), -np.inf)
         counts, means = np.zeros(len(self.columns), int), []
         for block in blocks():
@@ -82,7 +85,7 @@ class Regions:
         return np.concatenate(means), assumed, covered
 
     def _sums(self, values: np.ndarray) -> np.ndarray:
-        """From (rows, members) to (rows, targets)."""
+        """Sum (rows, members) values into (rows, targets)."""
         sums, filled = np.zeros((len(values), len(self.sizes))), self.sizes > 0
         sums[:, filled] = np.add.reduceat(values, (self.sizes.cumsum() - self.sizes)[filled], axis=1, dtype=np.float64)
         return sums

@@ -1,1 +1,1 @@
-"""A reader for each layout of dataset. Each only builds the clock model."""
+"""A reader for each layout of dataset. `format.Format` says how to add one."""

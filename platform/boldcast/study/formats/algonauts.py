@@ -18,6 +18,8 @@ SILENT_FILM = "chaplin"
 
 
 class AlgonautsFormat(Format):
+    """Reads the `algonauts_2025.competitors` folder, with one run for each viewing of a film's segment."""
+
     def find(self, problems: Problems, wanted: Wanted, store: Store) -> Study:
         folders = [path for path in listing(self.root / "fmri", "sub-*") if self.has_subject(path.name[4:])]
         if not (self.root / "stimuli").is_dir() and not (self.root / "fmri").is_dir():
@@ -51,13 +53,13 @@ class AlgonautsFormat(Format):
         return Study(self.root, stimuli, tuple(runs), spacing=ALGONAUTS_TR)
 
     def _files(self, folder: str, suffix: str) -> dict[str, Path]:
-        """By stimulus. The test films' folders also hold whole films, whose names have no part number."""
+        """Return each stimulus's file. Whole test films, whose names have no part number, are passed over."""
         paths = listing(self.root / "stimuli" / folder, f"*/*/*.{suffix}")
         return {match[1]: path for path in paths if (match := FILE_NAME.fullmatch(path.stem))}
 
 
 def _group(stimulus: str) -> str:
-    """The episode or film. Its parts overlap, so they cannot be parted."""
+    """Return a segment's episode or film. Its segments overlap, so a split must keep them together."""
     return match[0] if (match := EPISODE.match(stimulus)) else stimulus.rstrip("0123456789")
 
 

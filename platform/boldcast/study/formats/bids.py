@@ -11,7 +11,7 @@ from boldcast.options import Names
 from boldcast.store.files import is_dangling
 from boldcast.store.home import Store
 from boldcast.study.clock import BoldSource, Placement, Run, Stimulus, Study, tr_mistake
-from boldcast.study.formats.bids_events import EventOptions, Presenter
+from boldcast.study.formats.bids_events import EventOptions, EventReader
 from boldcast.study.formats.bids_files import BidsFile, Tree, confounds_beside, mask_beside, number
 from boldcast.study.formats.format import Format, Wanted, listing
 from boldcast.study.names import matching, natural_order
@@ -23,38 +23,51 @@ PULSE = "cardiac"
 
 
 class BidsFormat(Format, EventOptions):
-    derivatives: Path | None = None  # relative to the root; by default found under derivatives/
-    space: str | None = None  # needed only where there are several; `raw` takes the images as they were acquired
-    tasks: Names = Field(default_factory=list)
+    """Reads a raw BIDS dataset's events and physiology, and takes its BOLD from fMRIPrep's derivatives."""
+
+    derivatives: Path | None = Field(
+        None,
+        description="fMRIPrep's output is in this folder, relative to the root. By default it is found under "
+        "`derivatives/`.",
+    )
+    space: str | None = Field(
+        None,
+        description="The BOLD is read in this space, which must be named if there are several. With `raw`, the images "
+        "are read as they were acquired.",
+    )
+    tasks: Names = Field(
+        default_factory=list, description="Only the tasks with these names or patterns are read. By default all are."
+    )
 
     def located(self, folder: Path) -> Self:
         found = super().located(folder)
         return found.model_copy(update={"derivatives": self.derivatives and found.root / self.derivatives.expanduser()})
 
-    def presenter(self, raw: Tree, store: Store) -> Presenter:
-        return Presenter(self, raw, store)
+    def event_reader(self, raw: Tree, store: Store) -> EventReader:
+        """Return the reader of the runs' events. A dataset with its own conventions overrides this."""
+        return EventReader(self, raw, store)
 
     def find(self, problems: Problems, wanted: Wanted, store: Store) -> Study:
         raw = Tree(self.root)
         prepared = raw if self.space == RAW else Tree(self._derivatives(wanted))
         acquired = {file.run for file in self._chosen_files(raw) if file.suffix in ("bold", "events")}
         found = self._in_one_space([file for file in self._chosen_files(prepared) if _is_bold(file, prepared is raw)])
-        presenter, runs = self.presenter(raw, store), []
+        events, runs = self.event_reader(raw, store), []
         for key in sorted({*acquired, *found}, key=lambda key: [natural_order(value) for _, value in key]):
             entities, label = dict(key), "_".join(map("-".join, key))
             if key not in found and wanted.bold:
                 if {"sub", "task"} <= entities.keys() and not any({*key} < {*other} for other in found):
-                    presenter.notes.append(f"{label} is left out: it has no preprocessed BOLD")
+                    events.notes.append(f"{label} is left out: it has no preprocessed BOLD")
                 continue
             with problems.collect():
-                placements = presenter.placements(entities, label)
+                placements = events.placements(entities, label)
                 if placements or all(track.startswith("signal") for track in wanted.tracks):  # such as a pulse at rest
-                    placements += self._physio(raw, entities, label, wanted, presenter)
+                    placements += self._physio(raw, entities, label, wanted, events)
                 if placements:
                     runs.append(self._run(entities, found.get(key, []), placements, raw, prepared))
-        self.require(presenter.unfetched, problems)
+        self.require(events.unfetched, problems)
         return Study(
-            self.root, _with_one_signal(presenter.stimuli), _with_one_mask(runs), tuple(dict.fromkeys(presenter.notes))
+            self.root, _with_default_signal(events.stimuli), _with_one_mask(runs), tuple(dict.fromkeys(events.notes))
         )
 
     def _chosen_files(self, tree: Tree) -> list[BidsFile]:
@@ -86,11 +99,7 @@ class BidsFormat(Format, EventOptions):
     def _in_one_space(self, files: list[BidsFile]) -> dict[tuple, list[BidsFile]]:
         spaces = {file: _space(file) for file in files}
         known = sorted(set(spaces.values()))
-        chosen = (
-            known
-            if self.space in (None, RAW)
-            else [name for name in known if self.space in (name, name.partition("_")[0])]
-        )
+        chosen = [name for name in known if self.space in (None, RAW, name, name.partition("_")[0])]
         if len(chosen) > 1:
             raise InputError(f"study.space: the BOLD comes in {some(chosen)}; name one")
         if known and not chosen:
@@ -121,20 +130,13 @@ class BidsFormat(Format, EventOptions):
             confounds = confounds_beside(paths[0], prepared)
             bold = BoldSource(paths, None, confounds, mask, brain_mask=mask, is_native=prepared is raw)
         # Slice-time correction moves the samples, and says where to in StartTime.
-        return Run(
-            entities["sub"],
-            name,
-            tr,
-            tuple(placements),
-            number(own, "StartTime", where, 0),
-            bold,
-            session=entities.get("ses"),
-        )
+        start = number(own, "StartTime", where, 0)
+        return Run(entities["sub"], name, tr, tuple(placements), start, bold, session=entities.get("ses"))
 
     def _physio(
-        self, raw: Tree, entities: dict[str, str], label: str, wanted: Wanted, presenter: Presenter
+        self, raw: Tree, entities: dict[str, str], label: str, wanted: Wanted, events: EventReader
     ) -> list[Placement]:
-        """One recording for the run, with a track for each column."""
+        """Place the run's physiology as one recording, with a track for each column."""
         if not any(track.startswith("signal") for track in wanted.tracks):
             return []
         tracks = {}
@@ -142,23 +144,23 @@ class BidsFormat(Format, EventOptions):
             if (file.suffix, file.extension) != ("physio", "tsv.gz") or not {*file.run} <= entities.items():
                 continue
             if is_dangling(file.path):
-                presenter.unfetched.append(file.path)
+                events.unfetched.append(file.path)
                 continue
             about = raw.sidecar(file.entities, "physio")
             rate_hz, start = (number(about, key, file.path) for key in ("SamplingFrequency", "StartTime"))
             if not (columns := about.get("Columns")) or not rate_hz > 0:
                 raise InputError(f"{file.path}: its sidecar needs Columns and a SamplingFrequency above 0; add them")
             for column, name in enumerate([columns] if isinstance(columns, str) else columns):
-                tracks[f"signal.{name}"] = channel_track(file.path, column, rate_hz, start, presenter.store)
+                tracks[f"signal.{name}"] = channel_track(file.path, column, rate_hz, start, events.store)
         if not tracks:
             return []
         name = f"{label}_physio"
-        presenter.stimuli[name] = Stimulus(name, name, tracks)
+        events.stimuli[name] = Stimulus(name, name, tracks)
         return [Placement(name)]
 
 
-def _with_one_signal(stimuli: dict[str, Stimulus]) -> dict[str, Stimulus]:
-    """`signal` is the same named column in every recording: the pulse or, if none has one, the first."""
+def _with_default_signal(stimuli: dict[str, Stimulus]) -> dict[str, Stimulus]:
+    """Point each recording's `signal` track at the same column: the pulse or, if none has one, the first."""
     tracks = [track for each in stimuli.values() if each.is_recording for track in each.tracks]
     chosen = f"signal.{PULSE}" if f"signal.{PULSE}" in tracks else next(iter(tracks), "")
     return {
@@ -168,7 +170,7 @@ def _with_one_signal(stimuli: dict[str, Stimulus]) -> dict[str, Stimulus]:
 
 
 def _with_one_mask(runs: list[Run]) -> tuple[Run, ...]:
-    """Each run has a brain mask of its own, but a subject's targets must be the same in all: those of the first."""
+    """Give all of a subject's runs the first one's brain mask, so that they have the same targets."""
     masks = {run.subject: run.bold.mask for run in reversed(runs) if run.bold}
     return tuple(replace(run, bold=replace(run.bold, mask=masks[run.subject])) if run.bold else run for run in runs)
 

@@ -13,7 +13,7 @@ from boldcast.store.home import Store
 from boldcast.study.clock import Placement, Stimulus
 from boldcast.study.formats.bids_files import Tree
 from boldcast.study.formats.format import listing
-from boldcast.study.tables import Table, read_table
+from boldcast.study.tables import BLANK, Table, read_table
 from boldcast.study.transcripts.order import listing_order
 from boldcast.study.transcripts.transcript import Interval, as_table, is_unspelled, is_word
 from boldcast.study.transcripts.word_tables import WORD, are_cues, timed_rows
@@ -24,14 +24,24 @@ TRANSCRIPTS = (".textgrid", ".tsv", ".csv", ".srt", ".vtt")  # a .json beside a 
 
 
 class EventOptions(Options):
-    word_column: str | None = None  # of the events; by default `word` or `text`
-    word_rows: dict[str, str] = Field(default_factory=dict)  # the values that mark a word's row, by column
-    onset: float | None = None  # for runs whose events name no file: when stimuli/<task>.* starts
-    transcripts: Path = Path("stimuli")  # the folder, relative to the root, with a file named like each stimulus
+    """The options that say how a BIDS dataset's events name its stimuli and words."""
+
+    word_column: str | None = Field(
+        None, description="This column of the events holds the words. By default it is `word` or `text`."
+    )
+    word_rows: dict[str, str] = Field(
+        default_factory=dict, description="An event is a word only if it has these values in these columns."
+    )
+    onset: float | None = Field(
+        None, description="In a run whose events name no file, the task's file in `stimuli/` starts at this second."
+    )
+    transcripts: Path = Field(
+        Path("stimuli"), description="This folder, relative to the root, has a transcript named like each stimulus."
+    )
 
 
-class Presenter:
-    """Gathers the stimuli of a dataset's runs."""
+class EventReader:
+    """Reads each run's events into placements, and gathers the dataset's stimuli, notes and unfetched files."""
 
     def __init__(self, options: EventOptions, raw: Tree, store: Store) -> None:
         self.options, self.raw, self.store = options, raw, store
@@ -45,6 +55,7 @@ class Presenter:
         }
 
     def events(self, entities: dict[str, str]) -> Table | None:
+        """Read the events table that a run inherits. Return None if it has none, or that is not downloaded."""
         paths = self.raw.inherited(entities, "events", "tsv")
         if paths and is_dangling(paths[-1]):
             self.unfetched.append(paths.pop())
@@ -52,12 +63,15 @@ class Presenter:
         return read_table(paths[-1], ["onset"]) if paths else None
 
     def placements(self, entities: dict[str, str], label: str) -> list[Placement]:
+        """Return what a run presented, and add any new stimuli to `stimuli`. `label` names the run in notes."""
         table, task = self.events(entities), entities.get("task", "")
         words = self._words(table) if table else []
         column = "text" if table and are_cues(self._word_column(table), words) else "word"
         placed = self._files(table) if table else []
         if not placed and self.options.onset is not None:
-            media = [path for path in listing(self.raw.root / "stimuli", "*.*") if path.stem == task and _track(path)]
+            media = [
+                path for path in listing(self.raw.root / "stimuli", "*.*") if path.stem == task and _track_kind(path)
+            ]
             if media or task in self._transcripts:
                 placed = [Placement(self._add_file(media[0] if media else self._transcripts[task]), self.options.onset)]
         if not placed and words:
@@ -76,12 +90,13 @@ class Presenter:
 
     def _files(self, table: Table) -> list[Placement]:
         placed: list[Placement] = []
-        columns = table.names("stim_file"), table.numbers("onset"), table.numbers("duration"), table.names("trial_type")
+        files, conditions = table.names("stim_file"), table.optional_names("trial_type")
+        columns = files, table.numbers("onset"), table.numbers("duration"), conditions
         for line, word, name, onset, duration, kind in zip(table.lines, self._spoken(table), *columns, strict=True):
             path = self.raw.root / "stimuli" / name.replace("\\", "/")
-            if name.lower() in ("", "n/a") or (word and any(at.stimulus == self._names.get(path) for at in placed)):
+            if name.lower() in BLANK or (word and any(at.stimulus == self._names.get(path) for at in placed)):
                 continue
-            if not _track(path):
+            if not _track_kind(path):
                 self.notes.append(f"stimuli that are {path.suffix} files are left out: only films and sounds are read")
             elif np.isnan(onset):
                 raise InputError(f"{table.path}, line {line}: {name} has no onset; give it in seconds")
@@ -90,9 +105,8 @@ class Presenter:
                     f"{table.path}, line {line}: {name} is on a word's row, so its own onset is unknown; give it a row"
                 )
             else:
-                condition = None if kind.lower() in ("", "n/a") else kind
                 placed.append(
-                    Placement(self._add_file(path), float(onset), condition, float(duration) if duration > 0 else None)
+                    Placement(self._add_file(path), float(onset), kind, float(duration) if duration > 0 else None)
                 )
         return sorted(placed, key=lambda at: at.onset)
 
@@ -100,7 +114,7 @@ class Presenter:
         return (self.options.word_column or next((name for name in WORD if name in table), "word")).lower()
 
     def _spoken(self, table: Table) -> list[str]:
-        """Each row's word; blank for any other row."""
+        """Return each row's word, or a blank for a row that is not a word."""
         named = [name.lower() for name in (self.options.word_column, *self.options.word_rows) if name]
         for name in named:
             if name not in table:
@@ -122,7 +136,7 @@ class Presenter:
         return [words[index] for index in listing_order([word[:2] for word in words])]
 
     def _name(self, identity: object, wanted: str) -> str:
-        """`wanted`, numbered if something else has it."""
+        """Return a stimulus's name, which is `wanted` with a number added if another stimulus has that name."""
         if identity not in self._names:
             taken = set(self._names.values())
             names = [wanted, *(f"{wanted}-{number}" for number in range(2, len(taken) + 2))]
@@ -130,7 +144,7 @@ class Presenter:
         return self._names[identity]
 
     def _add_file(self, path: Path) -> str:
-        tracks = {_track(path): path, "words": self._transcripts.get(path.stem)}
+        tracks = {_track_kind(path): path, "words": self._transcripts.get(path.stem)}
         name = self._name(path, path.stem)
         self.stimuli.setdefault(
             name, Stimulus(name, name, {track: file for track, file in tracks.items() if track and file})
@@ -138,7 +152,7 @@ class Presenter:
         return name
 
     def _add_words(self, task: str, words: list[Interval], column: str) -> Placement:
-        """A stimulus of words alone starts with the first. Runs with one text are one group, however they are timed."""
+        """Add a stimulus that is only words, and place it at the first. Runs with the same text share a group."""
         onset = min(start for start, _, _ in words)
         text = as_table([(round(start - onset, 3), round(end - onset, 3), word) for start, end, word in words], column)
         group = self._name(tuple(word for _, _, word in words), task)
@@ -147,5 +161,5 @@ class Presenter:
         return Placement(name, onset)
 
 
-def _track(path: Path) -> str:
+def _track_kind(path: Path) -> str:
     return "audio" if path.suffix.lower() in SOUNDS else "video" if path.suffix.lower() in FILMS else ""

@@ -17,27 +17,33 @@ RUN_ENTITIES = ("sub", "ses", "task", "acq", "ce", "rec", "dir", "run")
 
 @dataclass(frozen=True)
 class BidsFile:
+    """A file whose name follows BIDS, such as `sub-01_task-story_bold.nii.gz`."""
+
     path: Path
 
     @cached_property
     def entities(self) -> dict[str, str]:
-        """A run's number loses its leading zeros, as it does in some of fMRIPrep's names."""
+        """The name's keys and values. A run's number loses its leading zeros, as in some of fMRIPrep's names."""
         pairs = [part.partition("-") for part in self.path.name.partition(".")[0].split("_")]
         return {key: value.lstrip("0") or "0" if key == "run" else value for key, dash, value in pairs if dash}
 
     @property
     def suffix(self) -> str:
+        """The name's last part before its extension, such as `bold`."""
         return self.path.name.partition(".")[0].rpartition("_")[2]
 
     @property
     def extension(self) -> str:
+        """Everything after the name's first dot, such as `nii.gz`."""
         return self.path.name.partition(".")[2]
 
     @property
     def run(self) -> tuple[tuple[str, str], ...]:
+        """The entities that identify the file's run, in BIDS order."""
         return tuple((key, self.entities[key]) for key in RUN_ENTITIES if key in self.entities)
 
     def applies_to(self, entities: dict[str, str]) -> bool:
+        """Return whether a file with these entities inherits from this one."""
         return self.entities.items() <= entities.items()
 
 
@@ -49,23 +55,25 @@ class Tree:
         self._listed: dict[Path, list[BidsFile]] = {}
 
     def files(self, folder: Path) -> list[BidsFile]:
+        """Return the files in one folder, including those that are not downloaded."""
         if folder not in self._listed:
             self._listed[folder] = [BidsFile(path) for path in listing(folder, "*.*")]
         return self._listed[folder]
 
     def functional(self) -> list[BidsFile]:
+        """Return the files in the `func` folders of every subject and session."""
         folders = [*listing(self.root, "sub-*/func"), *listing(self.root, "sub-*/ses-*/func")]
         return [file for folder in folders for file in self.files(folder)]
 
     def levels(self, entities: dict[str, str]) -> list[Path]:
-        """The folders from the root down to a run's own."""
+        """Return the folders from the root down to a run's own."""
         folders = [self.root]
         for name in (*(f"{key}-{entities[key]}" for key in ("sub", "ses") if key in entities), "func"):
             folders.append(folders[-1] / name)
         return folders
 
     def inherited(self, entities: dict[str, str], suffix: str, extension: str) -> list[Path]:
-        """The files that apply, from the top down."""
+        """Return the files of this suffix and extension that a file with these entities inherits, from the top down."""
         found = []
         for folder in self.levels(entities):
             here = [file for file in self.files(folder) if (file.suffix, file.extension) == (suffix, extension)]
@@ -76,12 +84,14 @@ class Tree:
         return found
 
     def sidecar(self, entities: dict[str, str], suffix: str) -> dict[str, Any]:
+        """Merge the JSON sidecars that a file inherits. A lower level overrides a higher one."""
         return {
             key: value for path in self.inherited(entities, suffix, "json") for key, value in read_sidecar(path).items()
         }
 
 
 def read_sidecar(path: Path) -> dict[str, Any]:
+    """Read a file that must hold one JSON object."""
     try:
         return dict(json.loads(read_text(path)))
     except (ValueError, TypeError, RecursionError) as error:
@@ -89,29 +99,27 @@ def read_sidecar(path: Path) -> dict[str, Any]:
 
 
 def number(sidecar: dict[str, Any], key: str, where: object, default: Any = None) -> float:
+    """Return a sidecar's value as a finite number, or raise an InputError that names `where`."""
     with suppress(TypeError, ValueError):
         if math.isfinite(value := float(sidecar.get(key, default))):
             return value
     raise InputError(f"{where}: no sidecar gives {key} as a number; add it")
 
 
-def confounds_beside(bold: Path, tree: Tree | None = None) -> Path | None:
-    """fMRIPrep's table for this run, if it is in the same folder."""
+def confounds_beside(bold: Path, tree: Tree) -> Path | None:
+    """Return fMRIPrep's table of confounds for this run, if it is in the same folder."""
     own = BidsFile(bold)
-    for file in (tree or Tree(bold.parent)).files(bold.parent) if own.run else ():
+    for file in tree.files(bold.parent) if own.run else ():
         if file.run == own.run and file.entities.get("desc") == "confounds" and file.extension == "tsv":
             return file.path
     return None
 
 
 def mask_beside(bold: Path, tree: Tree) -> Path | None:
-    """fMRIPrep's brain mask for this image, if it is in the same folder."""
+    """Return fMRIPrep's brain mask for this image, if it is in the same folder."""
     own = BidsFile(bold)
     for file in tree.files(bold.parent) if own.run and own.extension.startswith("nii") else ():
-        if (
-            file.suffix == "mask"
-            and file.extension.startswith("nii")
-            and file.entities == own.entities | {"desc": "brain"}
-        ):
+        is_mask = file.suffix == "mask" and file.extension.startswith("nii")
+        if is_mask and file.entities == own.entities | {"desc": "brain"}:
             return file.path
     return None

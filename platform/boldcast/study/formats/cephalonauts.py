@@ -3,18 +3,22 @@
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 
+from pydantic import Field
+
 from boldcast.errors import InputError, Problems, some
 from boldcast.store.files import require_file
 from boldcast.store.home import Store
 from boldcast.study.clock import BoldSource, Placement, Run, Stimulus, Study, tr_mistake
-from boldcast.study.formats.format import Format, Wanted, is_listed, listing
+from boldcast.study.formats.format import Format, Wanted, listing
 from boldcast.study.transcripts.transcript import as_table
 
 COLUMNS = ("sub", "ses", "run", "tr", "fmri_offset", "audio", "audio_offset", "audio_duration", "transcript")
 
 
 class CephalonautsFormat(Format):
-    space: Literal["fsaverage5", "T1w", "MNI"] = "fsaverage5"
+    """Reads the Hugging Face download of Cephalonauts One, whose Parquet table gives every run's files and timing."""
+
+    space: Literal["fsaverage5", "T1w", "MNI"] = Field("fsaverage5", description="The BOLD is read in this space.")
 
     def find(self, problems: Problems, wanted: Wanted, store: Store) -> Study:
         rows = self._metadata(bold := f"{self.space.lower()}_npy")
@@ -24,8 +28,7 @@ class CephalonautsFormat(Format):
         for row in sorted(rows, key=lambda row: (row["sub"], row["ses"], row["run"])):
             name, audio = names[row["audio"]], self.root / row["audio"]
             if name not in stimuli:
-                tracks = {"audio": audio} if "audio" in wanted.tracks or is_listed(audio) else {}
-                stimuli[name] = Stimulus(name, name, tracks | _words(row, store))
+                stimuli[name] = Stimulus(name, name, wanted.needed_or_listed({"audio": audio}) | _words(row, store))
             run = Run(
                 str(row["sub"]),
                 f"ses-{row['ses']}_run-{row['run']}",
@@ -41,7 +44,7 @@ class CephalonautsFormat(Format):
         return Study(self.root, stimuli, tuple(runs))
 
     def _metadata(self, bold: str) -> list[dict[str, Any]]:
-        """The dataset's card, which says where the table is, is gated; so it is known by its columns."""
+        """Read the table of runs. It is found by its columns, since the dataset's card that names it is gated."""
         import pyarrow.parquet as pq
 
         rows = []
@@ -64,15 +67,12 @@ class CephalonautsFormat(Format):
 
 def _distinct_names(paths: set[str]) -> dict[str, str]:
     stems = {path: PurePosixPath(path).stem for path in paths}
-    return (
-        stems
-        if len(set(stems.values())) == len(paths)
-        else {path: str(PurePosixPath(path).with_suffix("")) for path in paths}
-    )
+    are_distinct = len(set(stems.values())) == len(paths)
+    return stems if are_distinct else {path: str(PurePosixPath(path).with_suffix("")) for path in paths}
 
 
 def _words(row: dict[str, Any], store: Store) -> dict[str, Path]:
-    """They come on the run's clock."""
+    """Return a run's words as a track, with their times moved from the run's clock to the sound's."""
     onsets = [(word["onset"] - row["audio_offset"], word) for word in row["transcript"] or ()]
     intervals = [(onset, onset + word["duration"], word["word"] or "") for onset, word in onsets]
     return {"words": store.derived(as_table(intervals), ".tsv")} if intervals else {}

@@ -10,7 +10,7 @@ from boldcast.errors import InputError, Problems, some
 from boldcast.store.home import Store
 from boldcast.study.clock import Placement, Stimulus
 from boldcast.study.formats.bids import BidsFormat
-from boldcast.study.formats.bids_events import EventOptions, Presenter
+from boldcast.study.formats.bids_events import EventOptions, EventReader
 from boldcast.study.formats.bids_files import Tree
 from boldcast.study.formats.format import listing
 
@@ -19,17 +19,21 @@ TRACKS = {"avi": "video", "wav": "audio"}
 
 
 class ConversFormat(BidsFormat):
-    def presenter(self, raw: Tree, store: Store) -> Presenter:
-        return Conversations(self, raw, store, self.has_stimulus)
+    """Reads ds001740 as BIDS, with each recorded conversation as a stimulus."""
+
+    def event_reader(self, raw: Tree, store: Store) -> EventReader:
+        return ConversationReader(self, raw, store, self.has_stimulus)
 
 
-class Conversations(Presenter):
+class ConversationReader(EventReader):
+    """Finds the recording of each conversation in a run's events."""
+
     def __init__(self, options: EventOptions, raw: Tree, store: Store, is_wanted: Callable[[str], bool]) -> None:
         super().__init__(options, raw, store)
         self.is_wanted = is_wanted
 
     def placements(self, entities: dict[str, str], label: str) -> list[Placement]:
-        """Recording k is the run's kth conversation. It is taken to start at the event's onset."""
+        """Place recording k at the onset of the run's kth conversation."""
         if not (table := self.events(entities)):
             self.notes.append(f"{label} presents nothing: it has no events")
             return []

@@ -1,10 +1,11 @@
-"""What every reader of a study shares: choosing among its runs, and checking that their files are there."""
+"""The base class of dataset formats, which selects among a study's runs and checks that their files are there."""
 
+import os
 import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 from pydantic import Field
 
@@ -20,56 +21,90 @@ MOST_PATHS_SHOWN = 20  # past this, the command to download them names their fol
 
 @dataclass(frozen=True)
 class Wanted:
-    """What of a study a job reads."""
+    """The parts of a study that a job reads. The files of any other part need not exist."""
 
     bold: bool = True
-    tracks: frozenset[str] = frozenset()  # as `audio` or `audio.partner`
+    tracks: frozenset[str] = frozenset()  # such as `audio` or `audio.partner`
     challenge_runs: bool = False  # a challenge's test runs, which have no BOLD
+
+    def needed_or_listed(self, tracks: dict[str, Path]) -> dict[str, Path]:
+        """Keep the tracks that the job reads, so that a missing one is reported, and any others that exist."""
+        return {track: path for track, path in tracks.items() if track in self.tracks or os.path.lexists(path)}
 
 
 class Format(Options):
-    format: str
-    root: Path = Path()
-    subjects: Names = Field(default_factory=list)  # names or patterns; all by default
-    stimuli: Names = Field(default_factory=list)
-    exclude: Names = Field(default_factory=list)  # stimuli
-    words: Literal["auto"] | None = None  # transcribe each stimulus that has sound and no transcript
-    transcriber: str = TRANSCRIBER
-    language: str | None = None  # of the speech; by default it is recognised
+    """The `study` section of a job, and the reader of one layout of dataset.
+
+    To add a format called `name`, write `NameFormat(Format)` in `formats/name.py` and add the name to `FORMATS` in
+    `formats/kinds.py`. The subclass must implement `find`, and may declare options of its own as fields. If one of
+    those is a path, it also extends `located`.
+    """
+
+    format: str = Field(description="The study's files are laid out in this format. By default it is `table`.")
+    root: Path = Field(Path(), description="The study is in this folder, relative to the job file.")
+    subjects: Names = Field(
+        default_factory=list, description="Only the subjects with these names or patterns are read. By default all are."
+    )
+    stimuli: Names = Field(
+        default_factory=list,
+        description="Only the stimuli or groups with these names or patterns are read. By default all are.",
+    )
+    exclude: Names = Field(
+        default_factory=list,
+        description="The stimuli or groups with these names or patterns are left out, and their files need not exist.",
+    )
+    words: Literal["auto"] | None = Field(
+        None, description="With `auto`, each stimulus that has sound and no transcript is transcribed."
+    )
+    transcriber: str = Field(TRANSCRIBER, description="This Whisper model writes the automatic transcripts.")
+    language: str | None = Field(
+        None, description="The speech is transcribed in this language. By default Whisper recognises the language."
+    )
+
+    reports_missing_files: ClassVar[bool] = False  # true if `find` does so itself
 
     def find(self, problems: Problems, wanted: Wanted, store: Store) -> Study:
-        """Whatever of the study can be read; the rest is added to `problems`."""
+        """Return the dataset's stimuli and runs, with their files' paths and their timing.
+
+        Add a mistake in one run or stimulus to `problems` and go on; raise an InputError if nothing can be read. A
+        track that has no file of its own can be written with `store.derived`. `read` then applies `subjects`, `stimuli`
+        and `exclude` and checks that the files exist, so this method need do neither.
+        """
         raise NotImplementedError
 
     def located(self, folder: Path) -> Self:
+        """Return a copy whose paths are absolute, taking `root` as relative to `folder`."""
         return self.model_copy(update={"root": (folder / self.root.expanduser()).resolve()})
 
     def read(self, problems: Problems, wanted: Wanted, store: Store) -> Study:
+        """Return the selected part of the study, and add its mistakes and missing files to `problems`."""
         if not self.root.is_dir():
             raise InputError(f"study.root: {self.root} is not a folder; point it at the study's own folder")
-        study = self._chosen(self.find(problems, wanted, store), problems)
+        study = self._selected(self.find(problems, wanted, store), problems)
         if wanted.bold and not problems and not any(run.bold for run in study.runs):
             why = "; ".join(study.notes[:3]) or "check the folder"
             problems.append(f"study.root: {self.root} has no run with BOLD in the {self.format} format; {why}")
-        stimuli = {name: self._usable(stimulus, wanted) for name, stimulus in study.stimuli.items()}
+        stimuli = {name: self._with_usable_tracks(stimulus, wanted) for name, stimulus in study.stimuli.items()}
         files = [path for stimulus in stimuli.values() for path in stimulus.tracks.values() if path != AUTO]
         files += [path for run in study.runs if run.bold and wanted.bold for path in run.bold.files]
         self.require(files, problems)
         return replace(study, stimuli=stimuli)
 
     def has_subject(self, subject: str) -> bool:
+        """Return whether `subjects` selects this subject."""
         return not self.subjects or bool(matching([subject, f"sub-{subject}"], self.subjects))
 
     def has_stimulus(self, *names: str) -> bool:
+        """Return whether `stimuli` and `exclude` select the stimulus that goes by these names."""
         return (not self.stimuli or bool(matching(names, self.stimuli))) and not matching(names, self.exclude)
 
     def require(self, files: Iterable[Path], problems: Problems) -> None:
-        """Files that DataLad has not fetched make one problem, with the command that fetches them."""
+        """Add each missing file to `problems`. Those that DataLad has not fetched make one, with the command to run."""
         unfetched = []
         for path in dict.fromkeys(files):
             if is_dangling(path):
                 unfetched.append(path)
-            elif self.format != "table":  # whose reader names the line as well
+            elif not self.reports_missing_files:
                 with problems.collect():
                     require_file(path)
         if unfetched:
@@ -83,8 +118,8 @@ class Format(Options):
                 + shlex.join(["datalad", "get", *paths])
             )
 
-    def _usable(self, stimulus: Stimulus, wanted: Wanted) -> Stimulus:
-        """Without the tracks that are neither downloaded nor needed, and with a transcript to come if that is asked."""
+    def _with_usable_tracks(self, stimulus: Stimulus, wanted: Wanted) -> Stimulus:
+        """Drop the tracks that are neither downloaded nor needed, and mark the transcripts that Whisper is to write."""
         tracks, needed = dict(stimulus.tracks), set(wanted.tracks)
         for track in [track for track in needed if track.startswith("words")]:
             name = track.partition(".")[2]
@@ -98,13 +133,13 @@ class Format(Options):
         }
         return replace(stimulus, tracks=kept)
 
-    def _chosen(self, study: Study, problems: Problems) -> Study:
+    def _selected(self, study: Study, problems: Problems) -> Study:
         if not (self.subjects or self.stimuli or self.exclude):
             return study
         subjects = {name for run in study.runs for name in (run.subject, f"sub-{run.subject}")}
         names = {name for stimulus in study.stimuli.values() for name in (stimulus.name, stimulus.group)}
-        for key, known in (("subjects", subjects), ("stimuli", names)):
-            if known and (unknown := [pattern for pattern in getattr(self, key) if not matching(known, [pattern])]):
+        for key, patterns, known in (("subjects", self.subjects, subjects), ("stimuli", self.stimuli, names)):
+            if known and (unknown := [pattern for pattern in patterns if not matching(known, [pattern])]):
                 problems.append(f"study.{key}: nothing matches {some(unknown)}; {suggest(unknown[0], sorted(known))}")
         shown = {
             name for name, each in study.stimuli.items() if each.is_recording or self.has_stimulus(name, each.group)
@@ -119,11 +154,6 @@ class Format(Options):
         return replace(study, stimuli=stimuli, runs=tuple(runs))
 
 
-def is_listed(path: Path) -> bool:
-    """There, though perhaps not downloaded."""
-    return path.is_symlink() or path.exists()
-
-
 def listing(folder: Path, pattern: str) -> list[Path]:
-    """With the files that are not downloaded, and without the hidden ones that macOS adds."""
+    """Glob a folder in sorted order, including dangling links but not the hidden files that macOS adds."""
     return sorted(path for path in folder.glob(pattern) if not path.name.startswith("."))

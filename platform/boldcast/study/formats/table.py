@@ -12,26 +12,16 @@ from boldcast.store.home import Store
 from boldcast.study.bold_files import bold_source
 from boldcast.study.clock import AUTO, LONGEST, TRACK_KINDS, Placement, Run, Stimulus, Study, tr_mistake
 from boldcast.study.formats.format import Format, Wanted
-from boldcast.study.tables import Table, read_table
+from boldcast.study.tables import BLANK, Table, read_table
 
-BLANK = ("", "n/a")
-RUN_COLUMNS = (
-    "subject",
-    "run",
-    "bold",
-    "tr",
-    "stimulus",
-    "onset",
-    "start",
-    "session",
-    "condition",
-    "rows",
-    "duration",
-    "confounds",
-)
+RUN_COLUMNS = ("subject", "run", "bold", "tr", "stimulus", "onset", "start", "session", "condition", "rows", "duration")
 
 
 class TableFormat(Format):
+    """Reads `runs.tsv`, which has a row for each placement, and `stimuli.tsv`, which has a row for each stimulus."""
+
+    reports_missing_files = True  # with the line of the table that names each
+
     def find(self, problems: Problems, wanted: Wanted, store: Store) -> Study:
         stimuli: dict[str, Stimulus] = {}
         runs: tuple[Run, ...] = ()
@@ -48,20 +38,16 @@ class TableFormat(Format):
         return found[0] if found else self.root / f"{name}.tsv"
 
 
-def _optional(table: Table, column: str) -> list[str | None]:
-    return [None if cell.lower() in BLANK else cell for cell in table.names(column)]
-
-
-def _optional_text(table: Table, column: str) -> list[str | None]:
+def _file_names(table: Table, column: str) -> list[str | None]:
     return [None if cell.lower() in BLANK else cell.replace("\\", "/") for cell in table.text(column)]
 
 
 def _paths(table: Table, column: str) -> list[Path | None]:
-    return [table.path.parent / Path(cell).expanduser() if cell else None for cell in _optional_text(table, column)]
+    return [table.path.parent / Path(cell).expanduser() if cell else None for cell in _file_names(table, column)]
 
 
 def _refuse_misspelt_columns(table: Table, known: tuple[str, ...], problems: Problems) -> None:
-    """Extra columns are welcome, but an ignored `onsets` would shift the clock without a word."""
+    """Report near misses of known columns. Others are allowed, but an ignored `onsets` would shift the clock."""
     for column in table.header:
         for name in known:
             if name not in table and column.rstrip("s") in (name, f"{name}_", f"{name}_file", f"{name}_time"):
@@ -71,7 +57,7 @@ def _refuse_misspelt_columns(table: Table, known: tuple[str, ...], problems: Pro
 def _read_stimuli(table: Table, problems: Problems) -> dict[str, Stimulus]:
     _refuse_misspelt_columns(table, (*TRACK_KINDS, "group"), problems)
     files = {column: _paths(table, column) for column in table.header if column.partition(".")[0] in TRACK_KINDS}
-    groups = _optional(table, "group")
+    groups = table.optional_names("group")
     stimuli: dict[str, Stimulus] = {}
     for row, (line, name) in enumerate(zip(table.lines, table.names("stimulus"), strict=True)):
         if not name or name in stimuli:
@@ -91,12 +77,12 @@ def _read_stimuli(table: Table, problems: Problems) -> dict[str, Stimulus]:
 
 
 def _read_runs(table: Table, stimuli: dict[str, Stimulus], problems: Problems, needs_bold: bool) -> tuple[Run, ...]:
-    _refuse_misspelt_columns(table, RUN_COLUMNS, problems)
+    _refuse_misspelt_columns(table, (*RUN_COLUMNS, "confounds"), problems)
     if "tr" not in table:
         problems.append(f"{table.path} has no column tr; add the TR in seconds, which is never guessed")
-    columns: dict[str, list] = {name: _optional(table, name) for name in ("session", "condition")}
+    columns: dict[str, list] = {name: table.optional_names(name) for name in ("session", "condition")}
     columns |= {name: table.names(name) for name in ("subject", "run", "stimulus")}
-    files = zip(_optional_text(table, "bold"), _paths(table, "confounds"), strict=True)
+    files = zip(_file_names(table, "bold"), _paths(table, "confounds"), strict=True)
     columns["bold"] = [cell and bold_source(cell, table.path.parent, confounds) for cell, confounds in files]
     for name in ("tr", "onset", "start", "rows", "duration"):
         columns[name] = [None if np.isnan(value) else float(value) for value in table.numbers(name)]
@@ -148,7 +134,7 @@ def _mistakes(run: Run, has_tr_column: bool, needs_bold: bool) -> Problems:
 
 
 def _disagreements(earlier: Run, run: Run, cells: dict) -> Problems:
-    """Later placements of a run may leave the run's own columns blank, but may not change them."""
+    """Compare a row with its run's earlier ones. It may leave the run's own columns blank, but not change them."""
     mistakes = Problems(
         f"{column}: differs from an earlier row of {run}; give each run its own name"
         for column in ("tr", "start", "bold", "rows", "session")

@@ -19,20 +19,24 @@ INSTANT = 0.05  # seconds; too short for a line to be said, or to be seen as a b
 
 @dataclass(frozen=True)
 class Caption:
+    """The text that a subtitle file shows from one time to another."""
+
     start: float
     end: float
     markup: str  # its lines, with their tags
 
     @cached_property
     def text(self) -> str:
+        """The caption's text without its tags."""
         return _without_tags(self.markup)
 
     @cached_property
     def lines(self) -> list[str]:
+        """The lines of the text, without their padding."""
         return [line.strip() for line in self.text.rstrip().split("\n")]
 
     def styles(self) -> list[tuple[str, ...]]:
-        """For each character of the text, the tags that are open there."""
+        """Return, for each character of the text, the tags that are open there."""
         styles: list[tuple[str, ...]] = []
         opened: tuple[str, ...] = ()
         for index, part in enumerate(TAG.split(self.markup)):
@@ -43,7 +47,7 @@ class Caption:
         return styles
 
     def cue(self) -> Cue:
-        """Divided at the times that it holds."""
+        """Return the text as a cue, divided at any timestamps within it."""
         stamps = list(TIMESTAMP.finditer(self.markup))
         times = [self.start]
         for hours, minutes, seconds in (stamp.groups() for stamp in stamps):
@@ -57,8 +61,8 @@ def _without_tags(markup: str) -> str:
     return "".join(map(html.unescape, TAG.split(markup)[::2]))
 
 
-def said_once(captions: Sequence[Caption]) -> list[Cue]:
-    """What was said. A line that is merely the same as the one before is said again."""
+def without_repeats(captions: Sequence[Caption]) -> list[Cue]:
+    """Return cues that hold each spoken word once. A line that simply equals the one before counts as said again."""
     captions = list(dict.fromkeys(captions))  # copies with the same times are layers of one picture
     runs = [list(run) for _, run in groupby(captions, lambda caption: caption.text.split())]
     highlighted = [_highlighted(run) for run in runs]
@@ -74,7 +78,7 @@ def said_once(captions: Sequence[Caption]) -> list[Cue]:
 
 
 def marked_words(captions: Sequence[Caption], tag: str | None = None) -> Cue:
-    """What is in this tag, or in any, with its caption's times; nothing, unless most captions have one such part."""
+    """Return the text inside this tag, or any, with its caption's times, if most captions mark exactly one part."""
     found = [[text for name, text in MARKED.findall(caption.markup) if tag in (None, name)] for caption in captions]
     if 2 * sum(len(words) == 1 for words in found) <= len(captions):
         return []
@@ -86,7 +90,7 @@ def marked_words(captions: Sequence[Caption], tag: str | None = None) -> Cue:
 
 
 def _marks_each_word(captions: Sequence[Caption]) -> bool:
-    """Whether the rest of each caption is only the marked word's surroundings, which the one before shows too."""
+    """Return whether each caption marks one new word, and the rest of it is context that the one before shows too."""
     if not (marked_words(captions, "u") or (len(captions) > 2 and marked_words(captions))):
         return False
     if any(TIMESTAMP.search(caption.markup) for caption in captions):
@@ -102,7 +106,7 @@ Highlight = tuple[Caption, int, int]  # with the first character that it lights 
 
 
 def _highlighted(run: Sequence[Caption]) -> list[list[Highlight]]:
-    """For captions of one text: each pass of a highlight through it."""
+    """Return each pass of a highlight through consecutive captions that have the same text."""
     text = run[0].text
     letters = [at for at, character in enumerate(text) if not character.isspace()]
     if len(run) < 2 or len({caption.markup for caption in run}) < 2:
@@ -131,14 +135,14 @@ def _highlighted(run: Sequence[Caption]) -> list[list[Highlight]]:
 
 
 def _lights_most(line: Sequence[Highlight]) -> bool:
-    """Whether a highlight follows the speech, and does not only stress a word or two."""
+    """Return whether a highlight follows the speech, and does not only stress a word or two."""
     text = line[0][0].text
     lit = "".join(text[first:stop] for _, first, stop in line)
     return len(line) > 1 and 2 * sum(map(str.isalpha, lit)) > sum(map(str.isalpha, NOT_SPOKEN.sub("", text)))
 
 
 def _filled(line: Sequence[Highlight], run: Sequence[Caption]) -> Cue:
-    """Words that are never lit, such as WhisperX's numerals, take the time between their neighbours."""
+    """Make a cue of one pass of a highlight. Words that are never lit take the time between their neighbours."""
     text, cue, reached = run[0].text, Cue(), 0
     before, after = run[: run.index(line[0][0])], run[run.index(line[-1][0]) + 1 :]
     time = before[-1].start if before else line[0][0].start
@@ -152,7 +156,7 @@ def _filled(line: Sequence[Highlight], run: Sequence[Caption]) -> Cue:
 
 
 def _unrolled(captions: Sequence[Caption]) -> Iterator[Caption]:
-    """Without the lines that have only moved up, if that is how the file's captions change."""
+    """Yield the captions without the lines that have only moved up, if the file's captions roll."""
     shown = [caption for caption in captions if caption.text.strip()]
     repeats = [0, *(_repeated_lines(*pair) for pair in pairwise(shown))][: len(shown)]
     moved = [
@@ -166,7 +170,7 @@ def _unrolled(captions: Sequence[Caption]) -> Iterator[Caption]:
 
 
 def _repeated_lines(before: Caption, caption: Caption) -> int:
-    """How many of its first lines are the last ones of the caption before. A line with times of its own is new."""
+    """Count a caption's first lines that were the last of the one before. A line with its own times is new."""
     lines = caption.lines
     untimed = next((at for at, line in enumerate(caption.markup.split("\n")) if TIMESTAMP.search(line)), len(lines))
     counts = [count for count in range(1, untimed + 1) if lines[:count] == before.lines[-count:]]
@@ -176,7 +180,7 @@ def _repeated_lines(before: Caption, caption: Caption) -> int:
 
 
 def _grown(cues: list[Cue]) -> list[Cue]:
-    """With only the added words of each cue that extends the one before, if most do."""
+    """Keep only the added words of each cue that extends the one before, if most cues do."""
     texts = ["".join(text for _, _, text in cue).rstrip() for cue in cues]
     grows = [
         bool(shown)

@@ -35,6 +35,7 @@ def spread(start: float, end: float, words: Sequence[str]) -> list[Interval]:
 
 
 def from_cues(cues: Sequence[Cue]) -> Transcript:
+    """Make a transcript of cues, sharing each one's time among its words and dropping what is not spoken."""
     passages, estimated, corrections = [], 0, set()
     for cue in cues:
         text = "".join(part for _, _, part in cue)
@@ -65,7 +66,7 @@ def from_cues(cues: Sequence[Cue]) -> Transcript:
 
 
 def spread_sentences(transcript: Transcript) -> Transcript:
-    """With the words of each sentence that stands where a word should. "New York" among words stays one."""
+    """Divide each piece that is a whole sentence into words. "New York" among single words stays one piece."""
     phrases = {piece for piece in transcript.pieces if _is_phrase(piece) and piece.is_text}
     if not phrases:
         return transcript
@@ -104,7 +105,7 @@ def _count_words(text: str) -> int:
 
 
 def _units(at: int, token: str) -> list[tuple[int, str]]:
-    """The parts of a token that starts `at` a place in its text, each with its own place."""
+    """Divide a token in a script without spaces into characters, each with its position. The token starts `at`."""
     if not UNSPACED_LETTER.search(token):
         return [(at, token)]
     return [(at + match.start(), match[0]) for match in UNIT.finditer(token)]

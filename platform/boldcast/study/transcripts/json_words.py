@@ -15,10 +15,12 @@ from boldcast.study.transcripts.transcript import Interval, Passage, Piece, Tran
 
 
 def is_json(text: str) -> bool:
+    """Return whether the text starts as a JSON transcript does."""
     return "".join(text[:200].split()).startswith(('{"', "[{", "[]"))
 
 
 def read_json_words(path: Path, text: str) -> Transcript:
+    """Parse a JSON transcript. `path` names it in errors."""
     try:
         return _read(json.loads(text))
     except json.JSONDecodeError as error:
@@ -55,7 +57,7 @@ def _read(document: Any) -> Transcript:
 
 
 def _listed(words: list[dict], text: object, lost: list[bool]) -> Transcript:
-    """Words without segments. Only their running text can show that they are listed in its order."""
+    """Read words that have no segments. They keep their listed order only if the running text confirms it."""
     found = [word for word, is_lost in zip(words, lost, strict=True) if not is_lost]
     timed = iter(_filled(found, None, None))
     intervals = [(0.0, 0.0, _text(word)) if is_lost else next(timed) for word, is_lost in zip(words, lost, strict=True)]
@@ -89,7 +91,7 @@ def _segment(segment: dict, is_utterance: bool) -> Transcript:
 
 
 def _pieces(intervals: list[Interval]) -> list[Piece]:
-    """Whisper starts each word with a space, so that a piece without one continues the word before."""
+    """Make pieces of intervals. Whisper starts each word with a space, so a piece without one continues a word."""
     gaps = [
         text[:1].isspace() or before[-1:].isspace()
         for (_, _, text), (_, _, before) in zip(intervals, [(0, 0, ""), *intervals], strict=False)
@@ -108,7 +110,7 @@ def _respelled(pieces: list[Piece], written: list[Piece] | None) -> frozenset[st
 
 
 def _text(word: dict) -> str:
-    """Gentle gives no spelling for a word that it heard and did not find in the transcript."""
+    """Return a word's text, or `<unk>` for one that Gentle heard and did not find in the transcript."""
     return str(word.get("word", word.get("text")) or ("<unk>" if word.get("case") == "not-found-in-transcript" else ""))
 
 
@@ -120,7 +122,7 @@ def _span(item: dict) -> tuple[float, float] | None:
 
 
 def _filled(words: list[dict], start: float | None, end: float | None) -> list[Interval]:
-    """WhisperX cannot time a numeral, so such words share the time between their neighbours."""
+    """Time every word. Those without times, such as WhisperX's numerals, share the gap between their neighbours."""
     spans = [_span(word) for word in words]
     texts = [_text(word) for word in words]
     intervals: list[Interval] = []

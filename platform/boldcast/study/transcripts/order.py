@@ -12,7 +12,7 @@ LONGEST_WAIT = 5.0  # seconds by which speech may overlap and still be read in t
 
 
 def listing_order(spans: Sequence[tuple[float, float]]) -> list[int]:
-    """The spans' own order, unless one clearly comes before an earlier one. Then, the order of their onsets."""
+    """Return the spans' indices as listed or, if one clearly precedes an earlier one, in the order of their onsets."""
     onsets, offsets = ticks(np.array(spans, float).reshape(-1, 2)).T
     latest = np.maximum.accumulate(onsets)
     is_sorted = not ((onsets < latest) & ((offsets <= latest) | (onsets < latest - ticks(JITTER)))).any()
@@ -20,7 +20,7 @@ def listing_order(spans: Sequence[tuple[float, float]]) -> list[int]:
 
 
 def reading_order(passages: Sequence[Passage]) -> list[int]:
-    """The pieces' numbers, counted through the passages. A passage is read whole, unless it long outlasts the next."""
+    """Return the indices of all the pieces in reading order. A passage stays whole unless it long outlasts the next."""
     passages = [passage for passage in passages if passage]
     firsts = np.cumsum([0, *map(len, passages)]).tolist()
     spans = [(passage[0].onset, max(piece.offset for piece in passage)) for passage in passages]
@@ -35,6 +35,6 @@ def reading_order(passages: Sequence[Passage]) -> list[int]:
 
 
 def without_overruns(onsets: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    """The offsets of pieces in reading order. No word is still being said long after a later one has ended."""
+    """Cut short each piece that goes on long after a later one has ended. Times are (pieces,), in reading order."""
     overtaken = np.maximum(onsets, np.minimum.accumulate(offsets[::-1])[::-1])
     return np.where(offsets - overtaken > LONGEST_WAIT, overtaken, offsets)

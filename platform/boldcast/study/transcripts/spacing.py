@@ -25,7 +25,7 @@ GAP = regex.compile(r"(.*)( )(.*)|([^\p{Ps}\p{Pi}]*)()(.*)")
 
 
 def with_text(pieces: Sequence[Piece], text: str) -> list[Piece] | None:
-    """The pieces with the spacing, case and punctuation of their running text; None if it has other words."""
+    """Give the pieces the spacing, case and punctuation of their running text. Return None if it has other words."""
     written, at, previous = list(pieces), 0, None
     text = text[:1].isspace() * " " + " ".join(text.split())
     for index, piece in enumerate(pieces):
@@ -49,7 +49,7 @@ def with_text(pieces: Sequence[Piece], text: str) -> list[Piece] | None:
 
 
 def _find(word: str, text: str, at: int) -> int | None:
-    """Where the word starts, if nothing but spaces and punctuation lies before it."""
+    """Return where the word starts, if only spaces and punctuation lie between `at` and it."""
     for start in range(at, len(text) if word else 0):
         if text[start : start + len(word)].lower() == word.lower():
             return start
@@ -63,12 +63,15 @@ def _followed_by(piece: Piece, punctuation: str) -> Piece:
 
 
 def plain_spaces(texts: Sequence[str]) -> list[bool]:
-    """A space before each word, as in English."""
+    """Return whether a space precedes each piece in English, where only clitics and punctuation have none."""
     return [bool(index) and not CLITIC.fullmatch(text) for index, text in enumerate(texts)]
 
 
 def spaces_before(pieces: Sequence[Piece]) -> list[bool]:
-    """For each piece, what its file says, or else the custom of its script. No later piece has a say."""
+    """Return whether a space precedes each piece, as its file says or else as its script is written.
+
+    The answer for a piece never depends on a later one, so no future text leaks into a feature.
+    """
     spaces = []
     unspaced_lead = 0  # how many more of the pieces so far are in a script without spaces than in one with them
     left, opens, quoting = "", True, False
@@ -104,7 +107,7 @@ def _facing_letters(left: str, right: str) -> tuple[str, str]:
 
 
 def whole_words(pieces: Sequence[Piece], spaces: Sequence[bool]) -> list[Interval]:
-    """The words, each with the parts that it was broken into. Punctuation is none."""
+    """Join the pieces into whole words with their times. Punctuation by itself is not a word."""
     words: list[Interval] = []
     between, has_space = "", True  # since the last word
     for piece, spaced in zip(pieces, spaces, strict=True):
@@ -122,7 +125,7 @@ def whole_words(pieces: Sequence[Piece], spaces: Sequence[bool]) -> list[Interva
 
 
 def _continues(word: str, piece: Piece) -> bool:
-    """Where a script has no spaces, or an aligner timed "n't" or "l'" as a word, the transcript's division stands."""
+    """Return whether a piece is part of the word before it. An aligner's "n't" or a Chinese character is not."""
     if any(map(UNSPACED_LETTER.match, _facing_letters(word, piece.text))):
         return False
     if piece.spaced is None:

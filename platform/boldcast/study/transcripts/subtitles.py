@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from boldcast.errors import InputError
-from boldcast.study.transcripts.captions import Caption, marked_words, said_once
+from boldcast.study.transcripts.captions import Caption, marked_words, without_repeats
 from boldcast.study.transcripts.cues import from_cues
 from boldcast.study.transcripts.transcript import Transcript
 
@@ -18,10 +18,12 @@ RUBY = re.compile(r"<(r[tp])>.*?(?:</\1>|(?=</ruby>))")  # a reading aid above a
 
 
 def is_subtitles(text: str) -> bool:
+    """Return whether the text starts as SRT or WebVTT does."""
     return text.lstrip().startswith("WEBVTT") or bool(TIMING.search(text[:2000]))
 
 
 def read_subtitles(path: Path, text: str) -> Transcript:
+    """Parse SRT or WebVTT. `path` names the file in errors."""
     import webvtt
 
     text, emptied = EMPTY_TOP_LINE.subn(r"\1<c></c>\n", text.strip())
@@ -35,7 +37,7 @@ def read_subtitles(path: Path, text: str) -> Transcript:
             f"{path}: {timings - len(captions)} cues are malformed; time each as 00:01:02,500 --> 00:01:04,000"
         )
     shown = [Caption(*_span(caption), caption.raw_text) for caption in captions]
-    cues = said_once(shown)
+    cues = without_repeats(shown)
     transcript = replace(from_cues(cues), end=max((caption.end for caption in shown), default=0.0))
     if words := marked_words(shown, "u"):
         is_plain = [(round(start, 6), round(end, 6), word) for start, end, word in words] == [

@@ -13,11 +13,12 @@ WORD_TIER = re.compile(r"(.*[\s_-])?(words?|mots?|tokensalign|ort(-mau)?)", re.I
 
 
 def is_textgrid(text: str) -> bool:
+    """Return whether the text starts as a Praat TextGrid does."""
     return "TextGrid" in text[:200] and text.lstrip().startswith(("File type", '"'))
 
 
 def read_textgrid(path: Path, text: str) -> Transcript:
-    """The intervals of the word tiers (one per speaker, if there are several), and the grid's end."""
+    """Parse the word tiers of a TextGrid, of which there may be one for each speaker."""
     try:
         tiers, end = _parse(_tokens(text))
     except (StopIteration, ValueError, IndexError, TypeError):
@@ -29,6 +30,7 @@ def read_textgrid(path: Path, text: str) -> Transcript:
 
 
 def textgrid_end(text: str) -> float | None:
+    """Return the end time in a TextGrid's header, or None if it has none."""
     numbers = [match[2] for match in TOKEN.finditer(text[:500]) if match[2]]
     return float(numbers[1]) if len(numbers) > 1 else None
 

@@ -20,7 +20,7 @@ UNSPELLED = re.compile(r"spn|[<\[{](?:unk|oov|spn|spoken_noise)[>\]}]", re.I)
 
 
 class Piece(NamedTuple):
-    """Whatever a transcript gives times for: a word, part of one, a character or a punctuation mark."""
+    """The smallest thing that a transcript gives times for: a word, part of one, a character or a punctuation mark."""
 
     onset: float
     offset: float
@@ -30,6 +30,7 @@ class Piece(NamedTuple):
 
     @property
     def is_text(self) -> bool:
+        """Whether it belongs in the running text, which a pause, a noise or an unspelled word does not."""
         if is_word(self.text):
             return True
         return self.in_sentence and bool(CODES.fullmatch(self.text) or (self.spaced is False and "+" in self.text))
@@ -40,32 +41,37 @@ Passage = list[Piece]  # a cue, a segment or a row, in the order of its text
 
 @dataclass(frozen=True)
 class Transcript:
+    """The passages of a transcript file, as its format's reader found them."""
+
     passages: list[Passage]
     end: float = 0.0  # if the file says how long its stimulus is
     estimated: int = 0  # words whose times were not measured
     dropped: int = 0  # words that an aligner did not find in the sound
-    corrections: frozenset[str] = frozenset()  # the ways in which the file was not read plainly
+    corrections: frozenset[str] = frozenset()  # the special rules that reading the file needed
 
     @property
     def pieces(self) -> list[Piece]:
+        """The pieces of all the passages, in the order of the file."""
         return [piece for passage in self.passages for piece in passage]
 
 
 def as_passages(intervals: Iterable[Interval]) -> list[Passage]:
-    """For rows that stand alone, and so may be listed in any order."""
+    """Make each interval a passage of its own, so that the intervals may be listed in any order."""
     return [[Piece(*interval)] for interval in intervals]
 
 
 def is_word(label: str) -> bool:
+    """Return whether a label is a word, and not an aligner's code for a pause, a noise or an unspelled word."""
     return not (PAUSE_OR_NOISE.fullmatch(label.strip()) or is_unspelled(label))
 
 
 def is_unspelled(label: str) -> bool:
+    """Return whether a label is an aligner's code for a word that it heard and could not spell."""
     return bool(UNSPELLED.fullmatch(label.strip()))
 
 
 def as_table(intervals: list[Interval], column: str = "word") -> str:
-    """The text of a plain word table."""
+    """Return the intervals as the text of a tab-separated word table."""
     rows = [
         f'"{" ".join(word.split()).replace(QUOTE, 2 * QUOTE)}"\t{onset:.6f}\t{offset:.6f}\n'
         for onset, offset, word in intervals

@@ -23,6 +23,7 @@ LONGEST_WORD = 30.0
 
 
 def read_word_table(path: Path, text: str) -> Transcript:
+    """Parse a table of timed words or cues. `text` is the content of the file at `path`."""
     if separator := _gentle_separator(text):
         return _gentle(assemble(path, separator, ["word", "aligned", "onset", "offset"], split_rows(text, separator)))
     table = read_table(path, (), COLUMNS)
@@ -40,12 +41,12 @@ def read_word_table(path: Path, text: str) -> Transcript:
 
 
 def are_cues(column: str, rows: list[Interval]) -> bool:
-    """A `text` column with several words in any cell is read as subtitles are."""
+    """Return whether the rows are read as subtitles, which is so if any cell of a `text` column has several words."""
     return column == "text" and any(len(text.split()) > 1 for _, _, text in rows)
 
 
 def timed_rows(table: Table, word: str, onset: str = "onset", offset: str = "") -> list[Interval]:
-    """Without an `offset` column, a word lasts for its `duration`."""
+    """Return the onset, offset and word of each timed row. Without `offset`, a word lasts for its `duration`."""
     path, onsets = table.path, table.numbers(onset)
     offsets = table.numbers(offset) if offset else np.round(onsets + np.nan_to_num(table.numbers("duration")), 9)
     intervals = []
@@ -66,7 +67,7 @@ def timed_rows(table: Table, word: str, onset: str = "onset", offset: str = "") 
 
 
 def _gentle_separator(text: str) -> str | None:
-    """Gentle's table has no header: a row is the word, its aligned form, and two times."""
+    """Return the separator if this is Gentle's table, which has no header and rows of two words and two times."""
     rows = [(separator, cells) for separator in SEPARATORS for _, cells in split_rows(text[:5000], separator)]
     timed = [
         (separator, cells) for separator, cells in rows if len(cells) == 4 and all(map(NUMBER.fullmatch, cells[2:]))
@@ -76,13 +77,14 @@ def _gentle_separator(text: str) -> str | None:
 
 
 def _gentle(table: Table) -> Transcript:
-    """A word that was not found in the sound has neither time."""
+    """Read Gentle's table. A word without times was not found in the sound, and is dropped."""
     kept = [(line, row) for line, row in zip(table.lines, table.rows, strict=True) if any(row[2:])]
     found = replace(table, lines=[line for line, _ in kept], rows=[row for _, row in kept])
     return Transcript(as_passages(timed_rows(found, "word", "onset", "offset")), dropped=len(table.rows) - len(kept))
 
 
 def algonauts_end(text: str) -> float | None:
+    """Return when an Algonauts transcript ends, from its number of rows, or None for any other text."""
     return text.strip().count("\n") * ALGONAUTS_TR if ALGONAUTS[0] in text.partition("\n")[0] else None
 
 
