@@ -47,14 +47,21 @@ class Executor:
         """Claim these artifacts, and say so if that means waiting."""
         return self.store.lease(keys, lambda: say(f"Another job is {verb} the same; waiting for it."))
 
-    def complete(self, verb: str, work: Sequence[Work]) -> list[Failure]:
+    def complete(
+        self, verb: str, work: Sequence[Work], on_report: Callable[[Report], None] = lambda _: None
+    ) -> list[Failure]:
         """Claim the work that is not done, run it under a progress bar, and return what failed."""
         waiting = [each for each in work if not each.is_done]
         with self.lease(verb, (each.key for each in waiting)):
             if not (waiting := list({each.key: each for each in waiting if not each.is_done}.values())):
                 return []
             with progress(f"{verb.capitalize()} {len(waiting)}", len(waiting)) as advance:
-                return self.run(waiting, lambda report: advance(1))
+
+                def count(report: Report) -> None:
+                    advance(1)
+                    on_report(report)
+
+                return self.run(waiting, count)
 
     def run(self, work: Sequence[Work], on_report: Callable[[Report], None]) -> list[Failure]:
         """Run claimed work of one kind, and return what failed. `on_report` hears of each piece as it ends."""
