@@ -13,7 +13,7 @@ DECODER = {"kind": "ridge_decoder", "offset": 3.5}
 
 def planned(job, *overrides):
     inputs = gather_inputs(job, overrides)
-    return make_plan(inputs), " ".join(inputs.notes)
+    return make_plan(inputs), " ".join(map(str, inputs.notes))
 
 
 def test_a_row_belongs_to_the_stimulus_that_it_responds_to(tmp_path):

@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
+from boldcast.analyses.analysis import Analysed
+from boldcast.analyses.significance import Significance
 from boldcast.fitting.result import FitResult
-from boldcast.report.target_statistics import TargetStatistics
 from designs import clips, null_films
 from studies import fit_here, metrics_of, overall, score
 
@@ -33,8 +34,8 @@ TRAINED = {kind: {"kind": kind, "subjects": "pooled"} for kind in ("temporal", "
 
 
 def share_significant(fits):
-    statistics = TargetStatistics()
-    statistics.add_significance({fit: FitResult.load(fit.folder) for fit in fits})
+    statistics = Analysed({fit: FitResult.load(fit.folder) for fit in fits})
+    Significance().add_to(statistics, [])
     return np.mean([columns["p"] < 0.05 for columns in statistics.columns.values()])
 
 

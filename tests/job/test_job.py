@@ -94,11 +94,11 @@ def test_unusable_targets_and_subjects_are_reported_and_left_out(tmp_path):
     np.save(path, bold)
     for run in range(5):
         np.save(tmp_path / f"data/02_s{run}.npy", np.zeros((80, 8)))
-    assert gather_inputs(job).notes == [
+    assert list(map(str, gather_inputs(job).notes)) == [
         "subject 01: constant or NaN, and left out: target 2, 4",
         "subject 02 is left out: every target is constant or NaN",
     ]
     (fit,) = fit_here(job)
-    outcome = FitResult.load(fit.folder)
-    assert np.flatnonzero(np.isnan(outcome.scores["01"])).tolist() == [2, 4]
-    assert outcome.overall()[0]["value"] == pytest.approx(np.nanmean(outcome.scores["01"]))
+    result = FitResult.load(fit.folder)
+    assert np.flatnonzero(np.isnan(result.scores["01"])).tolist() == [2, 4]
+    assert result.overall()[0]["value"] == pytest.approx(np.nanmean(result.scores["01"]))

@@ -15,7 +15,7 @@ def test_a_gap_of_three_rows_is_padded_and_logged(tmp_path, rows):
     job = planted_study(tmp_path)
     resize(tmp_path / "data/01_s4.npy", rows)
     resize(tmp_path / "data/a_s1.npy", 78)
-    (note,) = gather_inputs(job).notes
+    (note,) = map(str, gather_inputs(job).notes)
     assert f"run 4 has {rows} rows for 80" in note and "a_s1.npy has 78 rows of 80" in note
     assert plan_here(job)[0].partition.test.sum() == rows
 

@@ -9,15 +9,16 @@ import polars as pl
 import pytest
 from scipy import stats
 
+from boldcast.analyses.analysis import analyse
 from boldcast.errors import InputError
 from boldcast.fitting.result import FitResult
+from boldcast.job.notes import Note
 from boldcast.report.answer import alerts, answers
 from boldcast.report.findings import Findings
 from boldcast.report.folder import Folder
 from boldcast.report.networks import networks_of
 from boldcast.report.page import report, write_page
 from boldcast.report.results import write_results
-from boldcast.report.tables import kept_table
 from planted_results import fit_table, planted_results, write_folder
 from studies import fit_here, gather_inputs, overall, planted_study, read_metrics
 
@@ -142,9 +143,9 @@ def test_two_jobs_get_the_interval_that_one_job_with_both_models_would(tmp_path)
     models = {"both": {"kind": "ridge"}, "half": {"kind": "ridge", "features": ["a"]}}
     for name, chosen in {"one": ["both"], "other": ["half"], "joint": models}.items():
         own = job | {"models": {model: models[model] for model in chosen}}
-        outcomes = {fit: FitResult.load(fit.folder) for fit in fit_here(own)}
-        write_results(gather_inputs(own, ()), outcomes, [], tmp_path / name)
-        kept_table(outcomes, "blocks").write_parquet(tmp_path / name / "blocks.parquet")
+        fit_results = {fit: FitResult.load(fit.folder) for fit in fit_here(own)}
+        inputs = gather_inputs(own, ())
+        write_results(inputs.job, analyse(inputs, fit_results, []), tmp_path / name)
     (apart,), (joint,) = (
         answers(findings_of(tmp_path / "one", tmp_path / "other")),
         answers(findings_of(tmp_path / "joint")),
@@ -154,12 +155,12 @@ def test_two_jobs_get_the_interval_that_one_job_with_both_models_would(tmp_path)
 
 def test_a_job_is_drawn_once_and_redrawn_from_its_folder_alone(tmp_path, home):
     job = planted_study(tmp_path / "study")
-    inputs, outcomes = gather_inputs(job, ()), {fit: FitResult.load(fit.folder) for fit in fit_here(job)}
+    inputs, fit_results = gather_inputs(job, ()), {fit: FitResult.load(fit.folder) for fit in fit_here(job)}
+    inputs.notes.append(Note("failure", "another fit broke"))
 
     def finish():
-        results = write_results(inputs, outcomes, [], tmp_path / "out")
+        results = write_results(inputs.job, analyse(inputs, fit_results, []), tmp_path / "out")
         results.models["planted-linear-01"] = 7
-        results.notes.append("failed: another fit")
         write_page(results)
         return (tmp_path / "out/report.html").stat().st_mtime_ns
 
@@ -224,7 +225,7 @@ def test_a_job_without_test_rows_says_so(tmp_path):
     assert "there are no scores" in words_of(report([write_folder(tmp_path, {"metrics": []}, {"name": "all"})]))
 
 
-@pytest.mark.parametrize("name", ["metrics.tsv", "scores.parquet", "job.yaml", "geometry.json"])
+@pytest.mark.parametrize("name", ["metrics.tsv", "scores.parquet", "job.yaml", "geometry.json", "records.json"])
 def test_a_damaged_file_is_named(tmp_path, name):
     (planted_results(tmp_path, **SMALL) / name).write_text("[damaged")
     with pytest.raises(InputError, match=f"{name} cannot be read"):

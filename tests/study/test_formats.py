@@ -54,7 +54,7 @@ def test_algonauts(tmp_path):
     assert found["01", "life01_run-2"][1].groups == ("life",) and found["01", "s01e01b"][1].groups == ("s01e01",)
     assert (found["05", "s06e01a"][1].owner == 0).all()  # one row longer than its film, and padded
     inputs = gather_inputs(job_of(study))
-    assert "subject 01, run s06e01a has 25 rows for 24" in inputs.notes[0]
+    assert "subject 01, run s06e01a has 25 rows for 24" in inputs.notes[0].text
     assert inputs.subjects["01"].targets[:2] == ["1", "2"] and inputs.geometry("01").index[999] == 999
 
 
@@ -145,7 +145,7 @@ def test_bids(tmp_path):
     assert (first.run.tr, first.run.session, first.labels("condition")[0]) == (2, "a", "story")
     assert [np.flatnonzero(~rows.at_rest)[-1] for rows in (first, second)] == [26, 31]  # cut off at 50 s, and whole
     inputs = gather_inputs(job_of(study))
-    assert inputs.notes == ["sub-01_ses-a_task-story_run-3 is left out: it has no preprocessed BOLD"]
+    assert list(map(str, inputs.notes)) == ["sub-01_ses-a_task-story_run-3 is left out: it has no preprocessed BOLD"]
     assert len(inputs.subjects["01"].targets) == 10  # the first run's mask
     assert len(gather_inputs(job_of(study | {"space": "fsaverage5"})).subjects["01"].targets) == 12
 

@@ -386,7 +386,7 @@ def test_uncovered_voxels_leave_a_mean_and_a_parcel_needs_half_of_its_own(tmp_pa
     inputs = gather_inputs(job_of(tmp_path, bold, atlas=str(atlas)))
     expected = [values[:24].mean(0), values[24:36].mean(0), np.full(ROWS, np.nan)]
     np.testing.assert_allclose(prepared(inputs)[0].T, expected, rtol=1e-6)
-    assert inputs.notes == ["subject 01: too little covered by the BOLD, and left out: target 3"]
+    assert list(map(str, inputs.notes)) == ["subject 01: too little covered by the BOLD, and left out: target 3"]
     assert np.allclose(raw(bold, atlas=[atlas], coverage=0.4).values[:, 2], values[48:59].mean(0))
 
 

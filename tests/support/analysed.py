@@ -4,7 +4,7 @@ from pathlib import Path
 
 import polars as pl
 
-from boldcast.analyses.analysis import plan_analyses
+from boldcast.analyses.analysis import analyse, plan_analyses
 from boldcast.fitting.result import FitResult, unfinished
 from boldcast.job.plan import make_plan
 from boldcast.report.results import write_results
@@ -19,7 +19,9 @@ def results_of(job):
     assert run_fits(unfinished(fits), CPU) == []
     analyses = plan_analyses(inputs, fits)
     assert run_here([analysis for analysis in analyses if not analysis.is_done], Worker()) == []
-    return write_results(inputs, {fit: FitResult.load(fit.folder) for fit in fits}, analyses, Path("out"))
+    return write_results(
+        inputs.job, analyse(inputs, {fit: FitResult.load(fit.folder) for fit in fits}, analyses), Path("out")
+    )
 
 
 def table(name):

@@ -7,7 +7,8 @@ import numpy as np
 import polars as pl
 import yaml
 
-from boldcast.report.tables import METRIC_COLUMNS, write_tsv
+from boldcast.analyses.tables import METRIC_COLUMNS
+from boldcast.report.tables import write_tsv
 from boldcast.store.files import write_json
 from boldcast.study.brain.geometry import Geometry
 from boldcast.study.brain.grids import Volume

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 import torch
 
+from boldcast.analyses.tables import metrics_table
 from boldcast.api.inputs import completed_inputs
 from boldcast.engine.executor import Executor
 from boldcast.errors import Problems
@@ -20,7 +21,6 @@ from boldcast.job.inputs import open_study
 from boldcast.job.plan import make_plan
 from boldcast.job.schema import Resources
 from boldcast.monitoring import Metrics
-from boldcast.report.tables import metrics_table
 from boldcast.store.home import Store
 from boldcast.study.clock import Stimulus
 from boldcast.work import Worker, run_here

@@ -1,129 +1,96 @@
-"""Work on finished fits that needs no further training, and is slow enough to keep its result."""
+"""The base of every analysis, and the running of those that a job wants."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
 
 import numpy as np
 import polars as pl
-import safetensors.torch
-import torch
-from torch.nn.functional import normalize
 
-from boldcast.analyses.ceiling import plan_ceilings
-from boldcast.analyses.stored import Analysis
-from boldcast.evaluation.retrieval import Chance, Queries, chance_metrics, retrieval_metrics
-from boldcast.fitting.decoder_scores import Retrieval
-from boldcast.fitting.fitter import fittings
-from boldcast.fitting.result import ALL, FitResult, bundle_folder, queries_file
-from boldcast.inference.bundle import Bundle
+from boldcast.analyses import tables
+from boldcast.analyses.stored import StoredTable
+from boldcast.fitting.result import ALL, FitResult
+from boldcast.job.analyses import AnalysisRequirements, every_analysis
 from boldcast.job.fit import Fit
-from boldcast.job.inputs import Inputs as JobInputs
-from boldcast.models.decoders.attribution import integrated_gradients
-from boldcast.models.decoders.decoder import Decoder, embed_segments
-from boldcast.models.samples import FeatureReader
-from boldcast.models.scaling import Inputs
-from boldcast.store.keys import key_of
-from boldcast.study.clock import Placement
-
-WINDOWS_AT_ONCE = 256
-DEFAULT_TEMPERATURE = 0.1  # for a decoder that was not trained with one
+from boldcast.job.inputs import Inputs
+from boldcast.job.notes import Note
 
 
-def plan_analyses(inputs: JobInputs, fits: Sequence[Fit]) -> list[Analysis]:
-    decoders = [fit for fit in fits if fit.decodes and fit.partition.test.any()]
-    analyses: list[Analysis] = []
-    if inputs.distractors:
-        analyses += [Distractors(fit, tuple(inputs.distractors)) for fit in decoders]
-    if "attribution" in inputs.job.analyses:
-        analyses += [Attribution(fit) for fit in decoders if fit.is_registered]
-    if "ceiling" in inputs.job.analyses:
-        analyses += plan_ceilings(inputs.subjects, [fit for fit in fits if not fit.decodes])
-    return analyses
+@dataclass
+class Analysed:
+    """The results of a job's finished fits, and what analyses have added to them."""
 
-
-@dataclass(frozen=True)
-class Distractors(Analysis):
-    """The test scores again, with every segment of some unseen stimuli added to the pool."""
-
-    fit: Fit
-    stimuli: tuple[str, ...]
+    results: Mapping[Fit, FitResult]
+    tables: dict[str, pl.DataFrame] = field(default_factory=dict)  # by file name, without its suffix
+    columns: dict[tuple[Fit, str], dict[str, np.ndarray]] = field(default_factory=dict)  # by fit and subject
+    further_metrics: dict[Fit, FitResult] = field(default_factory=dict)
+    notes: list[Note] = field(default_factory=list)
 
     @property
-    def path(self) -> Path:
-        keys = [[found[name].key for name in self.stimuli if name in found] for found in self.fit.entries.values()]
-        return self.fit.folder / f"distractors-{key_of(keys)}.parquet"
+    def metrics(self) -> pl.DataFrame:
+        """The fits' own metrics, followed by those of the analyses."""
+        return pl.concat([tables.metrics_table(self.results), tables.metrics_table(self.further_metrics)])
 
-    def cost(self) -> float:
-        entries = [found[name] for found in self.fit.entries.values() for name in self.stimuli if name in found]
-        return 0.1 + sum(entry.path.stat().st_size for entry in entries) * self.fit.partition.test.sum() / 1e11
+    def add_columns(self, fit: Fit, subject: str, **columns: np.ndarray) -> None:
+        """Add columns of shape (targets,) to a subject's rows of the table `scores`."""
+        self.columns.setdefault((fit, subject), {}).update(columns)
 
-    def compute(self, device: torch.device) -> pl.DataFrame:
-        saved, before = (
-            safetensors.torch.load_file(queries_file(self.fit), str(device)),
-            FitResult.load(self.fit.folder),
-        )
-        reader = FeatureReader(self.fit.entries)
-        inputs = Inputs(reader.widths, self.fit.single_model.pca).to(device)
-        inputs.load_state_dict(
-            {name.removeprefix("inputs/"): value for name, value in saved.items() if name.startswith("inputs/")}
-        )
-        queries = {name: Queries(saved[f"directions/{name}"], saved[f"cosines/{name}"]) for name in before.ranks}
-        chances = {
-            name: Chance(saved[f"chance_directions/{name}"], saved[f"chance_cosines/{name}"]) for name in queries
-        }
-        ranks, added = {subject: found.copy() for subject, found in before.ranks.items()}, 0
-        lucky = {subject: chance.ranks() for subject, chance in chances.items()}
-        for stimulus in (name for name in self.stimuli if name in reader.stimuli):
-            vectors = embed_segments(inputs, *reader.between([Placement(stimulus)], *reader.grid(stimulus)))
-            vectors = vectors[vectors.any(dim=1)]
-            added += len(vectors)
-            for subject, found in queries.items():
-                ranks[subject] += found.rivals(vectors)
-                lucky[subject] += chances[subject].rivals(vectors)
-        after, suffix = FitResult(), "_with_distractors"
-        for subject, by_chance in lucky.items():
-            candidates, true = by_chance.shape[1] + added, saved[f"true/{subject}"].cpu().numpy()
-            after.add(subject, ALL, ALL, retrieval_metrics(ranks[subject], candidates, suffix))
-            after.add(subject, ALL, ALL, chance_metrics(by_chance[:, true], candidates, suffix))
-        return pl.DataFrame(after.metrics)
+    def add_metrics(self, fit: Fit, subject: str, values: Mapping[str, Any]) -> None:
+        """Add metrics that describe all of a subject's test rows."""
+        numbers = {name: float(value) for name, value in values.items()}
+        self.further_metrics.setdefault(fit, FitResult()).add(subject, ALL, ALL, numbers)
+
+    def add_note(self, text: str) -> None:
+        """Add a remark for the user."""
+        self.notes.append(Note("analysis", text))
 
 
-@dataclass(frozen=True)
-class Attribution(Analysis):
-    """Integrated gradients for each target and frame, averaged over the test samples."""
+class Analysis(AnalysisRequirements):
+    """Something that is computed from finished fits. To add one, subclass this and list it in `job/analyses.py`.
 
-    fit: Fit
+    A subclass gives `name` and `add_to`, and names the `tables` that it writes. It says what it needs of the plan with
+    `lacks`, `refusal`, `further_variations` and `compares_subjects`. If its computation is slow, it also gives `work`.
+    """
 
-    @property
-    def path(self) -> Path:
-        return self.fit.folder / "attribution.parquet"
+    tables: ClassVar[tuple[str, ...]] = ()  # a job that does not fill one removes an earlier job's file
 
-    def cost(self) -> float:
-        return fittings([self.fit])[0].cost()
+    def work(self, inputs: Inputs, fits: Sequence[Fit]) -> Sequence[StoredTable]:
+        """Return the tables that must be computed and stored before `add_to`, given the finished fits."""
+        return []
 
-    def compute(self, device: torch.device) -> pl.DataFrame:
-        bundle, reader = Bundle.load(bundle_folder(self.fit), device), FeatureReader(self.fit.entries)
-        decoder, tables = bundle.module, []
-        assert isinstance(decoder, Decoder)
-        frames, temperature = (
-            decoder.options.frames,
-            float(getattr(decoder.network, "temperature", DEFAULT_TEMPERATURE)),
-        )
-        for subject in self.fit.cohort.layout.names("subject", self.fit.partition.test):
-            if not (found := Retrieval.of(self.fit, decoder, reader, subject)):
-                continue
-            pool, sums = normalize(found.pool, dim=1), found.pool.new_zeros(2, frames, len(bundle.targets))
-            for run, true in zip(found.runs, found.true.split([len(run.centres) for run in found.runs]), strict=True):
-                recording = decoder.recording(run.bold)
-                for centres, some_true in zip(
-                    run.centres.split(WINDOWS_AT_ONCE), true.split(WINDOWS_AT_ONCE), strict=True
-                ):
-                    windows = recording.frames(centres.to(device), frames)
-                    gains = integrated_gradients(decoder.network, windows, pool, some_true, temperature)
-                    sums += torch.stack([gains.sum(0), gains.abs().sum(0)])
-            signed, magnitude = (sums / len(found.true)).flatten(1).cpu().numpy()
-            frame = np.repeat(np.arange(frames) - frames // 2, len(bundle.targets))
-            columns = {"frame": frame, "target": bundle.targets * frames, "attribution": signed, "magnitude": magnitude}
-            tables.append(pl.DataFrame({"subject": subject} | columns))
-        return pl.concat(tables)
+    def add_to(self, analysed: Analysed, stored: Sequence[Any]) -> None:
+        """Add the tables, columns, metrics and notes. `stored` has the pieces of `work` that finished."""
+        raise NotImplementedError
+
+
+def plan_analyses(inputs: Inputs, fits: Sequence[Fit]) -> list[StoredTable]:
+    """Return the stored work of all the analyses that the job wants."""
+    return [each for analysis in _asked(inputs) for each in analysis.work(inputs, fits)]
+
+
+def analyse(inputs: Inputs, results: Mapping[Fit, FitResult], finished: Sequence[StoredTable]) -> Analysed:
+    """Make every table and note of a job, from its finished fits and the work of `plan_analyses` that finished."""
+    analysed = Analysed(results, {name: pl.DataFrame() for each in every_analysis() for name in each.tables})
+    analysed.notes += inputs.notes
+    analysed.notes += [Note("fit", f"{fit.name}: {note}") for fit, result in results.items() for note in result.notes]
+    for analysis in _asked(inputs):
+        analysis.add_to(analysed, [each for each in finished if each.analysis == analysis.name])
+    analysed.tables |= tables.fit_tables(results, analysed.columns)
+    analysed.notes = list({note.text: note for note in analysed.notes}.values())
+    return analysed
+
+
+def _asked(inputs: Inputs) -> list[Analysis]:
+    return [analysis for analysis in every_analysis() if analysis.is_asked(inputs.job)]
+
+
+def lacks_encoder(fits: Sequence[Fit]) -> str | None:
+    """Return what `Analysis.lacks` should for an analysis of encoders."""
+    return "an encoder" if all(fit.decodes for fit in fits) else None
+
+
+def refusal_without_decoder(key: str, fits: Sequence[Fit]) -> str | None:
+    """Return what `Analysis.refusal` should for an analysis of decoders, which the job's `key` asks for."""
+    if any(fit.decodes for fit in fits):
+        return None
+    return f"{key}: this is for decoders, and the job has none; add one, or remove it"

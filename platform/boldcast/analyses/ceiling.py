@@ -1,7 +1,7 @@
 """The noise ceiling of a subject's test rows in all folds. Models that test the same rows share it."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from operator import add
 from pathlib import Path
@@ -11,14 +11,18 @@ import numpy as np
 import polars as pl
 import torch
 
+from boldcast.analyses.analysis import Analysed, Analysis, lacks_encoder
 from boldcast.analyses.folds import SubjectFolds, subject_folds
-from boldcast.analyses.stored import Analysis
+from boldcast.analyses.stored import StoredTable
+from boldcast.errors import some
 from boldcast.evaluation.ceilings import PARTS, Echo, Showings, SignalShare, parts_of
 from boldcast.evaluation.layout import RunRows
 from boldcast.evaluation.scores import Agreement
 from boldcast.evaluation.significance import Products
 from boldcast.fitting.encoder_scores import masks_of, run_level, runs_with
+from boldcast.fitting.result import FitResult
 from boldcast.job.fit import Fit
+from boldcast.job.inputs import Inputs
 from boldcast.job.subjects import Subject
 from boldcast.store.keys import key_of
 from boldcast.study.bold import PreparedBold
@@ -29,6 +33,49 @@ VERSION = 3
 FEWEST_ROWS = 20
 REPEATS, OTHERS = "repeats", "other subjects"
 PART_COLUMNS = [f"part_{part}" for part in range(PARTS)]
+
+
+class Ceiling(Analysis):
+    """Adds one noise ceiling for each subject and target, from all folds, and r as a share of it."""
+
+    name = "ceiling"
+    compares_subjects = True
+
+    def lacks(self, fits: Sequence[Fit]) -> str | None:
+        return lacks_encoder(fits)
+
+    def work(self, inputs: Inputs, fits: Sequence[Fit]) -> list["SubjectCeiling"]:
+        return list(plan_ceilings(inputs.subjects, [fit for fit in fits if not fit.decodes]))
+
+    def add_to(self, analysed: Analysed, stored: Sequence["SubjectCeiling"]) -> None:
+        results = analysed.results
+        found = {tested_rows(each.subject, list(each.folds)): each for each in stored}
+        lacking, unreliable = {}, {}
+        for each in subject_folds(results):
+            subject = each.subject
+            if not (source := found.get(tested_rows(subject, each.folds))):
+                lacking[subject] = True
+                nothing = np.full(len(results[each.fits[0]].scores[subject]), np.nan)
+                for fit in each.fits:
+                    analysed.add_columns(fit, subject, ceiling=nothing, r_normalised=nothing)
+            elif not _add_ceiling(analysed, each, source.load()):
+                unreliable[subject] = True
+        for name in dict.fromkeys(each.source for each in stored):
+            subjects = dict.fromkeys(each.subject for each in stored if each.source == name)
+            limit = "; it counts only the response that they share, so a subject's own model can exceed it"
+            analysed.add_note(f"ceiling: from {name} for subject {some(subjects)}{limit if name == OTHERS else ''}")
+        if unreliable:
+            analysed.add_note(
+                f"ceiling: none is reliable for subject {some(unreliable)}, so there is no normalised r; more test "
+                "rows or more folds would measure it better"
+            )
+        if partial := dict.fromkeys(each.subject for each in stored if each.covered < 0.9 * each.tested):
+            analysed.add_note(f"ceiling: for subject {some(partial)}, only some test rows were measured twice")
+        if lacking:
+            analysed.add_note(
+                f"ceiling: none for subject {some(lacking)}; test on a stimulus that is repeated, or that another "
+                "subject with the same targets was given"
+            )
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,11 +109,15 @@ class Stretch(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Ceiling(Analysis):
+class SubjectCeiling(StoredTable):
+    """The share of each target's variance that is signal, over one subject's test rows in all folds."""
+
     subject: str
     source: str
     folds: dict[Fit, list[TestedRun]]  # of the first model that needs it
     bold: Mapping[Run, PreparedBold]
+
+    analysis = Ceiling.name
 
     @property
     def fit(self) -> Fit:  # type: ignore[override]
@@ -105,7 +156,7 @@ class Ceiling(Analysis):
         return sum(len(run.rows) * (3 + len(run.echoes)) for run in self.runs) * targets / 2e7
 
     def load(self) -> SignalShare:
-        table = pl.read_parquet(self.path, glob=False)
+        table = self.read()
         rows = np.bincount(np.concatenate([run.parts for run in self.runs]), minlength=PARTS)
         return SignalShare(table.select(PART_COLUMNS).to_numpy().T, table["error"].to_numpy(), rows / rows.sum())
 
@@ -189,15 +240,15 @@ def tested_rows(subject: str, folds: Sequence[Fit]) -> tuple:
     )
 
 
-def plan_ceilings(subjects: Mapping[str, Subject], fits: Sequence[Fit]) -> Iterator[Ceiling]:
+def plan_ceilings(subjects: Mapping[str, Subject], fits: Sequence[Fit]) -> Iterator[SubjectCeiling]:
     """From a subject's own repeats if there are any, and otherwise from others who have the same targets."""
     cohorts = dict.fromkeys(fit.cohort for fit in fits)
     showings = Showings({rows.run: rows for cohort in cohorts for rows in cohort.layout.runs}.values())
     bold = {run: prepared for subject in subjects.values() for run, prepared in subject.bold.items()}
-    needs: dict[tuple, SubjectFolds] = {}
+    distinct: dict[tuple, SubjectFolds] = {}
     for each in subject_folds(fits):
-        needs.setdefault(tested_rows(each.subject, each.folds), each)
-    for each in needs.values():
+        distinct.setdefault(tested_rows(each.subject, each.folds), each)
+    for each in distinct.values():
         subject = each.subject
         found = {
             fit: [(*run, list(showings.echoes(*run))) for run in masks_of(fit, subject, fit.partition.test)]
@@ -214,6 +265,37 @@ def plan_ceilings(subjects: Mapping[str, Subject], fits: Sequence[Fit]) -> Itera
                 ]
                 for fit, runs in found.items()
             }
-            if (ceiling := Ceiling(subject, source, folds, bold)).covered >= FEWEST_ROWS:
+            if (ceiling := SubjectCeiling(subject, source, folds, bold)).covered >= FEWEST_ROWS:
                 yield ceiling
                 break
+
+
+def _add_ceiling(analysed: Analysed, each: SubjectFolds, share: SignalShare) -> bool:
+    """Add one subject's columns and metrics, and return whether it has a normalised r."""
+    subject, results = each.subject, analysed.results
+    is_scored = np.isfinite([results[fit].scores[subject] for fit in each.fits]).any(axis=0)
+    share = replace(share, parts=np.where(is_scored, share.parts, np.nan))
+    ceiling, is_reliable, summary = share.ceiling, share.is_reliable, {}
+    if np.isfinite(ceiling).any():
+        summary = {"ceiling": np.nanmean(ceiling), "reliable_targets": is_reliable.sum()}
+    if means := share.normalised(_r_by_part(each, results)):
+        summary |= {
+            "r_reliable": means.r,
+            "ceiling_reliable": means.ceiling,
+            "r_normalised": means.r / means.ceiling,
+        }
+    for fit in each.fits:
+        normalised = results[fit].scores[subject] / np.where(is_reliable, ceiling, np.nan)
+        analysed.add_columns(fit, subject, ceiling=ceiling, r_normalised=normalised)
+        analysed.add_metrics(fit, subject, summary)
+    return means is not None
+
+
+def _r_by_part(each: SubjectFolds, results: Mapping[Fit, FitResult]) -> np.ndarray:
+    """(PARTS, targets): r in each part of the test rows, over all folds and seeds. Folds weigh as in the ceiling."""
+    sums, rows = [], []
+    for fit, seeds in zip(each.folds, each.seeds, strict=True):
+        parts = np.concatenate([parts_of(run)[mask] for run, mask in masks_of(fit, each.subject, fit.partition.test)])
+        rows.append(np.bincount(parts, minlength=PARTS))
+        sums.append(len(parts) * np.mean([results[seed].r_by_part[each.subject] for seed in seeds], axis=0))
+    return np.nansum(sums, axis=0) / np.sum(rows, axis=0).clip(1)[:, None]

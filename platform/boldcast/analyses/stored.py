@@ -1,6 +1,7 @@
-"""The base of the analyses that are slow enough to run on workers, and to keep their tables."""
+"""The slow part of an analysis, which can run on a worker and is kept in the store."""
 
 from pathlib import Path
+from typing import ClassVar
 
 import polars as pl
 import torch
@@ -12,17 +13,18 @@ from boldcast.store.keys import key_of
 from boldcast.work import Work, Worker
 
 
-class Analysis(Work):
-    """A table about a fit. A subclass gives `fit`, `path`, `compute` and `cost`."""
+class StoredTable(Work):
+    """A table about a fit. A subclass gives `analysis`, `fit`, `path`, `compute` and `cost`."""
 
+    analysis: ClassVar[str]  # the name of the analysis that it belongs to
     fit: Fit
 
     def __str__(self) -> str:
-        return f"{type(self).__name__.lower()} of {self.fit}"
+        return f"{self.analysis} of {self.fit}"
 
     @property
     def path(self) -> Path:
-        """Where the table is stored."""
+        """The file in the store, whose path must change with all that the table depends on."""
         raise NotImplementedError
 
     @property
@@ -34,8 +36,12 @@ class Analysis(Work):
         return is_whole(self.path)
 
     def compute(self, device: torch.device) -> pl.DataFrame:
-        """The table."""
+        """Compute the table."""
         raise NotImplementedError
+
+    def read(self) -> pl.DataFrame:
+        """Read the table from the store."""
+        return pl.read_parquet(self.path, glob=False)
 
     def run(self, worker: Worker) -> None:
         with torch.no_grad():

@@ -21,6 +21,6 @@ def check(job: JobSource, overrides: Sequence[str], show_runs: Callable[[Study],
     inputs, fits = rehearse(opened)
     check_export(inputs, fits)
     model_names(inputs)
-    if "search" in (draft := Draft.of(job, overrides)).document:
-        read_searches(draft, draft.read())
+    if "search" in opened.job.given:
+        read_searches(Draft(job, opened.job.given), opened.job)
     return inputs, fits

@@ -1,11 +1,12 @@
 """A whole job: extract, fit, score, register and report."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import polars as pl
 
-from boldcast.analyses.analysis import plan_analyses
+from boldcast.analyses.analysis import analyse, plan_analyses
+from boldcast.analyses.stored import StoredTable
 from boldcast.api.extract import complete_features
 from boldcast.api.fit import complete_fits
 from boldcast.api.inputs import make_folder, started_job
@@ -16,6 +17,7 @@ from boldcast.engine.executor import Executor
 from boldcast.errors import InputError, WorkFailed
 from boldcast.fitting.result import FitResult
 from boldcast.job.inputs import Inputs
+from boldcast.job.notes import Note
 from boldcast.job.plan import make_plan
 from boldcast.job.schema import JobSource
 from boldcast.registry.recording import record_job
@@ -24,7 +26,7 @@ from boldcast.report.page import write_page
 from boldcast.report.results import Results, write_results
 from boldcast.store.files import write_parquet, write_text
 from boldcast.study.tables import read_text
-from boldcast.work import Failure
+from boldcast.work import Failure, Report
 
 BEST_JOB = "best.yaml"
 
@@ -49,23 +51,37 @@ def complete_job(inputs: Inputs, executor: Executor, folder: Path, trials: pl.Da
         say(inputs.job.description.strip(), "bold")
     complete_features(inputs, executor, folder)
     finished, failures = complete_fits(fits, executor)
-    failures += executor.complete("analysing", analyses := plan_analyses(inputs, finished))
+    stored, unfinished = complete_analyses(plan_analyses(inputs, finished), executor)
     executor.release()
 
-    outcomes = {fit: FitResult.load(fit.folder) for fit in finished}
-    failures += predict_unrecorded(inputs, finished, folder, inputs.notes)
-    inputs.notes += [f"failed: {failure}" for failure in failures]
-    results = write_results(inputs, outcomes, [analysis for analysis in analyses if analysis.is_done], folder)
+    fit_results = {fit: FitResult.load(fit.folder) for fit in finished}
+    failures += unfinished + predict_unrecorded(inputs, finished, folder)
+    inputs.notes += [Note("failure", f"failed: {failure}") for failure in failures]
+    results = write_results(inputs.job, analyse(inputs, fit_results, stored), folder)
     write_geometries(inputs, folder)
     _keep_search(trials, folder)
     try:
-        results.models.update(record_job(inputs, outcomes, [folder / "job.yaml", folder / "metrics.tsv"]))
+        results.models.update(record_job(inputs, fit_results, [folder / "job.yaml", folder / "metrics.tsv"]))
     except WorkFailed as error:
         failures += [Failure("", problem) for problem in error.problems]
     write_page(results)
     if failures:
         raise WorkFailed(*map(str, failures), f"The finished fits are reported in {folder}")
     return results
+
+
+def complete_analyses(work: Sequence[StoredTable], executor: Executor) -> tuple[list[StoredTable], list[Failure]]:
+    """Run the analyses' work that the store lacks. Return all that is then finished, and why the rest is not."""
+    reports: list[Report] = []
+    failures = executor.complete("analysing", work, reports.append)
+    succeeded, finished = {report.key: not report.failure for report in reports}, []
+    for each in work:
+        # Work that has no report was not run, which is right only if the store already had it.
+        if each.key not in succeeded and not each.is_done:
+            failures.append(Failure(str(each), "it neither finished nor failed; run the job again", "error"))
+        elif succeeded.get(each.key, True):
+            finished.append(each)
+    return finished, failures
 
 
 def require_own_names(inputs: Inputs, folder: Path) -> None:

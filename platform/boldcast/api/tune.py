@@ -13,6 +13,7 @@ from boldcast.engine.display import progress, say
 from boldcast.engine.executor import Executor
 from boldcast.errors import WorkFailed
 from boldcast.job.inputs import Inputs, open_study
+from boldcast.job.notes import Note
 from boldcast.job.plan import make_plan
 from boldcast.job.schema import JobSource
 from boldcast.registry.trials import TrialLog
@@ -50,7 +51,7 @@ def tune(
         for experiment in experiments:
             say(_summary(experiment))
         final = read(best_draft(draft, experiments))
-        final.notes += [note for experiment in experiments for note in _failures(experiment)]
+        final.notes += [Note("search", text) for experiment in experiments for text in _failures(experiment)]
         results = complete_job(final, executor, folder, _table(experiments))
     if unrecorded:
         raise WorkFailed(*map(str, unrecorded), f"The results are in {folder}")

@@ -11,6 +11,7 @@ from boldcast.inference.bundle import Bundle
 from boldcast.inference.predictor import Predictor
 from boldcast.job.fit import Fit
 from boldcast.job.inputs import Inputs
+from boldcast.job.notes import Note
 from boldcast.models.samples import FeatureReader
 from boldcast.report.submission import challenge_runs, check_submittable, write_submissions
 from boldcast.store.files import write_array
@@ -27,7 +28,7 @@ def check_export(inputs: Inputs, fits: Sequence[Fit]) -> None:
         check_submittable(inputs.study, widths, inputs.job.bold.average)
 
 
-def predict_unrecorded(inputs: Inputs, fits: Sequence[Fit], folder: Path, notes: list[str]) -> list[Failure]:
+def predict_unrecorded(inputs: Inputs, fits: Sequence[Fit], folder: Path) -> list[Failure]:
     """With each registered encoder. Returns what failed."""
     encoders = [fit for fit in fits if fit.is_registered and not fit.decodes]
     failures: list[Failure] = []
@@ -40,7 +41,7 @@ def predict_unrecorded(inputs: Inputs, fits: Sequence[Fit], folder: Path, notes:
                 predictions[run] = bold
         try:
             found = write_submissions(predictions, inputs.study, folder / "export" / file_name(model))
-            notes += [note for note in dict.fromkeys(found) if note not in notes]
+            inputs.notes += [Note("export", text) for text in found]
         except WorkFailed as error:
             failures += [Failure("", problem) for problem in error.problems]
     return failures

@@ -14,6 +14,7 @@ from boldcast.fitting.result import unfinished
 from boldcast.job.checking import Footprint, missing_runs
 from boldcast.job.fit import Fit
 from boldcast.job.inputs import Inputs
+from boldcast.job.notes import Note
 from boldcast.report.wording import model_label, noise_table, score_tables
 from boldcast.study.clock import Study
 
@@ -63,8 +64,13 @@ def print_plan(inputs: Inputs, fits: Sequence[Fit]) -> None:
         f"Fits, split by {inputs.job.split.by}",
         ["Model", "Fits", "To fit", "Training rows", "Test rows"],
         [
-            [name, len(own), len(unfinished(own))]
-            + [_range([getattr(fit.partition, side).sum() for fit in own]) for side in ("train", "test")]
+            [
+                name,
+                len(own),
+                len(unfinished(own)),
+                _range([fit.partition.train.sum() for fit in own]),
+                _range([fit.partition.test.sum() for fit in own]),
+            ]
             for name, own in models.items()
         ],
     )
@@ -98,7 +104,7 @@ def _range(counts: list[int]) -> str:
     return f"{min(counts):,}" if min(counts) == max(counts) else f"{min(counts):,}–{max(counts):,}"
 
 
-def _print_notes(notes: Iterable[str]) -> None:
+def _print_notes(notes: Iterable[Note | str]) -> None:
     for note in notes:
         print(f"Note: {note}")
 

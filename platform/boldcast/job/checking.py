@@ -8,6 +8,7 @@ from boldcast.errors import InputError
 from boldcast.features.entries import Entry
 from boldcast.job.fit import Fit
 from boldcast.job.inputs import Inputs, Opened, survey_inputs
+from boldcast.job.notes import Note
 from boldcast.job.plan import make_plan
 from boldcast.job.subjects import expected_bold, gather_subjects
 from boldcast.store.facts import Facts
@@ -33,7 +34,7 @@ def rehearse(opened: Opened) -> tuple[Inputs, list[Fit]]:
         expected = expected_bold(inputs.study, recipe, inputs.headers, found, inputs.store)
         inputs.subjects = gather_subjects(inputs.study, expected, inputs.notes)
     if inputs.transcriptions:
-        inputs.notes.append(f"{len(inputs.transcriptions)} stimuli will be transcribed")
+        inputs.notes.append(Note("study", f"{len(inputs.transcriptions)} stimuli will be transcribed"))
     return inputs, make_plan(inputs)
 
 

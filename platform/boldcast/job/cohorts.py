@@ -14,6 +14,7 @@ from boldcast.evaluation.groups import memberships
 from boldcast.evaluation.layout import Layout, RunRows, place_rows
 from boldcast.evaluation.partition import NO_GAP, Partition
 from boldcast.job.inputs import Inputs
+from boldcast.job.notes import Note
 from boldcast.job.stimulus_copies import find_copies
 from boldcast.job.subjects import Subject
 from boldcast.models.model import DataSize, Model
@@ -92,7 +93,9 @@ class Cohorts:
         self.schedule = Schedule.of(everyone, study)
         for index, rows in enumerate(everyone.runs):
             if not everyone.inside[everyone.of_run(index)].any():
-                inputs.notes.append(f"{rows.run} has no row during its stimuli; check onset, start and tr")
+                inputs.notes.append(
+                    Note("study", f"{rows.run} has no row during its stimuli; check onset, start and tr")
+                )
         self._cohorts: dict[tuple[str, ...], Cohort] = {}
         self._partitions: dict[tuple[Cohort, int, float], Partition] = {}
 
@@ -122,10 +125,10 @@ class Cohorts:
                 f"split: {where} has no validation rows apart from its training rows; add data, or lower `gap`"
             )
         if not partition.test.any() and not self.split.tests_nothing:
-            self.inputs.notes.append(f"{where} has no test rows, and is not scored")
+            self.inputs.notes.append(Note("split", f"{where} has no test rows, and is not scored"))
         if partition.removed_groups:
             self.inputs.notes.append(
-                f"{where}: {some(partition.removed_groups)} is in the test sessions, so not trained on"
+                Note("split", f"{where}: {some(partition.removed_groups)} is in the test sessions, so not trained on")
             )
         return partition
 

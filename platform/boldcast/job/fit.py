@@ -11,8 +11,8 @@ from boldcast.evaluation.layout import RunRows
 from boldcast.evaluation.partition import Partition
 from boldcast.features.catalogue import Entries
 from boldcast.features.extractor import Extractor, look_back
+from boldcast.job.changes import Change
 from boldcast.job.cohorts import Cohort
-from boldcast.job.schema import BASE
 from boldcast.models.decoders.decoder import DecoderModel
 from boldcast.models.ensemble import Ensemble
 from boldcast.models.model import Cost, Dimensions, Model, of_feature
@@ -45,7 +45,7 @@ class Fit:
     """One model, to be fitted to one cohort's training rows with one seed. Its key names its folder in the store."""
 
     name: str
-    variation: str
+    change: Change
     fold: int
     seed: int
     model: Model
@@ -61,8 +61,13 @@ class Fit:
     members: tuple["Fit", ...] = ()
 
     def __str__(self) -> str:
-        variation = "" if self.variation == BASE else f" ({self.variation})"
+        variation = "" if self.change.is_base else f" ({self.variation})"
         return f"{self.name}{variation}, subject {some(self.cohort.subjects, 3)}, fold {self.fold}, seed {self.seed}"
+
+    @property
+    def variation(self) -> str:
+        """The label of its variation."""
+        return self.change.label
 
     @cached_property
     def design_key(self) -> str:

@@ -11,6 +11,7 @@ from boldcast.features.transcription import Transcriber, Transcription
 from boldcast.features.word_facts import word_facts
 from boldcast.job.bold_copies import copied_files, copied_values
 from boldcast.job.lengths import Lengths
+from boldcast.job.notes import Note
 from boldcast.job.pairing import pair_runs
 from boldcast.job.schema import Job, JobSource, read_job
 from boldcast.job.subjects import Subject, gather_subjects, read_headers
@@ -35,7 +36,7 @@ class Inputs:
     store: Store
     subjects: dict[str, Subject] = field(default_factory=dict)  # once the BOLD is prepared
     distractors: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
     headers: dict[BoldSource, Header] = field(default_factory=dict)
     gaps: list[str] = field(default_factory=list)  # between a run's length and its stimuli's, where that is allowed
     transcriptions: list[Transcription] = field(default_factory=list)  # still to be done
@@ -94,7 +95,7 @@ def survey_inputs(opened: Opened) -> Inputs:
     pin_features(job, study, facts, problems)
     study, transcriptions = _with_transcripts(job, study, store, problems)
     catalogue = build_catalogue(job.features, _with_files(study), study.root, store, problems)
-    inputs = Inputs(job, study, catalogue, store, notes=list(study.notes), transcriptions=transcriptions)
+    inputs = Inputs(job, study, catalogue, store, transcriptions=transcriptions)
     if opened.needs_bold:
         inputs.headers = read_headers(study, job.bold, facts, problems)
         inputs.distractors = _distractors(job, study, problems)
@@ -108,7 +109,7 @@ def survey_inputs(opened: Opened) -> Inputs:
     inputs.study, inputs.gaps = lengths.settle(), lengths.gaps
     if problems:
         raise InputError(*problems, *catalogue.corrupt)
-    inputs.notes += lengths.notes + _word_notes(catalogue, facts)
+    inputs.notes += [Note("study", text) for text in (*study.notes, *lengths.notes, *_word_notes(catalogue, facts))]
     _check_tracks(inputs, opened.needs_bold)
     return inputs
 
@@ -212,5 +213,7 @@ def _check_tracks(inputs: Inputs, needs_bold: bool) -> None:
                 "add one, or drop the feature"
             )
         elif lacking:
-            inputs.notes.append(f"feature {name} is absent from {some(lacking)}: no {feature.track_name} track")
+            inputs.notes.append(
+                Note("study", f"feature {name} is absent from {some(lacking)}: no {feature.track_name} track")
+            )
     problems.raise_any()

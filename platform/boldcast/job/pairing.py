@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import combinations
 
 from boldcast.errors import InputError, Problems
+from boldcast.job.analyses import requirements_of
 from boldcast.job.schema import Job
 from boldcast.study.arrays import numbered
 from boldcast.study.bold_files import Header
@@ -62,7 +63,7 @@ def pair_runs(study: Study, headers: Mapping[BoldSource, Header], job: Job, prob
             _require_one_template(placed, recipe, f"one atlas or mask cannot fit both, so {ONE_TEMPLATE}")
         if _pools(job) and not problems:
             _require_one_template(everyone, recipe, f"to fit across subjects, {ONE_TEMPLATE}")
-        if _pools(job) or "ceiling" in job.analyses:
+        if _pools(job) or any(analysis.compares_subjects for analysis in requirements_of(job)):
             firsts = _shared_references(firsts, recipe, must_share=_pools(job) and not problems)
     paired = {
         (name, each.source): _paired(each, firsts[name], recipe) for name, own in by_subject.items() for each in own

@@ -1,22 +1,23 @@
 """A job's expansion into fits: model × variation × subjects × fold × seed, and the ensembles of those."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from statistics import fmean
 
 from boldcast.errors import InputError, Problems, suggest
-from boldcast.evaluation.variance import needed_subsets
 from boldcast.features.catalogue import Entries
 from boldcast.features.extractor import Extractor
+from boldcast.job.analyses import requirements_of
+from boldcast.job.changes import BASE, Change
 from boldcast.job.cohorts import Cohort, Cohorts
 from boldcast.job.fit import Fit, inputs_key, reach_of
 from boldcast.job.inputs import Inputs
-from boldcast.job.schema import BASE, ModelEntry, Variation
+from boldcast.job.notes import Note
+from boldcast.job.schema import ModelEntry, Variation
 from boldcast.models.decoders.decoder import DecoderModel
 from boldcast.models.ensemble import Ensemble
 
 MOST_FITS = 100_000
-SUBSET = "features="  # how `vary` labels a change of features
 
 
 def make_plan(inputs: Inputs) -> list[Fit]:
@@ -26,93 +27,50 @@ def make_plan(inputs: Inputs) -> list[Fit]:
         name: entry for name, entry in job.models.items() if isinstance(entry.variations[BASE].model, Ensemble)
     }
     members = {name for entry in ensembles.values() for model in _ensembles(entry).values() for name in model.members}
-    fits: list[Fit] = []
+    analyses, fits = requirements_of(job), list[Fit]()
     for name, entry in job.models.items():
         with problems.collect(job.label):
             if name not in ensembles:
-                fits += _experiment(name, entry, name in members, inputs, cohorts, problems)
-                for label, variation in _subsets(entry, inputs).items():
-                    firsts = _first_seeds(name, label, variation, inputs, cohorts, problems)
+                fits += _model_fits(name, entry, name in members, inputs, cohorts, problems)
+                further = {
+                    each.change: each for analysis in analyses for each in analysis.further_variations(entry, job)
+                }
+                for change, variation in further.items():
+                    firsts = _first_seeds(name, change, variation, inputs, cohorts, problems)
                     fits += [fit for fit in firsts if fit.partition.test.any()]
             if len(fits) > MOST_FITS:
                 raise InputError(f"models.{name}: over {MOST_FITS:,} fits; use fewer seeds, folds or variations")
     if problems:
         raise InputError(*problems, *cohorts.copy_notes)  # which may be why too little is left to split
-    singles = [fit for fit in fits if not fit.members and fit.variation == BASE]
+    singles = [fit for fit in fits if not fit.members and fit.change.is_base]
     for name, entry in ensembles.items():
-        for label, model in _ensembles(entry).items():
+        for change, model in _ensembles(entry).items():
             with problems.collect(f"{job.label}: models.{name}.members"):
-                fits += _combine(name, label, model, _chosen(model, singles), label == BASE)
+                fits += _combine(name, change, model, _chosen(model, singles))
     problems.raise_any()
-    for key, is_asked in (("analyses: attribution", "attribution" in job.analyses), ("distractors", job.distractors)):
-        if is_asked and not any(fit.decodes for fit in fits):
-            raise InputError(f"{job.label}: {key}: this is for decoders, and the job has none; add one, or remove it")
-    inputs.notes += [*cohorts.split_notes(), *_idle_analyses(job.analyses, fits)]
+    inputs.notes += [Note("split", text) for text in cohorts.split_notes()]
+    for analysis in analyses:
+        if refusal := analysis.refusal(fits):
+            raise InputError(f"{job.label}: {refusal}")
+        if lacking := analysis.lacks(fits):
+            inputs.notes.append(Note("analysis", f"{analysis.name} is left out: it needs {lacking}"))
     inputs.notes[:] = dict.fromkeys(inputs.notes)
     return fits
 
 
-def is_subset(variation: str) -> bool:
-    return variation.startswith(SUBSET)
+def _ensembles(entry: ModelEntry) -> dict[Change, Ensemble]:
+    return {each.change: each.model for each in entry.variations.values() if isinstance(each.model, Ensemble)}
 
 
-def recorded_features(extractors: Mapping[str, Extractor]) -> list[str]:
-    """Those measured during the runs, such as a pulse, if there are also some that describe the stimulus."""
-    names = [name for name, extractor in extractors.items() if extractor.reads == "signal"]
-    return names if len(names) < len(extractors) else []
-
-
-def _subsets(entry: ModelEntry, inputs: Inputs) -> dict[str, Variation]:
-    """The variations that `partition` needs, and that `vary` does not already give."""
-    base = entry.variations[BASE]
-    if "partition" not in inputs.job.analyses or isinstance(base.model, DecoderModel):
-        return {}
-    nuisance = recorded_features({name: inputs.job.features[name] for name in base.sources})
-    given = [set(variation.sources) for label, variation in entry.variations.items() if is_subset(label)]
-    return {
-        SUBSET + "+".join(names): _with_features(base, names)
-        for names in [*needed_subsets(list(base.sources)), nuisance]
-        if names and set(names) not in given
-    }
-
-
-def _with_features(variation: Variation, names: Sequence[str]) -> Variation:
-    model = variation.model.model_copy(update={"features": list(names)})
-    sources = {name: variation.sources.get(name, name) for name in names}
-    return Variation(model, sources, tuple(_with_features(fold, names) for fold in variation.folds))
-
-
-def _idle_analyses(analyses: Sequence[str], fits: Sequence[Fit]) -> list[str]:
-    encoders = [fit for fit in fits if not fit.decodes]
-    trained = {(fit.name, fit.variation) for fit in fits if fit.seed and not fit.model.is_closed_form}
-    fixed = {(fit.name, fit.variation) for fit in fits if fit.model.is_closed_form and not fit.members}
-    needs = {
-        "significance": (bool(encoders), "an encoder"),
-        "ceiling": (bool(encoders), "an encoder"),
-        "partition": (any(len(fit.extractors) > 1 for fit in encoders), "an encoder with two features or more"),
-        "aso": (
-            bool(trained) and len(trained | fixed) > 1,
-            "two models, with `seeds` above 1 for those that are trained",
-        ),
-    }
-    return [
-        f"{name} is left out: it needs {what}" for name, (met, what) in needs.items() if name in analyses and not met
-    ]
-
-
-def _ensembles(entry: ModelEntry) -> dict[str, Ensemble]:
-    return {label: each.model for label, each in entry.variations.items() if isinstance(each.model, Ensemble)}
-
-
-def _experiment(
+def _model_fits(
     name: str, entry: ModelEntry, is_member: bool, inputs: Inputs, cohorts: Cohorts, problems: Problems
 ) -> Iterator[Fit]:
     repeats = entry.repeats
-    for label, variation in entry.variations.items():
-        fits = []
-        for first in _first_seeds(name, label, variation, inputs, cohorts, problems):
-            is_first = (label, first.fold) == (BASE, 0)
-            joins = repeats.ensemble or (is_member and label == BASE)
+    for variation in entry.variations.values():
+        fits, change = [], variation.change
+        for first in _first_seeds(name, change, variation, inputs, cohorts, problems):
+            is_first = change.is_base and first.fold == 0
+            joins = repeats.ensemble or (is_member and change.is_base)
             if is_first or first.partition.test.any():
                 fits += [
                     replace(
@@ -126,19 +84,17 @@ def _experiment(
         if repeats.ensemble:
             with problems.collect(f"{inputs.job.label}: models.{name}.ensemble"):
                 model = Ensemble(kind="ensemble", members=[name])
-                yield from _combine(
-                    name, "ensemble" if label == BASE else f"{label}, ensemble", model, fits, label == BASE
-                )
+                yield from _combine(name, replace(change, joins_seeds=True), model, fits)
 
 
 def _first_seeds(
-    name: str, label: str, variation: Variation, inputs: Inputs, cohorts: Cohorts, problems: Problems
+    name: str, change: Change, variation: Variation, inputs: Inputs, cohorts: Cohorts, problems: Problems
 ) -> Iterator[Fit]:
     if variation.folds:
         if len(variation.folds) != (count := inputs.job.split.fold_count):
             raise InputError(f"models.{name}.by_fold: give one entry for each of the {count} folds, or remove the key")
         for fold, own in enumerate(variation.folds):
-            yield from (fit for fit in _first_seeds(name, label, own, inputs, cohorts, problems) if fit.fold == fold)
+            yield from (fit for fit in _first_seeds(name, change, own, inputs, cohorts, problems) if fit.fold == fold)
         return
     extractors = {feature: inputs.job.features[source] for feature, source in variation.sources.items()}
     entries = {feature: inputs.catalogue.features[source] for feature, source in variation.sources.items()}
@@ -152,7 +108,7 @@ def _first_seeds(
             with problems.collect(inputs.job.label):
                 partition = cohorts.partition(cohort, fold, reach, model)
                 yield Fit(
-                    name, label, fold, 0, model, extractors, entries, cohort, partition, key, candidates, inputs.store
+                    name, change, fold, 0, model, extractors, entries, cohort, partition, key, candidates, inputs.store
                 )
 
 
@@ -168,7 +124,7 @@ def _chosen(model: Ensemble, fits: Sequence[Fit]) -> list[Fit]:
     return [fit for fit in fits if fit.name in model.members]
 
 
-def _combine(name: str, label: str, model: Ensemble, fits: Sequence[Fit], registers: bool) -> Iterator[Fit]:
+def _combine(name: str, change: Change, model: Ensemble, fits: Sequence[Fit]) -> Iterator[Fit]:
     """An ensemble for each cohort and fold of `fits`."""
     groups: dict[tuple[Cohort, int], list[Fit]] = {}
     for fit in fits:
@@ -183,11 +139,11 @@ def _combine(name: str, label: str, model: Ensemble, fits: Sequence[Fit], regist
         yield replace(
             members[0],
             name=name,
-            variation=label,
+            change=change,
             model=model.model_copy(update={"fitted": fitted, "renamed": renamed, "features": list(extractors)}),
             extractors=extractors,
             entries=entries,
-            is_registered=registers and members[0].fold == 0,
+            is_registered=not change.key and members[0].fold == 0,
             is_member=False,
             members=tuple(members),
         )

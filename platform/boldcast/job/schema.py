@@ -1,19 +1,28 @@
 """The job: a study, its features, a split and the models to fit."""
 
-import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    WithJsonSchema,
+    model_validator,
+)
 
 from boldcast.errors import InputError, Problems, suggest
 from boldcast.evaluation.splits import Split
 from boldcast.features.extractor import Extractor
 from boldcast.features.extractors.named_columns import NamedColumns
 from boldcast.features.kinds import parse_feature
+from boldcast.job.analyses import KINDS as ANALYSES
+from boldcast.job.changes import BASE, Change, value_text
 from boldcast.job.document import overridden, read_document, with_value, without_nulls
 from boldcast.options import Names, Options, as_list, parse
 from boldcast.study.formats.format import Format
@@ -24,11 +33,20 @@ from boldcast.study.tables import plain
 if TYPE_CHECKING:
     from boldcast.models.model import Model
 
-BASE = "base"
 NAME = re.compile(r"\w[\w.+ -]{0,79}")
 
-AnalysisName = Literal["significance", "ceiling", "partition", "aso", "attribution"]
 JobSource = str | Path | Mapping[str, Any]
+
+
+def _known_analysis(name: str) -> str:
+    if name not in ANALYSES:
+        raise ValueError(f"unknown analysis '{name}'; {suggest(name, ANALYSES)}")
+    return name
+
+
+AnalysisName = Annotated[
+    str, AfterValidator(_known_analysis), WithJsonSchema({"enum": list(ANALYSES), "type": "string"})
+]
 
 
 class Resources(Options):
@@ -49,28 +67,48 @@ class Resources(Options):
 
 
 class Sections(Options):
-    name: str | None = None
-    description: str = ""
-    study: dict[str, Any] = Field(default_factory=dict)
-    bold: dict[str, Any] = Field(default_factory=dict)
-    features: dict[str, Any] = Field(default_factory=dict)
-    split: dict[str, Any] = Field(default_factory=dict)
-    models: dict[str, Any] = Field(default_factory=dict)
-    analyses: Annotated[list[AnalysisName], BeforeValidator(as_list)] = Field(default_factory=list)
-    distractors: Names = Field(default_factory=list)
-    export: Literal["algonauts"] | None = None
-    resources: dict[str, Any] = Field(default_factory=dict)
-    search: dict[str, Any] = Field(default_factory=dict)  # read by `tune` alone
-    versions: dict[str, str] = Field(default_factory=dict)  # a record, in the job that a run writes back
+    """The top-level keys of a job file."""
+
+    name: str | None = Field(
+        None, description="Names the results and the registered models. By default it is the file's name."
+    )
+    description: str = Field("", description="A text that is printed when the job starts, and shown in the report.")
+    study: dict[str, Any] = Field(default_factory=dict, description="Says where the data are, and in which format.")
+    bold: dict[str, Any] = Field(default_factory=dict, description="Says how the BOLD is prepared.")
+    features: dict[str, Any] = Field(default_factory=dict, description="Names each feature, and gives its options.")
+    split: dict[str, Any] = Field(default_factory=dict, description="Says which rows are held out for testing.")
+    models: dict[str, Any] = Field(default_factory=dict, description="Names each model, and gives its options.")
+    analyses: Annotated[list[AnalysisName], BeforeValidator(as_list)] = Field(
+        default_factory=list, description="Lists the statistics to compute from the finished fits."
+    )
+    distractors: Names = Field(
+        default_factory=list, description="Names unseen stimuli, or patterns of them, to add to a decoder's candidates."
+    )
+    export: Literal["algonauts"] | None = Field(None, description="Writes a submission for this challenge.")
+    resources: dict[str, Any] = Field(
+        default_factory=dict, description="Says where the job runs, and limits what it uses."
+    )
+    search: dict[str, Any] = Field(
+        default_factory=dict, description="Gives the values that `boldcast tune` tries. Other commands do not search."
+    )
+    versions: dict[str, str] = Field(
+        default_factory=dict,
+        description="Records the packages' versions in the job that a run writes. It has no effect.",
+    )
 
 
 class Repeats(Options):
     """The keys of a model's entry that multiply its fits."""
 
-    seeds: int = Field(1, ge=1, le=1000)
-    ensemble: bool = False  # also combine the seeds
-    vary: dict[str, Annotated[list[Any], BeforeValidator(as_list)]] = Field(default_factory=dict)
-    by_fold: list[dict[str, Any]] | None = None  # each fold's own values, with keys as in `vary`; `tune` writes it
+    seeds: int = Field(1, ge=1, le=1000, description="The model is fitted with this many random seeds.")
+    ensemble: bool = Field(False, description="Also combines the seeds into one model, and registers that.")
+    vary: dict[str, Annotated[list[Any], BeforeValidator(as_list)]] = Field(
+        default_factory=dict,
+        description="Lists other values for keys of the model or its features. Each is fitted in turn.",
+    )
+    by_fold: list[dict[str, Any]] | None = Field(
+        None, description="Gives each fold its own values, with keys as in `vary`. `boldcast tune` writes it."
+    )
 
 
 @dataclass(frozen=True)
@@ -78,6 +116,7 @@ class Variation:
     model: "Model"
     sources: dict[str, str]  # each of the model's features → its name in `Job.features`, which a variation may change
     folds: tuple["Variation", ...] = ()  # what stands for it in each fold, under `by_fold`
+    change: Change = field(default_factory=Change)
 
 
 @dataclass(frozen=True)
@@ -85,7 +124,7 @@ class ModelEntry:
     """One entry of `models`."""
 
     repeats: Repeats
-    variations: dict[str, Variation]
+    variations: dict[str, Variation]  # by label
 
 
 @dataclass
@@ -97,11 +136,13 @@ class Job:
     analyses: Sequence[str]
     distractors: Sequence[str]  # patterns over the stimuli's names
     export: str | None = None
+    given: dict[str, Any] = field(default_factory=dict)  # the job file's mapping, with the overrides applied
     study: Format | None = None
     bold: BoldRecipe = field(default_factory=BoldRecipe)
     split: Split = field(default_factory=Split)
     resources: Resources = field(default_factory=Resources)
-    features: dict[str, Extractor] = field(default_factory=dict)  # also the varied ones, as `text.layer=4`
+    features: dict[str, Extractor] = field(default_factory=dict)
+    varied_features: frozenset[str] = frozenset()  # the names, such as `text.layer=4`, of those that `vary` made
     models: dict[str, ModelEntry] = field(default_factory=dict)
 
     def document(self) -> dict[str, Any]:
@@ -117,7 +158,9 @@ class Job:
             "study": written(self.study),
             "bold": written(self.bold),
             "features": {
-                name: written(_unpinned(feature)) for name, feature in self.features.items() if "=" not in name
+                name: written(_unpinned(feature))
+                for name, feature in self.features.items()
+                if name not in self.varied_features
             },
             "split": written(self.split),
             "models": {
@@ -150,7 +193,7 @@ def read_job(source: JobSource, overrides: Iterable[str], problems: Problems) ->
     job = Job(
         label, folder, plain(sections.name or name), sections.description, sections.analyses, sections.distractors
     )
-    job.export = sections.export
+    job.export, job.given = sections.export, document
     with problems.collect(label):
         _check_name(job.name, "name")
     with problems.collect(label):
@@ -170,7 +213,8 @@ def read_job(source: JobSource, overrides: Iterable[str], problems: Problems) ->
     for name, options in sections.models.items():
         with problems.collect(label):
             _check_name(name, "models")
-            job.models[name] = _read_experiment(options, f"models.{name}", sections.features, job.features)
+            job.models[name] = _read_model(options, f"models.{name}", sections.features, job.features)
+    job.varied_features = frozenset(job.features.keys() - sections.features.keys())
     return job
 
 
@@ -179,7 +223,7 @@ def _check_name(name: str, where: str) -> None:
         raise InputError(f"{where}: '{name}' cannot be a name; use up to 80 letters, digits, spaces and . _ + -")
 
 
-def _read_experiment(given: Any, where: str, features: dict[str, Any], extractors: dict[str, Extractor]) -> ModelEntry:
+def _read_model(given: Any, where: str, features: dict[str, Any], extractors: dict[str, Extractor]) -> ModelEntry:
     """Each line of `vary` changes one key of the base. Varied features are added to `extractors`."""
     if not isinstance(given, dict):
         raise InputError(f"{where}: needs keys and values, as in {{kind: ridge}}")
@@ -200,7 +244,9 @@ def _read_experiment(given: Any, where: str, features: dict[str, Any], extractor
                 if "features" in changes:  # which have left it out
                     continue
                 raise InputError(f"{where}.{feature}: this model does not use that feature; add it to `features`")
-            varied = ",".join(f"{feature}.{option}={_label(value)}" for option, value in by_feature[feature].items())
+            varied = ",".join(
+                f"{feature}.{option}={value_text(value)}" for option, value in by_feature[feature].items()
+            )
             extractors[varied] = parse_feature(
                 without_nulls(features[feature] | by_feature[feature]), f"{where}.{feature}"
             )
@@ -214,7 +260,8 @@ def _read_experiment(given: Any, where: str, features: dict[str, Any], extractor
     variations = {BASE: in_folds({}, where, f"{where}.by_fold")}
     for key, values in repeats.vary.items():
         for value in values:
-            variations[f"{key}={_label(value)}"] = in_folds({key: value}, f"{where}.vary", f"{where}.vary")
+            change, variation = Change.of(key, value), in_folds({key: value}, f"{where}.vary", f"{where}.vary")
+            variations[change.label] = replace(variation, change=change)
     return ModelEntry(repeats, variations)
 
 
@@ -229,9 +276,3 @@ def _variation(options: dict[str, Any], where: str, features: Mapping[str, Any])
             if name not in features:
                 raise InputError(f"{where}.{key}: there is no feature '{name}'; {suggest(name, features)}")
     return Variation(model.model_copy(update={"features": names}), {name: name for name in names})
-
-
-def _label(value: Any) -> str:
-    if isinstance(value, list):
-        return "+".join(map(_label, value))
-    return value if isinstance(value, str) else json.dumps(value, sort_keys=True)

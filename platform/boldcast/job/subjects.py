@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from boldcast.errors import InputError, Problems, some
+from boldcast.job.notes import Note
 from boldcast.store.facts import Facts
 from boldcast.store.home import Store
 from boldcast.study.bold import PreparedBold, cache_path, check_confounds, find_prepared, prepare_bold
@@ -123,7 +124,7 @@ def expected_bold(
     return expected
 
 
-def gather_subjects(study: Study, prepared: Mapping[BoldSource, PreparedBold], notes: list[str]) -> dict[str, Subject]:
+def gather_subjects(study: Study, prepared: Mapping[BoldSource, PreparedBold], notes: list[Note]) -> dict[str, Subject]:
     by_subject: dict[str, dict[Run, PreparedBold]] = {}
     for run in study.runs:
         if run.bold:
@@ -141,7 +142,7 @@ def gather_subjects(study: Study, prepared: Mapping[BoldSource, PreparedBold], n
     return subjects
 
 
-def _subject(name: str, runs: dict[Run, PreparedBold], notes: list[str]) -> Subject | None:
+def _subject(name: str, runs: dict[Run, PreparedBold], notes: list[Note]) -> Subject | None:
     first = next(iter(runs))
     targets = runs[first].targets
     for run, bold in runs.items():
@@ -154,12 +155,13 @@ def _subject(name: str, runs: dict[Run, PreparedBold], notes: list[str]) -> Subj
     alive = {run: bold for run, bold in runs.items() if bold.usable_targets.any()}
     usable = np.all([bold.usable_targets for bold in alive.values()], axis=0) & bool(alive)
     if not usable.any():
-        notes.append(f"subject {name} is left out: every target is constant or NaN")
+        notes.append(Note("study", f"subject {name} is left out: every target is constant or NaN"))
         return None
-    notes += [f"{run} is left out: every target is constant or NaN" for run in runs if run not in alive]
+    notes += [Note("study", f"{run} is left out: every target is constant or NaN") for run in runs if run not in alive]
     is_covered = np.ones(len(targets), bool)
     is_covered[[target for bold in alive.values() for target in bold.uncovered]] = False
     for why, is_lost in (("constant or NaN", ~usable & is_covered), ("too little covered by the BOLD", ~is_covered)):
         if is_lost.any():
-            notes.append(f"subject {name}: {why}, and left out: target {some(np.array(targets)[is_lost], MOST_NAMED)}")
+            lost = some(np.array(targets)[is_lost], MOST_NAMED)
+            notes.append(Note("study", f"subject {name}: {why}, and left out: target {lost}"))
     return Subject(alive, targets, usable, (first.bold and first.bold.space) or Space())

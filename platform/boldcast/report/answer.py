@@ -3,18 +3,14 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import numpy as np
 import polars as pl
 
+from boldcast.analyses.summaries import averaged, misplaced_peaks
 from boldcast.errors import some
 from boldcast.evaluation.significance import LEVEL
 from boldcast.report.blocks import shown
-from boldcast.report.findings import Findings, averaged
-from boldcast.report.intervals import margin, same_test_data
+from boldcast.report.findings import Findings
 from boldcast.report.wording import MEASURES, TASKS, counted
-
-LEAST_GAIN, LEAST_SHARE = 0.01, 0.1  # of r; a smaller rise away from lag 0 is not worth an alert
-LEAST_PROMINENCE = 6  # median absolute deviations of the curve, so that noise alone raises none
 
 
 class Answer(NamedTuple):
@@ -45,24 +41,15 @@ def answers(findings: Findings) -> Iterator[Answer]:
 def alerts(findings: Findings) -> Iterator[str]:
     """What should be read before the scores are believed."""
     for name, folder in findings.jobs.items():
-        if failures := sum(note.startswith("failed:") for note in folder.record["notes"]):
+        if failures := sum(note.kind == "failure" for note in folder.notes):
             yield f"{counted(failures, 'part')} of {name} failed, so these results are incomplete. See the notes."
     curves = findings["lag_scores"].filter(pl.col("label").is_in(findings.leading("r", 1))).drop_nulls("r")
-    means = curves.group_by("subject", "lag").agg(pl.col("r").mean()).sort("subject", "lag")
-    if late := {own["subject"][0]: lag for own in means.partition_by("subject") if (lag := _misplaced_peak(own))}:
+    if late := misplaced_peaks(curves):
         peaks = some(f"{shown(lag, '{:+g}')} for subject {subject}" for subject, lag in late.items())
         yield (
             f"The clock may be wrong: {curves['label'][0]} scores best at a lag other than 0 ({peaks}). Check the "
             "onsets, the start times and the model’s lags."
         )
-
-
-def _misplaced_peak(curve: pl.DataFrame) -> float:
-    """The lag of a clear peak, or else 0."""
-    lags, r = curve["lag"].to_numpy(), curve["r"].to_numpy()
-    centre, above = r[np.abs(lags).argmin()], r - np.median(r)
-    is_gain = r.max() > centre + max(LEAST_GAIN, LEAST_SHARE * abs(centre))
-    return float(lags[r.argmax()]) if is_gain and above.max() > LEAST_PROMINENCE * np.median(np.abs(above)) else 0
 
 
 def _encoder(findings: Findings, best: dict) -> Iterator[str]:
@@ -93,17 +80,15 @@ def _decoder(best: dict, scores: dict[str, float]) -> Iterator[str]:
 
 
 def _lead(findings: Findings, metric: str, best: str, other: str) -> str:
-    def amount(value: float) -> str:
+    def size(value: float) -> str:
         return shown(value) if metric == "r" else shown(100 * value, "{:.1f}")
 
-    found = margin(findings, metric, best, other)
-    lead = f"It leads {other} by {amount(found.difference)}{'' if metric == 'r' else ' points'}"
-    is_same = same_test_data(findings, metric, best, other)
+    found = findings.lead(metric, best, other)
+    lead = f"It leads {other} by {size(found.difference)}{'' if metric == 'r' else ' points'}"
+    is_same = findings.same_test_data(metric, best, other)
     caveat = "" if is_same else " The two were not scored on the same test data, so the lead may not be the model’s."
     if found.low is None or found.high is None:
         return f"{lead}.{caveat or ' There are too few subjects or runs to say how sure that is.'}"
     verdict = "The lead is clear." if found.low > 0 else "These data cannot tell the two apart."
-    interval = (
-        f"95% interval {amount(found.low)} to {amount(found.high)}, paired over {counted(found.units, found.unit)}"
-    )
+    interval = f"95% interval {size(found.low)} to {size(found.high)}, paired over {counted(found.units, found.unit)}"
     return f"{lead} ({interval}).{caveat or ' ' + verdict}"

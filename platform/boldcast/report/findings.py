@@ -7,8 +7,11 @@ from pathlib import Path
 
 import polars as pl
 
+from boldcast.analyses.comparisons import difference_over_blocks, difference_over_subjects
+from boldcast.analyses.summaries import against_noise, by_subject, chance_of, with_chance
+from boldcast.evaluation.intervals import Difference
+from boldcast.job.changes import Change
 from boldcast.report.folder import TABLES, Folder
-from boldcast.report.tables import against_noise, by_subject, chance_of, with_chance
 from boldcast.report.wording import model_label
 
 OVERALL = {"condition": "all", "group": "all"}
@@ -65,8 +68,38 @@ class Findings:
 
     def leading(self, metric: str, most: int = MOST_LEADING) -> list[str]:
         """The labels that get a place in crowded figures: the best, and each model as written; the best first."""
-        is_leading = pl.col("variation").is_in(["base", "ensemble"]) | (pl.int_range(pl.len()) == 0)
-        return self.ranked(metric).filter(is_leading)["label"].to_list()[:most]
+        ranked = enumerate(self.ranked(metric).select("label", "model", "variation").rows())
+        return [label for place, (label, *entry) in ranked if not (place and self.change_of(*entry).key)][:most]
+
+    def change_of(self, model: str, variation: str) -> Change:
+        """Return what a variation of a model changes."""
+        return self.origins[model][0].changes[variation]
+
+    def lead(self, metric: str, label: str, other: str) -> Difference:
+        """Return how far one model is ahead of another, with a paired interval if they had the same test data."""
+        recorded = self["comparisons"].filter(metric=metric, label=label, other_label=other)
+        for row in recorded.select(Difference._fields).rows():
+            return Difference(*row)
+        if self.same_test_data(metric, label, other):
+            blocks, scores = (
+                [table.filter(metric=metric, label=name) for name in (label, other)]
+                for table in (self["blocks"], self.subject_scores)
+            )
+            return difference_over_blocks(*blocks) or difference_over_subjects(*scores)
+        overall = dict(self.ranked(metric).select("label", "value").rows())
+        return Difference(overall[label] - overall[other], None, None, "", 0)
+
+    def same_test_data(self, metric: str, label: str, other: str) -> bool:
+        """As far as a folder tells: the same subjects, stimuli and number of targets, or the same split and pool."""
+
+        def tested(name: str) -> tuple:
+            rows = self["metrics"].filter(split="test", label=name)
+            sizes = rows.filter(metric="targets" if metric == "r" else "candidates", **OVERALL)
+            split = self.folder_of(name).job.get("split", {})
+            chosen = [split.get(key) for key in ("by", "test", "folds")] if split.get("by") == "time" else None
+            return set(rows.select("subject", "group").rows()), set(sizes.select("subject", "value").rows()), chosen
+
+        return tested(label) == tested(other)
 
     def folder_of(self, label: str) -> Folder:
         return self.origins[self["metrics"].filter(label=label)["model"][0]][0]
@@ -75,13 +108,6 @@ class Findings:
 def among(table: pl.DataFrame, labels: Sequence[str]) -> pl.DataFrame:
     """The rows with these labels, in their order."""
     return pl.DataFrame({"label": labels}, {"label": pl.String}).join(table, "label", maintain_order="left_right")
-
-
-def averaged(table: pl.DataFrame, keys: Sequence[str], *columns: str) -> pl.DataFrame:
-    """Means for each of `keys`, in which every subject counts once however many folds and seeds they have."""
-    means = pl.col(*columns).mean()
-    subjects = table.group_by(list(dict.fromkeys([*keys, "subject"])), maintain_order=True).agg(means)
-    return subjects.group_by(keys, maintain_order=True).agg(means)
 
 
 def _job_names(folders: Sequence[Folder]) -> list[str]:

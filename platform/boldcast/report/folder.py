@@ -1,7 +1,5 @@
 """Reading a results folder, of this version or an earlier one."""
 
-import html
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -13,11 +11,15 @@ import polars as pl
 import polars.selectors as cs
 import yaml
 
+from boldcast.analyses.tables import FIT_COLUMNS, METRIC_COLUMNS, SCORE_COLUMNS
 from boldcast.errors import InputError
-from boldcast.report.tables import FIT_COLUMNS, FORMULA_MARK, METRIC_COLUMNS, SCORE_COLUMNS
+from boldcast.job.changes import Change
+from boldcast.job.notes import Note
+from boldcast.report import earlier_releases
+from boldcast.report.tables import FORMULA_MARK
 from boldcast.store.files import read_json, write_json
 
-RECORD = "provenance.json"
+PROVENANCE, RECORDS = "provenance.json", "records.json"
 
 
 def _columns(text: str = "", numbers: str = "") -> dict[str, Any]:
@@ -58,7 +60,7 @@ class Folder:
 
     def files(self) -> list[Path]:
         """All that the page depends on."""
-        names = [*map(_file_of, TABLES), "job.yaml", "results.json", "geometry.json", RECORD]
+        names = [*map(_file_of, TABLES), "job.yaml", "results.json", "geometry.json", PROVENANCE, RECORDS]
         paths = [self.path / name for name in names]
         paths += [path for subject in self._geometry for path in self.geometry_files(subject)]
         return [path for path in paths if path.is_file()]
@@ -97,20 +99,33 @@ class Folder:
         return str(self.job.get("name") or self.path.resolve().name)
 
     @cached_property
-    def record(self) -> dict[str, Any]:
-        """The `notes`, and the version of each registered model in `models`."""
-        return {"notes": [], "models": {}} | self._json("results.json") | self._json(RECORD)
+    def provenance(self) -> dict[str, Any]:
+        """The text of the `notes`, and the version of each registered model in `models`."""
+        return {"notes": [], "models": {}} | self._json("results.json") | self._json(PROVENANCE)
 
-    def keep_record(self, notes: list[str], models: dict[str, int]) -> None:
-        write_json(self.path / RECORD, {"notes": notes, "models": models})
+    def keep_provenance(self, notes: list[str], models: dict[str, int]) -> None:
+        """Save the notes and the registered versions, for later redraws."""
+        write_json(self.path / PROVENANCE, {"notes": notes, "models": models})
 
-    def rescue_record(self) -> None:
-        """Version 0.1.0 kept the notes and versions only on its page, which a redraw replaces."""
-        if not (self.path / RECORD).exists() and (page := self.path / "report.html").exists():
-            text = page.read_text(encoding="utf-8", errors="replace")
-            versions = re.findall(r"<li><code>([^<]*)/(\d+)</code></li>", text)
-            notes = [html.unescape(note) for note in re.findall(r"<li>([^<]*)</li>", text)]
-            self.keep_record(notes, {html.unescape(name): int(version) for name, version in versions})
+    def rescue_provenance(self) -> None:
+        """Save what version 0.1.0 kept only on its page, before a redraw replaces that."""
+        if not (self.path / PROVENANCE).exists() and (page := self.path / "report.html").exists():
+            self.keep_provenance(*earlier_releases.provenance_of(page.read_text(encoding="utf-8", errors="replace")))
+
+    @cached_property
+    def notes(self) -> list[Note]:
+        """The job's notes."""
+        with _reading(self.path / RECORDS):
+            kept = {note.text: note for note in (Note(**each) for each in self._json(RECORDS).get("notes", []))}
+        return [kept.get(text) or earlier_releases.note_of(text) for text in self.provenance["notes"]]
+
+    @cached_property
+    def changes(self) -> dict[str, Change]:
+        """What each variation that has metrics changes, by its label."""
+        with _reading(self.path / RECORDS):
+            kept = {label: Change(**each) for label, each in dict(self._json(RECORDS).get("variations", {})).items()}
+        labels = self.table("metrics")["variation"].unique()
+        return {label: kept.get(label) or earlier_releases.change_of(label) for label in labels}
 
     def geometry_files(self, subject: str) -> list[Path]:
         return [self.path / name for name in self._geometry.get(subject, {}).get("files", [])]

@@ -16,7 +16,7 @@ PAGE, MANIFEST = "report.html", ".report.json"
 
 def write_page(results: Results) -> None:
     folder = Folder(results.folder)
-    folder.keep_record(results.notes, results.models)
+    folder.keep_provenance(results.notes, results.models)
     _draw([folder], folder.path)
 
 
@@ -30,7 +30,7 @@ def report(paths: Sequence[Path], out: Path | None = None) -> Path:
         raise InputError(f"--out: {out} is a file; name a folder")
     if len(folders) == 1 and out.resolve() == folders[0].path.resolve():
         if not (out / MANIFEST).exists():
-            folders[0].rescue_record()
+            folders[0].rescue_provenance()
     elif (out / "metrics.tsv").exists() or ((out / PAGE).exists() and not (out / MANIFEST).exists()):
         raise InputError(f"--out: this would replace the report in {out}; choose another folder")
     _draw(folders, out)
@@ -38,10 +38,12 @@ def report(paths: Sequence[Path], out: Path | None = None) -> Path:
 
 
 def _draw(folders: Sequence[Folder], out: Path) -> None:
-    code = sorted(path for path in Path(__file__).parent.rglob("*") if path.suffix in (".py", ".html"))
+    package = Path(__file__).parents[1]
+    paths = [*package.glob("report/**/*"), *package.glob("analyses/*")]
+    code = sorted(path for path in paths if path.suffix in (".py", ".html"))
     sources = [_digests(folder.files(), folder.path) for folder in folders]
     names = [str(folder.path.resolve()) for folder in folders] if len(folders) > 1 else []
-    key = key_of(_digests(code, Path(__file__).parent), sources, names)
+    key = key_of(_digests(code, package), sources, names)
     before: dict[str, Any] = {"key": "", "files": {}}
     with suppress(FileNotFoundError, ValueError, TypeError):
         before |= read_json(out / MANIFEST)

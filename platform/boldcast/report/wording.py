@@ -4,9 +4,10 @@ from typing import Literal, NamedTuple
 
 import polars as pl
 
+from boldcast.analyses.summaries import against_noise, chance_of, summary
 from boldcast.evaluation.significance import LEVEL
+from boldcast.job.changes import BASE
 from boldcast.report.blocks import shown
-from boldcast.report.tables import against_noise, chance_of, summary
 
 ENCODER_COLUMNS = {"r": ("Mean r", "{:.3f}"), "mse": ("MSE", "{:.3f}"), "targets": ("Targets", "{:,.0f}")}
 DECODER_COLUMNS = {
@@ -55,7 +56,7 @@ class ScoreTable(NamedTuple):
 
 
 def model_label(model: str, variation: str) -> str:
-    return model if variation == "base" else f"{model} ({variation})"
+    return model if variation == BASE else f"{model} ({variation})"
 
 
 def counted(count: float, noun: str) -> str:

@@ -1,18 +1,18 @@
 """Scores against each key that a job varies."""
 
-import json
 import math
 from collections.abc import Iterator
 from typing import Any
 
 import polars as pl
 
+from boldcast.analyses.summaries import averaged
+from boldcast.job.changes import BASE, value_text
 from boldcast.report import figures
 from boldcast.report.blocks import Block, Picture
-from boldcast.report.findings import Findings, averaged
+from boldcast.report.findings import Findings
 from boldcast.report.wording import MEASURES, TASKS
 
-ENSEMBLE = ", ensemble"
 LOGARITHMIC_RANGE = 20
 
 
@@ -40,12 +40,12 @@ def _settings(findings: Findings, metric: str) -> Iterator[tuple[str, str, str, 
     for rows in scored.partition_by("model"):
         model, keys = rows["model"][0], dict[str, dict[str, str]]()
         for variation in rows["variation"]:
-            key, is_varied, value = variation.partition("=")
-            if is_varied and not value.endswith(ENSEMBLE):
-                keys.setdefault(key, {})[value] = variation
+            change = findings.change_of(model, variation)
+            if change.key and not change.joins_seeds:
+                keys.setdefault(change.key, {})[change.value] = variation
         folder, name = findings.origins[model]
         for key, variations in keys.items():
-            for value, variation in ({_as_written(folder.job, name, key): "base"} | variations).items():
+            for value, variation in ({_as_written(folder.job, name, key): BASE} | variations).items():
                 yield key, model, variation, value
 
 
@@ -56,10 +56,7 @@ def _as_written(job: dict[str, Any], model: str, key: str) -> str:
         value, key = job["features"][feature], option
     for part in key.split("."):
         value = value.get(part) if isinstance(value, dict) else None
-    if value is None:
-        return "as written"
-    items = value if isinstance(value, list) else [value]
-    return "+".join(item if isinstance(item, str) else json.dumps(item, sort_keys=True) for item in items)
+    return "as written" if value is None else value_text(value)
 
 
 def _curve(rows: pl.DataFrame, key: str, metric: str, colours: dict[str, str]) -> Picture:

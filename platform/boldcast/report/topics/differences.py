@@ -9,7 +9,6 @@ from boldcast.evaluation.intervals import Difference
 from boldcast.report import figures
 from boldcast.report.blocks import Block, Picture
 from boldcast.report.findings import Findings
-from boldcast.report.intervals import margin
 from boldcast.report.wording import MEASURES, TASKS, Measure, counted
 
 MOST_RIVALS, MOST_MATRICES, MOST_WRITTEN = 30, 8, 12
@@ -18,7 +17,7 @@ MOST_RIVALS, MOST_MATRICES, MOST_WRITTEN = 30, 8, 12
 def blocks(findings: Findings) -> Iterator[Block]:
     for metric in TASKS:
         labels = findings.ranked(metric)["label"].to_list()
-        rows = [(labels[0], other, *margin(findings, metric, labels[0], other)) for other in labels[1:][:MOST_RIVALS]]
+        rows = [(labels[0], other, *findings.lead(metric, labels[0], other)) for other in labels[1:][:MOST_RIVALS]]
         numbers = pl.DataFrame(
             rows, ["label", "other_label", *Difference._fields], orient="row", infer_schema_length=None
         )

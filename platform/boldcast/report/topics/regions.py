@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from boldcast.analyses.summaries import averaged
 from boldcast.report import figures
 from boldcast.report.blocks import Block, Picture, Table, cross_table, shown
-from boldcast.report.findings import Findings, among, averaged
+from boldcast.report.findings import Findings, among
 from boldcast.report.networks import with_networks
 from boldcast.report.wording import MEASURES, Measure, noise_table
 

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
+from boldcast.analyses.summaries import averaged, mean_rank_curves
 from boldcast.report import figures
 from boldcast.report.blocks import Block, Picture, Table, cross_table
-from boldcast.report.findings import OVERALL, Findings, among, averaged
+from boldcast.report.findings import OVERALL, Findings, among
 from boldcast.report.networks import with_networks
 from boldcast.report.wording import Measure
 
@@ -29,27 +30,16 @@ def blocks(findings: Findings) -> Iterator[Block]:
         yield from _attribution(findings, attribution, figures.colours_of(list(dict.fromkeys([*leading, *others]))))
 
 
-def _shares(curves: pl.DataFrame, ks: np.ndarray) -> pl.DataFrame:
-    """label, k, top_k. A fit's curve stops at its worst rank, beyond which it is 1."""
-    fits = [
-        pl.DataFrame({"label": fit["label"][0], "subject": fit["subject"][0], "k": ks}).with_columns(
-            top_k=np.interp(ks, fit["k"], fit["top_k"], left=0)
-        )
-        for fit in curves.partition_by("label", "subject", "fold", "seed")
-    ]
-    return averaged(pl.concat(fits), ["label", "k"], "top_k")
-
-
 def _rank_curves(
     curves: pl.DataFrame, chances: pl.DataFrame, pools: pl.DataFrame, colours: dict[str, str]
 ) -> Iterator[Picture]:
     largest = max(*pools["value"], 2)
     ks = np.unique(np.geomspace(1, largest, CURVE_POINTS).round())
-    numbers = _shares(curves, ks)
+    numbers = mean_rank_curves(curves, ks)
     # A folder of an earlier version has no measured chance, which among distinct candidates is k over their number.
     plain = pools.join(chances, "label", "anti").with_columns(k=pl.concat_list(1.0, "value")).explode("k")
     chances = pl.concat([chances, plain.with_columns(top_k=pl.col("k") / pl.col("value")).select(chances.columns)])
-    by_chance = _shares(chances, ks).rename({"top_k": "chance"})
+    by_chance = mean_rank_curves(chances, ks).rename({"top_k": "chance"})
     numbers = numbers.join(by_chance, ["label", "k"], "left", maintain_order="left")
     axes = figures.lines(numbers, "k", "top_k", Measure("Top-k", "{:.0%}"), colours)
     axes.set(xlabel="k", ylim=(0, 1.02))
@@ -60,7 +50,7 @@ def _rank_curves(
     # Rank k stands for the span from k to k + 1, so a bin from a to b holds the ranks a to b − 1.
     borders = np.unique(np.geomspace(1, largest + 1, DENSITY_BINS + 1).round())
     first, stop, share = (pl.col("k") + 1).shift(), pl.col("k") + 1, pl.col("top_k").diff()
-    numbers = _shares(curves, borders - 1).select(
+    numbers = mean_rank_curves(curves, borders - 1).select(
         "label",
         first_rank=first.over("label"),
         last_rank="k",

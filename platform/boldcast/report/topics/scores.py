@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from boldcast.analyses.comparisons import mean_interval
+from boldcast.analyses.summaries import averaged
 from boldcast.report import figures
 from boldcast.report.blocks import Block, Picture, Table, cross_table
-from boldcast.report.findings import OVERALL, Findings, among, averaged
-from boldcast.report.intervals import mean_interval
+from boldcast.report.findings import OVERALL, Findings, among
 from boldcast.report.wording import MEASURES, score_tables
 
 MOST_BARS, MOST_CONDITIONS, MOST_MODELS = 12, 4, 40

@@ -6,9 +6,10 @@ import numpy as np
 import polars as pl
 from matplotlib.figure import Figure
 
+from boldcast.analyses.summaries import averaged
 from boldcast.report import figures
 from boldcast.report.blocks import Block, Picture, shown
-from boldcast.report.findings import Findings, among, averaged
+from boldcast.report.findings import Findings, among
 from boldcast.report.wording import MEASURES
 
 MOST_TARGETS, MOST_ROWS = 3, 300

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from matplotlib.figure import Figure
 
+from boldcast.job.changes import BASE
 from boldcast.report import figures
 from boldcast.report.blocks import Block, Picture
 from boldcast.report.findings import Findings
@@ -18,7 +19,7 @@ def blocks(findings: Findings) -> Iterator[Block]:
     colours = {
         label: colour for metric in TASKS for label, colour in figures.colours_of(findings.leading(metric)).items()
     }
-    for label in dict.fromkeys([*colours, *curves.filter(variation="base")["label"].unique(maintain_order=True)]):
+    for label in dict.fromkeys([*colours, *curves.filter(variation=BASE)["label"].unique(maintain_order=True)]):
         numbers = curves.filter(label=label).select("label", "subject", "fold", "seed", "epoch", "loss", "validation")
         if numbers.is_empty():
             continue
