@@ -12,14 +12,12 @@ from analysed import results_of, table
 from boldcast.analyses.analysis import Analysis, lacks_encoder
 from boldcast.analyses.stored import StoredTable
 from boldcast.analyses.tables import labelled
-from boldcast.api.run import complete_analyses
-from boldcast.engine.executor import executing
 from boldcast.errors import InputError, WorkFailed
 from boldcast.job.analyses import KINDS
 from boldcast.job.changes import Change
 from boldcast.job.fit import Fit
 from boldcast.report.folder import Folder
-from studies import gather_inputs, overall, plan_here, planted_study
+from studies import overall, plan_here, planted_study
 
 
 @dataclass(frozen=True)
@@ -93,22 +91,6 @@ def test_failed_work_is_reported_and_the_rest_is_kept(job):
     assert table("census")["variation"].to_list() == ["pca=2"]
     assert [note.kind for note in Folder(Path("out")).notes].count("failure") == 1
     assert "results are incomplete" in Path("out/report.html").read_text()
-
-
-def test_work_that_neither_finishes_nor_fails_is_an_error(job, tmp_path):
-    class Vanishing(RowCount):
-        """It is in the store when the executor looks, and is then lost."""
-
-        answers = iter([True, False])
-
-        @property
-        def is_done(self):
-            return next(self.answers)
-
-    inputs = gather_inputs(job)
-    with executing(inputs.job, inputs.store, tmp_path) as executor:
-        finished, (failure,) = complete_analyses([Vanishing(plan_here(job)[0])], executor)
-    assert finished == [] and failure.kind == "error" and failure.work.startswith("census of linear")
 
 
 def test_a_folder_without_records_gives_the_same_variations_from_its_labels(tmp_path):

@@ -3,11 +3,17 @@
 import os
 from dataclasses import dataclass
 
+import pytest
+
 from boldcast.engine.cluster.ledger import Ledger, Suspect
 from boldcast.engine.cluster.supervisor import supervised
 from boldcast.engine.cluster.tasks import run_tasks
+from boldcast.engine.executor import executing
+from boldcast.errors import Problems, WorkFailed
+from boldcast.job.schema import read_job
 from boldcast.store.home import Store
 from boldcast.work import Report, Work
+from studies import planted_study
 
 A, B, OTHER = Suspect("a", "film"), Suspect("b", "film"), Suspect("c", "story")
 
@@ -57,3 +63,28 @@ def test_a_piece_that_kills_its_worker_is_named_and_its_neighbours_finish(ray_cl
     kinds = {report.key: report.failure and report.failure.kind for report in reports}
     assert kinds == {"a": None, "fatal": "crash", "b": None, "bad": "error", "c": None} and len(reports) == 5
     assert sorted((tmp_path / "log").read_text().split()) == ["a", "b", "c"]
+
+
+def test_reported_work_is_awaited_in_the_store_and_is_an_error_if_it_never_comes(ray_cluster, tmp_path, monkeypatch):
+    class Late(Work):
+        """As under NFS, this process sees the file only some time after a worker has written it."""
+
+        key, uses_device, looks = "late", False, 0
+
+        def __str__(self):
+            return "the late file"
+
+        @property
+        def is_done(self):
+            self.looks += 1
+            return self.looks > 4
+
+        def run(self, worker):
+            pass
+
+    job = read_job(planted_study(tmp_path), (), Problems())
+    with executing(job, Store.configured(), tmp_path) as executor:
+        assert executor.complete("writing", [work := Late()]) == {} and work.looks == 5
+        monkeypatch.setattr("boldcast.store.home.ARRIVAL_SECONDS", 0)
+        with pytest.raises(WorkFailed, match=r"a worker finished the late file, but .* does not have it"):
+            executor.complete("writing", [Late()])

@@ -18,17 +18,14 @@ def complete_fits(fits: list[Fit], executor: Executor) -> tuple[list[Fit], list[
             say("The models are already fitted.")
             return fits, []
         metrics.fits_waiting.set(len(work))
-        failed: dict[str, Failure] = {}
         with progress(f"Fitting {len(work)}", len(work)) as advance:
 
             def on_report(report: Report) -> None:
                 advance(1)
                 metrics.fits_waiting.dec()
                 metrics.fits.labels("failed" if report.failure else "done").inc()
-                if report.failure:
-                    failed[report.key] = report.failure
 
-            executor.run([each for each in work if not (each.trains or each.fit.members)], on_report)
-            executor.run([each for each in work if each.trains], on_report)
-            executor.run([each for each in work if each.fit.members], on_report)
+            failed = executor.run([each for each in work if not (each.trains or each.fit.members)], on_report)
+            failed |= executor.run([each for each in work if each.trains], on_report)
+            failed |= executor.run([each for each in work if each.fit.members], on_report)
     return [fit for fit in fits if fit.key not in failed], list(failed.values())

@@ -38,13 +38,13 @@ def completed_inputs(opened: Opened, executor: Executor, surveyed: Inputs | None
     if inputs.transcriptions:
         hub.download(inputs.transcriptions[0].model, inputs.transcriptions[0].revision)
         if failures := executor.complete("transcribing", inputs.transcriptions):
-            raise WorkFailed(*map(str, failures))
+            raise WorkFailed(*map(str, failures.values()))
         inputs = survey_inputs(opened)
     if opened.needs_bold:
         work = [Preparation(source, header, inputs.job.bold, inputs.store) for source, header in inputs.headers.items()]
         waiting = [each for each in work if not each.is_done]
         executor.metrics.count_cache("bold", len(work), len(waiting))
-        Problems(map(str, executor.complete("preparing", waiting))).raise_any()
+        Problems(map(str, executor.complete("preparing", waiting).values())).raise_any()
         inputs.take_bold()
     return inputs
 

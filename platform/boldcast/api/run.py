@@ -1,12 +1,11 @@
 """A whole job: extract, fit, score, register and report."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 
 import polars as pl
 
 from boldcast.analyses.analysis import analyse, plan_analyses
-from boldcast.analyses.stored import StoredTable
 from boldcast.api.extract import complete_features
 from boldcast.api.fit import complete_fits
 from boldcast.api.inputs import make_folder, started_job
@@ -26,7 +25,7 @@ from boldcast.report.page import write_page
 from boldcast.report.results import Results, write_results
 from boldcast.store.files import write_parquet, write_text
 from boldcast.study.tables import read_text
-from boldcast.work import Failure, Report
+from boldcast.work import Failure
 
 BEST_JOB = "best.yaml"
 
@@ -51,11 +50,12 @@ def complete_job(inputs: Inputs, executor: Executor, folder: Path, trials: pl.Da
         say(inputs.job.description.strip(), "bold")
     complete_features(inputs, executor, folder)
     finished, failures = complete_fits(fits, executor)
-    stored, unfinished = complete_analyses(plan_analyses(inputs, finished), executor)
+    failed = executor.complete("analysing", analyses := plan_analyses(inputs, finished))
     executor.release()
 
     fit_results = {fit: FitResult.load(fit.folder) for fit in finished}
-    failures += unfinished + predict_unrecorded(inputs, finished, folder)
+    stored = [each for each in analyses if each.key not in failed]
+    failures += [*failed.values(), *predict_unrecorded(inputs, finished, folder)]
     inputs.notes += [Note("failure", f"failed: {failure}") for failure in failures]
     results = write_results(inputs.job, analyse(inputs, fit_results, stored), folder)
     write_geometries(inputs, folder)
@@ -68,20 +68,6 @@ def complete_job(inputs: Inputs, executor: Executor, folder: Path, trials: pl.Da
     if failures:
         raise WorkFailed(*map(str, failures), f"The finished fits are reported in {folder}")
     return results
-
-
-def complete_analyses(work: Sequence[StoredTable], executor: Executor) -> tuple[list[StoredTable], list[Failure]]:
-    """Run the analyses' work that the store lacks. Return all that is then finished, and why the rest is not."""
-    reports: list[Report] = []
-    failures = executor.complete("analysing", work, reports.append)
-    succeeded, finished = {report.key: not report.failure for report in reports}, []
-    for each in work:
-        # Work that has no report was not run, which is right only if the store already had it.
-        if each.key not in succeeded and not each.is_done:
-            failures.append(Failure(str(each), "it neither finished nor failed; run the job again", "error"))
-        elif succeeded.get(each.key, True):
-            finished.append(each)
-    return finished, failures
 
 
 def require_own_names(inputs: Inputs, folder: Path) -> None:

@@ -47,41 +47,44 @@ class Executor:
         """Claim these artifacts, and say so if that means waiting."""
         return self.store.lease(keys, lambda: say(f"Another job is {verb} the same; waiting for it."))
 
-    def complete(
-        self, verb: str, work: Sequence[Work], on_report: Callable[[Report], None] = lambda _: None
-    ) -> list[Failure]:
-        """Claim the work that is not done, run it under a progress bar, and return what failed."""
+    def complete(self, verb: str, work: Sequence[Work]) -> dict[str, Failure]:
+        """Claim the work that is not done and run it under a progress bar. Returns the failures, as `run` does."""
         waiting = [each for each in work if not each.is_done]
         with self.lease(verb, (each.key for each in waiting)):
             if not (waiting := list({each.key: each for each in waiting if not each.is_done}.values())):
-                return []
+                return {}
             with progress(f"{verb.capitalize()} {len(waiting)}", len(waiting)) as advance:
+                return self.run(waiting, lambda report: advance(1))
 
-                def count(report: Report) -> None:
-                    advance(1)
-                    on_report(report)
+    def run(self, work: Sequence[Work], on_report: Callable[[Report], None]) -> dict[str, Failure]:
+        """Run claimed work of one kind, and return the failures by their work's key. All the rest is then stored.
 
-                return self.run(waiting, count)
+        `on_report` hears of each piece as it ends.
+        """
+        failures = {}
 
-    def run(self, work: Sequence[Work], on_report: Callable[[Report], None]) -> list[Failure]:
-        """Run claimed work of one kind, and return what failed. `on_report` hears of each piece as it ends."""
-        if not work:
-            return []
-        if self.runs_inline(sum(each.cost() for each in work)):
+        def take(report: Report) -> None:
+            on_report(report)
+            if report.failure:
+                failures[report.key] = report.failure
+
+        if work and self.runs_inline(sum(each.cost() for each in work)):
             with inline.inline_worker(self.resources, work[0].uses_device) as worker:
                 worker.on_epoch = self._on_epoch
-                return run_here(work, worker, on_report)
-        capacity = self._connect()
-        with self._supervised(on_report) as supervisor:
-            if work[0].trains:
-                from boldcast.engine.cluster.train import run_trainers
+                run_here(work, worker, take)
+        elif work:
+            capacity = self._connect()
+            with self._supervised(take) as supervisor:
+                if work[0].trains:
+                    from boldcast.engine.cluster.train import run_trainers
 
-                run_trainers(work, self.resources.workers_per_fit, capacity, supervisor)
-            else:
-                from boldcast.engine.cluster.tasks import run_tasks
+                    run_trainers(work, self.resources.workers_per_fit, capacity, supervisor)
+                else:
+                    from boldcast.engine.cluster.tasks import run_tasks
 
-                run_tasks(work, capacity, supervisor)
-        return supervisor.failures
+                    run_tasks(work, capacity, supervisor)
+            self.store.await_arrival([each for each in work if each.key not in failures], lambda each: each.is_done)
+        return failures
 
     def extract(self, tasks: Sequence[list[Reading]]) -> list[Failure]:
         """Write the shards of claimed features, and return what failed."""
@@ -106,6 +109,8 @@ class Executor:
 
                 with self._supervised() as supervisor:
                     extract(tasks, weight_bytes, capacity, supervisor, on_done)
+                if not failures:
+                    self.store.await_arrival(list(shards_of(tasks)), lambda shard: shard.is_written)
             else:
                 with inline.inline_worker(self.resources, any(each.has_model for each in extractors)) as worker:
                     inline.extract(tasks, worker, on_done)

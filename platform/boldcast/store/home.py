@@ -2,21 +2,24 @@
 
 import os
 import shutil
+import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeVar
 
-from boldcast.errors import InputError
+from boldcast.errors import InputError, WorkFailed
 from boldcast.store import leases
 from boldcast.store.facts import Facts
 from boldcast.store.files import write_text
 from boldcast.store.keys import key_of
 
 ESTIMATING_BYTES = 2**20  # of files that are read in full while estimating, so that a small study is checked in full
+ARRIVAL_SECONDS = 120  # twice the longest that NFS keeps a folder's state by default
 
+Item = TypeVar("Item")
 Cache = Literal["features", "bold", "fits", "ceilings", "transcripts", "models", "derived"]
 
 
@@ -80,6 +83,17 @@ class Store:
     def lease(self, keys: Iterable[str], on_wait: Callable[[], None] = lambda: None) -> AbstractContextManager[None]:
         """Claim the artifacts of these keys, after waiting for whoever is computing any of them."""
         return leases.lease(self.root / "locks", held, on_wait) if (held := set(keys)) else nullcontext()
+
+    def await_arrival(self, reported: list[Item], is_here: Callable[[Item], bool]) -> None:
+        """Wait until this host sees what other hosts have reported as stored. NFS remembers that a file was absent."""
+        deadline = time.monotonic() + ARRIVAL_SECONDS
+        while reported := [each for each in reported if not is_here(each)]:
+            if time.monotonic() > deadline:
+                raise WorkFailed(
+                    f"a worker finished {reported[0]}, but {self.root} does not have it {ARRIVAL_SECONDS} s later; "
+                    "check that all nodes share that folder, and run the job again"
+                )
+            time.sleep(0.5)
 
     def in_use(self, on_wait: Callable[[], None]) -> AbstractContextManager[object]:
         """Keep the caches from being pruned."""

@@ -25,7 +25,7 @@ class Supervisor:
     on_report: Callable[[Report], None]
     on_epoch: Callable[[Epoch], None]
     waiting: dict[str, Work] = field(default_factory=dict)  # not yet reported, by key
-    failures: list[Failure] = field(default_factory=list)
+    stop: Failure | None = None  # a fault that ends the job
 
     def queue(self, work: Sequence[Work]) -> tuple[ray.ObjectRef, int]:
         """Queue the work, the longest first. Returns all of it by key, for the workers, and its number of batches."""
@@ -41,15 +41,16 @@ class Supervisor:
             if isinstance(news, Epoch):
                 self.on_epoch(news)
                 continue
-            self.failures += filter(None, [news.failure])
+            if news.failure and news.failure.kind == "stop":
+                self.stop = news.failure
             if self.waiting.pop(news.key, None):
                 self.on_report(news)
 
     def check(self) -> None:
         """Listen, and raise if a worker has met a fault that ends the job."""
         self.listen()
-        for failure in self.failures:
-            failure.raise_if_stop()
+        if self.stop:
+            self.stop.raise_if_stop()
 
 
 @contextmanager
