@@ -80,26 +80,28 @@ class Ceiling(Analysis):
 
 @dataclass(frozen=True, eq=False)
 class TestedRun:
+    """One run's test rows, with the other measurements of the same moments."""
+
     rows: RunRows
     mask: np.ndarray
     echoes: list[Echo]
-    is_mean: bool  # of repeats that are stored with it
+    is_mean: bool  # its BOLD is the mean of repeats that are stored with it
 
     @cached_property
     def covered(self) -> np.ndarray:
-        """The test rows that there is another measurement of."""
+        """The indices of the test rows that have another measurement."""
         if self.is_mean:
             return np.flatnonzero(self.mask)
         return np.unique(np.concatenate([np.empty(0, int), *(echo.rows for echo in self.echoes)]))
 
     @cached_property
     def parts(self) -> np.ndarray:
-        """Of the covered rows."""
+        """The part that each covered row belongs to, with shape (covered,)."""
         return parts_of(self.rows)[self.covered]
 
 
 class Stretch(NamedTuple):
-    """Sums of squares, for each target, over some rows that are scored together."""
+    """Sums of squares for each target, over some rows that are scored together."""
 
     rows: int
     signal: np.ndarray  # (PARTS, targets)
@@ -114,25 +116,29 @@ class SubjectCeiling(StoredTable):
 
     subject: str
     source: str
-    folds: dict[Fit, list[TestedRun]]  # of the first model that needs it
+    folds: dict[Fit, list[TestedRun]]  # the fits are those of the first model that needs it
     bold: Mapping[Run, PreparedBold]
 
     analysis = Ceiling.name
 
     @property
     def fit(self) -> Fit:  # type: ignore[override]
+        """The fit of the first fold."""
         return next(iter(self.folds))
 
     @property
     def runs(self) -> list[TestedRun]:
+        """The tested runs of all folds."""
         return [run for runs in self.folds.values() for run in runs]
 
     @property
     def tested(self) -> int:
+        """The number of test rows."""
         return sum(int(run.mask.sum()) for run in self.runs)
 
     @property
     def covered(self) -> int:
+        """The number of test rows that have another measurement."""
         return sum(len(run.covered) for run in self.runs)
 
     @cached_property
@@ -156,12 +162,13 @@ class SubjectCeiling(StoredTable):
         return sum(len(run.rows) * (3 + len(run.echoes)) for run in self.runs) * targets / 2e7
 
     def load(self) -> SignalShare:
+        """Read the stored table as each target's share of signal."""
         table = self.read()
         rows = np.bincount(np.concatenate([run.parts for run in self.runs]), minlength=PARTS)
         return SignalShare(table.select(PART_COLUMNS).to_numpy().T, table["error"].to_numpy(), rows / rows.sum())
 
     def compute(self, device: torch.device) -> pl.DataFrame:
-        """Rows that were measured once are taken to be as noisy as a single measurement of the others."""
+        """Estimate the share. Rows that were measured once count as being as noisy as one measurement of the others."""
         covered, sums = self.covered / self.tested, []
         with np.errstate(invalid="ignore", divide="ignore"):
             for each in self._stretches():
@@ -217,7 +224,7 @@ class SubjectCeiling(StoredTable):
         return (scored[run.covered] - run_level(fit, run.rows, run.mask)) * scale
 
     def _mean_of_others(self, run: TestedRun) -> np.ndarray:
-        """Of the other measurements of the covered rows."""
+        """Return the mean of the other measurements of the covered rows, with shape (covered, targets)."""
         total, count = np.zeros((2, len(run.covered), len(self.bold[run.rows.run].targets)), np.float32)
         for echo in run.echoes:
             values, places = self._standard(echo.other.run, echo.other_rows), run.covered.searchsorted(echo.rows)
@@ -234,14 +241,14 @@ class SubjectCeiling(StoredTable):
 
 
 def tested_rows(subject: str, folds: Sequence[Fit]) -> tuple:
-    """Equal for the models that share a ceiling."""
+    """Return a subject's test rows in each fold, as a value that is equal for models that share a ceiling."""
     return tuple(
         tuple((rows.run, mask.tobytes()) for rows, mask in masks_of(fit, subject, fit.partition.test)) for fit in folds
     )
 
 
 def plan_ceilings(subjects: Mapping[str, Subject], fits: Sequence[Fit]) -> Iterator[SubjectCeiling]:
-    """From a subject's own repeats if there are any, and otherwise from others who have the same targets."""
+    """Yield each distinct ceiling, from a subject's own repeats or else from others with the same targets."""
     cohorts = dict.fromkeys(fit.cohort for fit in fits)
     showings = Showings({rows.run: rows for cohort in cohorts for rows in cohort.layout.runs}.values())
     bold = {run: prepared for subject in subjects.values() for run, prepared in subject.bold.items()}
@@ -292,7 +299,7 @@ def _add_ceiling(analysed: Analysed, each: SubjectFolds, share: SignalShare) -> 
 
 
 def _r_by_part(each: SubjectFolds, results: Mapping[Fit, FitResult]) -> np.ndarray:
-    """(PARTS, targets): r in each part of the test rows, over all folds and seeds. Folds weigh as in the ceiling."""
+    """Return r in each part of the test rows, (PARTS, targets). Folds are weighted as in the ceiling."""
     sums, rows = [], []
     for fit, seeds in zip(each.folds, each.seeds, strict=True):
         parts = np.concatenate([parts_of(run)[mask] for run, mask in masks_of(fit, each.subject, fit.partition.test)])

@@ -47,13 +47,13 @@ class Comparisons(Analysis):
 
 
 def recorded_features(extractors: Mapping[str, Extractor]) -> list[str]:
-    """Those measured during the runs, such as a pulse, if there are also some that describe the stimulus."""
+    """Return the features that were measured in the runs, such as a pulse, unless they all were."""
     names = [name for name, extractor in extractors.items() if extractor.reads == "signal"]
     return names if len(names) < len(extractors) else []
 
 
 def mean_interval(values: pl.Series) -> tuple[float, float | None, float | None]:
-    """The mean, and the ends of Student's 95% interval."""
+    """Return the mean and the ends of Student's 95% interval, which are None for too few values."""
     numbers = values.to_numpy()
     mean, count = float(numbers.mean()), len(numbers)
     if count < FEWEST_UNITS:
@@ -78,7 +78,7 @@ def _over_seeds(blocks: pl.DataFrame) -> pl.DataFrame:
 
 
 def _table(results: Mapping[Fit, FitResult]) -> pl.DataFrame:
-    """The model with the higher score is first in each pair, and the pairs of the best one come first."""
+    """Compare the pairs of models. The better is first in each pair, and the best one's pairs come first."""
     blocks, rows = kept_table(results, "blocks"), []
     if blocks.is_empty():
         return pl.DataFrame(schema=COMPARISON_COLUMNS)
@@ -93,7 +93,7 @@ def _table(results: Mapping[Fit, FitResult]) -> pl.DataFrame:
 
 
 def _pairs(ranked: list[Entry]) -> Iterator[tuple[Entry, Entry]]:
-    """Among many: the best against each, and each model against its own variations."""
+    """Yield every pair or, among many, the best against each and each model against its own variations."""
     for one, other in combinations(ranked, 2):
         is_ablation = one[0] == other[0] and BASE in (one[1], other[1])
         if len(ranked) <= MOST_FOR_ALL_PAIRS or one == ranked[0] or is_ablation:

@@ -55,7 +55,7 @@ def _scored(results: Mapping[Fit, FitResult]) -> Iterator[tuple[Fit, str, FitRes
 
 
 def _table(results: Mapping[Fit, FitResult]) -> pl.DataFrame:
-    """For each encoder as written, in the folds and seeds where all its subsets of features have finished."""
+    """Divide the variance of each encoder as written, in the folds and seeds where all its subsets finished."""
     scores: dict[tuple[str, str, int, int], dict[Subset, np.ndarray]] = {}
     for fit, subject, result in _scored(results):
         if not fit.members and (fit.change.is_base or fit.change.key == FEATURES):

@@ -11,13 +11,13 @@ LEAST_PROMINENCE = 6  # median absolute deviations of the curve, so that noise a
 
 
 def by_subject(metrics: pl.DataFrame) -> pl.DataFrame:
-    """model, variation, subject, metric, value: the overall test scores, averaged over folds and seeds."""
+    """Return the overall test scores as model, variation, subject, metric and value, over folds and seeds."""
     overall = metrics.filter(split="test", condition="all", group="all")
     return overall.group_by("model", "variation", "subject", "metric", maintain_order=True).agg(pl.col("value").mean())
 
 
 def summary(metrics: pl.DataFrame) -> list[dict]:
-    """For each model and variation, its number of subjects and each metric's mean over them."""
+    """Return a record for each model and variation, with its number of subjects and each metric's mean."""
     groups = by_subject(metrics).group_by("model", "variation", maintain_order=True)
     return [
         {"model": model, "variation": variation, "subjects": rows["subject"].n_unique()}
@@ -27,19 +27,19 @@ def summary(metrics: pl.DataFrame) -> list[dict]:
 
 
 def averaged(table: pl.DataFrame, keys: Sequence[str], *columns: str) -> pl.DataFrame:
-    """Means for each of `keys`, in which every subject counts once however many folds and seeds they have."""
+    """Return the means of `columns` for each of `keys`. A subject counts once, whatever its folds and seeds."""
     means = pl.col(*columns).mean()
     subjects = table.group_by(list(dict.fromkeys([*keys, "subject"])), maintain_order=True).agg(means)
     return subjects.group_by(keys, maintain_order=True).agg(means)
 
 
 def chance_of(metric: str) -> str:
-    """The name of a decoder's metric's chance level."""
+    """Return the name of the metric that holds a decoder's metric's chance level."""
     return re.sub(r"(_without_neighbours|_with_distractors)?$", r"_chance\1", metric, count=1)
 
 
 def with_chance(metrics: pl.DataFrame) -> pl.DataFrame:
-    """A table of `metric` and `value`, with each row's `chance` beside it; null where there is none."""
+    """Add a column `chance` to a table of `metric` and `value`. It is null where a metric has none."""
     measured = {chance_of(name): name for name in metrics["metric"].unique()}
     chances = metrics.filter(pl.col("metric").is_in(measured)).with_columns(pl.col("metric").replace(measured))
     keys = [name for name in metrics.columns if name != "value"]
@@ -47,7 +47,7 @@ def with_chance(metrics: pl.DataFrame) -> pl.DataFrame:
 
 
 def against_noise(metrics: pl.DataFrame) -> pl.DataFrame:
-    """For each encoder, the best first: its share of `significant` targets, and its scores on the reliable ones.
+    """Return each encoder's share of `significant` targets and its scores on reliable ones, the best first.
 
     Targets are counted over all the subjects who have a ceiling, and each reliable one weighs the same.
     """
@@ -77,7 +77,7 @@ def misplaced_peaks(lag_scores: pl.DataFrame) -> dict[str, float]:
 
 
 def _misplaced_peak(curve: pl.DataFrame) -> float:
-    """The lag of a clear peak, or else 0."""
+    """Return the lag of a clear peak, or else 0."""
     lags, r = curve["lag"].to_numpy(), curve["r"].to_numpy()
     centre, above = r[np.abs(lags).argmin()], r - np.median(r)
     is_gain = r.max() > centre + max(LEAST_GAIN, LEAST_SHARE * abs(centre))
@@ -85,7 +85,7 @@ def _misplaced_peak(curve: pl.DataFrame) -> float:
 
 
 def mean_rank_curves(curves: pl.DataFrame, ks: np.ndarray) -> pl.DataFrame:
-    """label, k, top_k. A fit's curve stops at its worst rank, beyond which it is 1."""
+    """Return the mean curves at `ks`, as label, k and top_k. Beyond a fit's worst rank its curve is 1."""
     fits = [
         pl.DataFrame({"label": fit["label"][0], "subject": fit["subject"][0], "k": ks}).with_columns(
             top_k=np.interp(ks, fit["k"], fit["top_k"], left=0)

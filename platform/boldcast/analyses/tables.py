@@ -31,12 +31,13 @@ def fit_tables(results: Mapping[Fit, FitResult], further: Columns) -> dict[str, 
 
 
 def metrics_table(results: Mapping[Fit, FitResult]) -> pl.DataFrame:
+    """Return the fits' metrics, with a row for each value."""
     rows = [_labels(fit) | row for fit, result in results.items() for row in result.metrics]
     return pl.DataFrame(rows, schema=METRIC_COLUMNS)
 
 
 def scores_table(results: Mapping[Fit, FitResult], further: Columns) -> pl.DataFrame:
-    """A target that has no score is null, so that means leave it out."""
+    """Return each target's test r. A target that has no score is null, so that means leave it out."""
     parts = [
         labelled(
             fit, pl.DataFrame({"subject": subject, "target": fit.cohort.subjects[subject].targets, "r": r})
@@ -48,7 +49,7 @@ def scores_table(results: Mapping[Fit, FitResult], further: Columns) -> pl.DataF
 
 
 def rank_curves(results: Mapping[Fit, FitResult]) -> pl.DataFrame:
-    """For each k up to the worst rank, the share of test samples whose true segment is among the first k."""
+    """Return the share of test samples whose true segment is among the first k, up to the worst rank."""
     parts = []
     for fit, result in results.items():
         for subject, ranks in result.ranks.items():
@@ -60,13 +61,13 @@ def rank_curves(results: Mapping[Fit, FitResult]) -> pl.DataFrame:
 
 
 def kept_table(results: Mapping[Fit, FitResult], name: str) -> pl.DataFrame:
-    """One of the tables that fits keep, for all that have it."""
+    """Join the tables of this name from all the fits that stored one."""
     parts = [labelled(fit, result.tables[name]) for fit, result in results.items() if name in result.tables]
     return pl.concat(parts or [pl.DataFrame()])
 
 
 def group_scores(results: Mapping[Fit, FitResult]) -> pl.DataFrame:
-    """In a large sweep, only for the first seed or, if that is still too much, for the models as written."""
+    """Return the scores by condition and group. A large sweep keeps its first seed, or its models as written."""
     sizes = {fit: len(result.tables.get("groups", ())) for fit, result in results.items()}
     first_seeds = [fit for fit in results if fit.seed == 0]
     for fits in (list(results), first_seeds, [fit for fit in first_seeds if not fit.change.key]):
@@ -76,14 +77,14 @@ def group_scores(results: Mapping[Fit, FitResult]) -> pl.DataFrame:
 
 
 def time_courses(results: Mapping[Fit, FitResult]) -> pl.DataFrame:
-    """Of the first seed, in the first fold that tests each subject."""
+    """Return the time courses of the first seed, in the first fold that tests each subject."""
     table = kept_table({fit: result for fit, result in results.items() if fit.seed == 0}, "time_courses")
     is_first = pl.col("fold") == pl.col("fold").min().over("model", "variation", "subject")
     return table if table.is_empty() else table.filter(is_first)
 
 
 def training_curves(results: Mapping[Fit, FitResult]) -> pl.DataFrame:
-    """A fit of several subjects has one curve, under the subject `all`."""
+    """Return the losses of each epoch. A fit of several subjects has one curve, under the subject `all`."""
     parts = [
         labelled(
             fit,
@@ -100,7 +101,7 @@ def training_curves(results: Mapping[Fit, FitResult]) -> pl.DataFrame:
 
 
 def labelled(fit: Fit, table: pl.DataFrame) -> pl.DataFrame:
-    """A table that has a `subject`, with the other columns that name its fit."""
+    """Add the columns that name a fit to a table that has a `subject`."""
     labels = {name: pl.lit(value, FIT_COLUMNS[name]) for name, value in _labels(fit).items()}
     return table.with_columns(**labels).select(*FIT_COLUMNS, pl.exclude(list(FIT_COLUMNS)))
 

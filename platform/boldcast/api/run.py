@@ -41,7 +41,7 @@ def run(job: JobSource, out: str | Path | None = None, overrides: Iterable[str] 
 
 
 def complete_job(inputs: Inputs, executor: Executor, folder: Path, trials: pl.DataFrame | None) -> Results:
-    """Every stage after the inputs. `trials` are those of the search that chose this job."""
+    """Run every stage after the inputs. `trials` are those of the search that chose this job."""
     # With a corrupt file there is no plan, but the other files' features are still worth computing.
     fits = [] if inputs.catalogue.corrupt else make_plan(inputs)
     check_export(inputs, fits)
@@ -71,13 +71,13 @@ def complete_job(inputs: Inputs, executor: Executor, folder: Path, trials: pl.Da
 
 
 def require_own_names(inputs: Inputs, folder: Path) -> None:
-    """Neither the job's folder nor its models may be a different study's."""
+    """Refuse a job whose folder or model names belong to a different study."""
     require_own_folder(inputs, folder)
     require_own_models(inputs)
 
 
 def refuse_to_replace(path: Path) -> None:
-    """A job that a run wrote has `versions` and no `search`. Any other is the user's own."""
+    """Refuse to overwrite a user's own job file. One that a run wrote has `versions` and no `search`."""
     if path.exists() and ("versions:" not in (text := read_text(path)) or "\nsearch:" in text):
         raise InputError(f"--out: the results would replace your own {path}; choose another folder")
 

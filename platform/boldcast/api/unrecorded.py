@@ -21,6 +21,7 @@ from boldcast.work import Failure
 
 
 def check_export(inputs: Inputs, fits: Sequence[Fit]) -> None:
+    """Refuse a job whose `export` could not be made."""
     if inputs.job.export and fits:
         if all(fit.decodes for fit in fits):
             raise InputError(f"{inputs.job.label}: export: this is for encoders, and the job has none; add one")
@@ -29,7 +30,7 @@ def check_export(inputs: Inputs, fits: Sequence[Fit]) -> None:
 
 
 def predict_unrecorded(inputs: Inputs, fits: Sequence[Fit], folder: Path) -> list[Failure]:
-    """With each registered encoder. Returns what failed."""
+    """Predict the runs without BOLD with each registered encoder, write any export, and return what failed."""
     encoders = [fit for fit in fits if fit.is_registered and not fit.decodes]
     failures: list[Failure] = []
     for model in dict.fromkeys(fit.name for fit in encoders):

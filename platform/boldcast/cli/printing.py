@@ -27,6 +27,7 @@ MOST_ROOMY_COLUMNS, NAME_WIDTH = 7, 8
 
 
 def print_results(results: "Results") -> None:
+    """Print a job's scores, its notes, and where its models and report are."""
     for table in filter(None, [*score_tables(results.metrics), noise_table(results.metrics)]):
         _print_table(f"{table.title}, on test data", table.header, table.rows)
     _print_notes(results.notes)
@@ -35,6 +36,7 @@ def print_results(results: "Results") -> None:
 
 
 def print_runs(study: Study) -> None:
+    """Print how many runs each subject has, and what it lacks."""
     rows: list[list[Any]] = []
     for subject, missing in missing_runs(study).items():
         sources = [run.bold for run in study.runs if run.subject == subject and run.bold]
@@ -48,6 +50,7 @@ def print_runs(study: Study) -> None:
 
 
 def print_plan(inputs: Inputs, fits: Sequence[Fit]) -> None:
+    """Print a job's features, fits and split, and the disk and memory that it needs."""
     study, catalogue = inputs.study, inputs.catalogue
     rows = sum(len(bold.usable_rows) for subject in inputs.subjects.values() for bold in subject.bold.values())
     minutes = sum(seconds for name, seconds in catalogue.durations.items() if not study.stimuli[name].is_recording) / 60

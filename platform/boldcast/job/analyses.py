@@ -44,7 +44,7 @@ class AnalysisRequirements:
 
 
 def every_analysis() -> list[Any]:
-    """Return one of each `Analysis`. They are loaded by name, as plug-ins are, since they build on this package."""
+    """Return an instance of each `Analysis`. They are loaded by name, since they build on this package."""
     return [resolve_name(name)() for name in (*KINDS.values(), *UNLISTED)]
 
 

@@ -16,7 +16,7 @@ from boldcast.study.haemodynamics import RESPONSE_LENGTH
 
 
 def copied_files(study: Study, headers: Mapping[BoldSource, Header], durations: Mapping[str, float]) -> list[str]:
-    """The mistakes that a sample of each file shows. Only files whose samples agree are read further."""
+    """Return a message for each recording that is listed twice. Only files whose samples agree are read further."""
     problems = Problems()
     runs = {run: run.bold for run in study.runs if run.bold and run.bold in headers}
     for alike in _groups((run, (headers[bold].rows, headers[bold].columns)) for run, bold in runs.items()):
@@ -31,13 +31,13 @@ def copied_files(study: Study, headers: Mapping[BoldSource, Header], durations: 
 def copied_values(
     study: Study, prepared: Mapping[BoldSource, PreparedBold], durations: Mapping[str, float]
 ) -> list[str]:
-    """Those that show once the BOLD is prepared, as for a copy in another format."""
+    """Return a message for each copy that shows once the BOLD is prepared, such as one in another format."""
     signed = [(run, prepared[run.bold].signature) for run in study.runs if run.bold in prepared and run.bold]
     return _mistakes(_groups(each for each in signed if each[1]), study, durations)
 
 
 def _mistakes(copies: Iterable[list[Run]], study: Study, durations: Mapping[str, float]) -> list[str]:
-    """One for each recording."""
+    """Return one message for each recording that is used twice."""
     clashes = [(pair for pair in combinations(runs, 2) if _clash(*pair, study, durations)) for runs in copies]
     return [_message(*pair) for pairs in clashes for pair in islice(pairs, 1)]
 

@@ -22,7 +22,7 @@ VERSION_BYTES = 16e3  # a registered version's small files, and its rows in the 
 
 
 def rehearse(opened: Opened) -> tuple[Inputs, list[Fit]]:
-    """The inputs and the plan, with an estimating store. Except in a small study, unprepared BOLD counts as usable."""
+    """Return the inputs and the plan without doing any work. In a large study, unprepared BOLD counts as usable."""
     inputs = survey_inputs(opened)
     if inputs.catalogue.corrupt:
         raise InputError(*inputs.catalogue.corrupt)
@@ -39,7 +39,7 @@ def rehearse(opened: Opened) -> tuple[Inputs, list[Fit]]:
 
 
 def missing_runs(study: Study) -> dict[str, list[str]]:
-    """For each subject, the stimuli that it lacks and at least half of the subjects have."""
+    """Return, for each subject, the stimuli that it lacks and at least half of the subjects have."""
     seen: dict[str, set[str]] = {}
     for run in study.runs:
         if run.bold:
@@ -53,13 +53,14 @@ def missing_runs(study: Study) -> dict[str, list[str]]:
 
 @dataclass(frozen=True)
 class Footprint:
-    """Rough bytes."""
+    """About how many bytes of disk and memory a job needs."""
 
     disk: float  # still to be written
     memory: float  # of the largest fit, with Ray
 
     @staticmethod
     def of(inputs: Inputs, fits: Sequence[Fit]) -> "Footprint":
+        """Estimate the footprint of a plan."""
         widths = {
             id(entries): _width(next(iter(entries.values())), inputs.store.facts) if entries else 0
             for entries in inputs.catalogue.features.values()

@@ -33,14 +33,16 @@ class Cohort:
     layout: Layout
     recipe: BoldRecipe
     stimuli: dict[str, Stimulus]
-    holds_out_subjects: bool  # then the model is for new people, and has only its shared head
+    holds_out_subjects: bool  # then the model is for new people, and has only its shared output layer
 
     @property
     def spacing(self) -> float:
+        """The seconds between rows of the prepared BOLD."""
         return self.layout.runs[0].spacing
 
     @cached_property
     def size(self) -> DataSize:
+        """How much data there is, from which models choose their defaults."""
         layout = self.layout
         hours = len(np.unique(layout.whole_moment[layout.inside])) * self.spacing / 3600
         rows = max(1, int(layout.inside.sum()))
@@ -49,7 +51,7 @@ class Cohort:
 
     @cached_property
     def timing_key(self) -> str:
-        """Equal for cohorts that differ only in their BOLD."""
+        """A hash that is equal for cohorts that differ only in their BOLD."""
         runs = [
             (
                 list(self.subjects).index(rows.run.subject),
@@ -62,12 +64,14 @@ class Cohort:
 
     @cached_property
     def key(self) -> str:
+        """A hash of the subjects, their BOLD, and their runs' timing and labels."""
         bold = [self.subjects[rows.run.subject].bold[rows.run].path.name for rows in self.layout.runs]
         labels = [(rows.run.name, rows.memberships, rows.labels("condition")) for rows in self.layout.runs]
         return key_of(self.timing_key, list(self.subjects), bold, labels)
 
     @cached_property
     def placed(self) -> list[str]:
+        """The names of the stimuli in its runs, sorted."""
         return sorted({at.stimulus for rows in self.layout.runs for at in rows.run.placements})
 
 
@@ -100,6 +104,7 @@ class Cohorts:
         self._partitions: dict[tuple[Cohort, int, float], Partition] = {}
 
     def of(self, model: Model) -> list[Cohort]:
+        """Return the cohorts that a model is fitted to: one for each subject, or one of them all."""
         holds_out = self.split.by == "subject"
         groups = [tuple(self.rows)] if model.subjects == "pooled" or holds_out else [(name,) for name in self.rows]
         for names in groups:
@@ -113,6 +118,7 @@ class Cohorts:
         return [self._cohorts[names] for names in groups if not self.split.excludes_all(self._cohorts[names].layout)]
 
     def partition(self, cohort: Cohort, fold: int, reach: float, model: Model) -> Partition:
+        """Return a fold's training, validation and test rows, with a gap of `reach` seconds around the last."""
         if (cohort, fold, reach) not in self._partitions:
             self._partitions[cohort, fold, reach] = self.split.partition(cohort.layout, fold, reach, self.schedule)
         partition = self._partitions[cohort, fold, reach]
@@ -133,9 +139,10 @@ class Cohorts:
         return partition
 
     def candidates(self, cohort: Cohort) -> dict[str, RunRows]:
-        """The study's stimuli, each with the run that records most of it, and one of the cohort's own if it has any.
+        """Return the stimuli that a decoder is saved with, each with the run that records most of it.
 
-        A stimulus that one other person alone had is left out: it may be that person's own conversation.
+        The cohort's own runs are preferred. A stimulus that one other person alone had is left out whatever its name,
+        since its words may be that person's own. The registry hides names by a narrower rule, in `personal_stimuli`.
         """
         return {
             stimulus: max(runs, key=lambda run: (run.run.subject in cohort.subjects, runs[run]))
@@ -145,7 +152,7 @@ class Cohorts:
 
     @cached_property
     def transcript_keys(self) -> dict[str, str | None]:
-        """Of each stimulus that can be a candidate, whose words a decoder is saved with."""
+        """The hash of each possible candidate's transcript, since a decoder is saved with their words."""
         paths = {name: self.inputs.study.stimuli[name].track("words") for name in self._showings}
         return {name: self.inputs.store.facts.content_key(path) if path else None for name, path in paths.items()}
 
@@ -161,7 +168,7 @@ class Cohorts:
         return showings
 
     def split_notes(self) -> Iterator[str]:
-        """What the order of the stimuli did to the partitions that were asked for."""
+        """Yield remarks on how copies and the order of the stimuli affected the partitions made so far."""
         yield from self.copy_notes
         partitions = self._partitions.values()
         if any(partition.is_by_run for partition in partitions):

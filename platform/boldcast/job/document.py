@@ -30,6 +30,7 @@ class _Loader(yaml.SafeLoader):
 
 
 def read_document(path: Path) -> dict[str, Any]:
+    """Read a job file as a mapping, whose scalars are still text."""
     document = _parse(read_text(path), str(path))
     if not isinstance(document, dict):
         raise InputError(f"{path} is not a job file; `boldcast init` writes one to start from")
@@ -37,6 +38,7 @@ def read_document(path: Path) -> dict[str, Any]:
 
 
 def overridden(document: Mapping[str, Any], overrides: Iterable[str]) -> dict[str, Any]:
+    """Return the document with each `dotted.key=value` applied."""
     for override in overrides:
         key, equals, value = override.partition("=")
         if not equals:
@@ -46,6 +48,7 @@ def overridden(document: Mapping[str, Any], overrides: Iterable[str]) -> dict[st
 
 
 def with_value(document: Mapping[str, Any], dotted: str, value: Any) -> dict[str, Any]:
+    """Return a copy of the document in which a dotted key has this value."""
     changed = section = deepcopy(dict(document))
     *parents, last = dotted.split(".")
     for parent in parents:
@@ -57,19 +60,21 @@ def with_value(document: Mapping[str, Any], dotted: str, value: Any) -> dict[str
 
 
 def without_nulls(value: Any) -> Any:
-    """A null is the same as leaving its key out."""
+    """Remove the keys whose value is null, which is the same as leaving them out."""
     if isinstance(value, Mapping):
         return {key: without_nulls(inner) for key, inner in value.items() if inner is not None}
     return value
 
 
 def presets() -> dict[str, Path]:
+    """Return the job files that come with boldcast, by name."""
     package = Path(__file__).parents[1]
     folder = package / "jobs" if (package / "jobs").is_dir() else package.parents[1] / "jobs"  # a wheel, or a checkout
     return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
 
 
 def preset(name: str) -> Path:
+    """Return the path of a job file that comes with boldcast."""
     if name not in presets():
         raise InputError(f"there is no preset '{name}'; {suggest(name, presets())}")
     return presets()[name]

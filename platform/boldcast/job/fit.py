@@ -26,7 +26,7 @@ BLENDING_SHARE = 0.1  # of its members' time, which an ensemble takes to predict
 def inputs_key(
     model: Model, extractors: Mapping[str, Extractor], entries: Mapping[str, Entries], cohort: Cohort, words: Mapping
 ) -> str:
-    """The part of a fit's key that its folds and seeds share. `words` has the transcript's key of each candidate."""
+    """Return the part of a fit's key that its folds and seeds share. `words` has each candidate's transcript key."""
     stimuli = sorted({*cohort.placed, *words})
     features = [
         (feature, extractors[feature].identity(), [found[at].key if at in found else None for at in stimuli])
@@ -36,7 +36,7 @@ def inputs_key(
 
 
 def reach_of(model: Model, extractors: Mapping[str, Extractor], cohort: Cohort) -> float:
-    """Seconds of stimulus that one prediction draws on, which is the gap that a split leaves around its test rows."""
+    """Return the seconds of stimulus that one prediction draws on. A split leaves this gap around its test rows."""
     return model.reach(cohort.spacing) + look_back(extractors)
 
 
@@ -71,7 +71,7 @@ class Fit:
 
     @cached_property
     def design_key(self) -> str:
-        """Equal for fits that differ only in their BOLD and seed."""
+        """A hash that is equal for fits that differ only in their BOLD and seed."""
         if self.members:
             return key_of(VERSION, self.model.identity() | {"fitted": None}, [member.key for member in self.members])
         return key_of(self.inputs_key, self.partition.key)
@@ -87,7 +87,7 @@ class Fit:
         return self.store.path("fits", self.key)
 
     def cost(self, widths: Mapping[str, int], subjects: int | None = None) -> Cost:
-        """What the model says that it takes, with heads for this many subjects. `widths` are the features'."""
+        """Return the model's estimate of its time and size, for this many subjects and features of these widths."""
         if self.members:
             assert isinstance(self.model, Ensemble)
             costs = [
@@ -113,6 +113,7 @@ class Fit:
 
     @property
     def decodes(self) -> bool:
+        """Whether it is a decoder, and not an encoder."""
         return isinstance(self.single_model, DecoderModel)
 
     @cached_property
@@ -128,4 +129,5 @@ class Fit:
 
     @property
     def keeps_weights(self) -> bool:
+        """Whether its weights are stored, for the registry or for an ensemble."""
         return self.is_registered or self.is_member

@@ -22,7 +22,7 @@ MOST_STIMULUS_FILES = 256
 
 @dataclass(frozen=True)
 class StudyRecord:
-    """What is kept with results or a model, to know their study again."""
+    """The fingerprint of a study, which is kept with results or a model so that it can be recognised."""
 
     root: str
     home: str | None  # of the job that made the record
@@ -42,7 +42,7 @@ class StudyOutline:
 
 
 class StudyIdentity:
-    """The study of the job at hand."""
+    """Tells whether stored results or models belong to the current job's study."""
 
     def __init__(self, inputs: Inputs) -> None:
         self.inputs, self.root, self.facts = inputs, inputs.study.root, inputs.store.facts
@@ -50,17 +50,18 @@ class StudyIdentity:
 
     @cached_property
     def record(self) -> StudyRecord:
+        """The fingerprint of the current study."""
         sources = [entry.source for entry in self.inputs.catalogue.entries()]
         return _record_of(self.inputs.study, self.inputs.store.sign().name, sources, self.facts)
 
     def brief_record(self, subject: str | None, most: int) -> StudyRecord:
-        """Without paths, which name participants. The subject's own files come first."""
+        """Return a record of up to `most` BOLD files, the subject's first, without paths, which name participants."""
         own = _sketches(_bold_files(self.inputs.study, subject), self.facts) if subject else []
         bold = list(dict.fromkeys([*own[: most // 2], *self.record.bold]))
         return StudyRecord(self.record.root, self.record.home, bold[:most], self.record.stimuli[: most // 2])
 
     def is_same(self, other: StudyRecord) -> bool:
-        """One BOLD file in common is enough. Stimuli are not, since two studies can show the same film."""
+        """Return whether a record is of this study. One shared BOLD file is enough, but a shared film is not."""
         own = self.record
         if set(own.bold) & set(other.bold):
             return True
@@ -75,7 +76,7 @@ class StudyIdentity:
         return bool(set(_sketches((self.root / path for path in paths), self.facts)) & set(other.bold))
 
     def fits_outline(self, other: StudyOutline) -> bool:
-        """By the other study's files if they are still in their place, and otherwise by names and sizes."""
+        """Return whether an outline could be of this study, by its files if they remain, or else by names and sizes."""
         if other.options and Path(other.options["root"]).resolve() == self.root:
             return True
         if other.options and (record := self._open(other.options)):
@@ -112,7 +113,7 @@ def _bold_files(study: Study, subject: str | None) -> list[Path]:
 
 
 def _sketches(paths: Iterable[Path], facts: Facts) -> list[str]:
-    """Sorted, so that the first few of two studies that share most files are mostly the same."""
+    """Return the files' hashes, sorted so that two studies that share most files share most of the first few."""
     return sorted({sketch for path in set(paths) if (sketch := _sketch(path, facts))})
 
 
@@ -126,7 +127,7 @@ def _sketch(path: Path, facts: Facts) -> str | None:
 
 
 def _hash_of_blocks(path: Path) -> str | None:
-    """Of the file's size and of blocks from all over it. None for a file that could be any study's."""
+    """Hash the file's size and blocks from all over it. Return None for a file that could be any study's."""
     size, sample = path.stat().st_size, sampled_bytes(path)
     if not sample or len(zlib.compress(sample, 1)) < len(sample) / 10:  # as the zeros that stand in for a lost run
         return None

@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 
 @dataclass
 class Inputs:
+    """A checked job with its study, its features' sources and, once that is prepared, its subjects' BOLD."""
+
     job: Job  # with each feature's step and model revision filled in
     study: Study
     catalogue: Catalogue
@@ -43,7 +45,7 @@ class Inputs:
     _geometries: dict[object, "Geometry | None"] = field(default_factory=dict)
 
     def geometry(self, subject: str) -> "Geometry | None":
-        """Where the subject's targets lie, if that is known. Arrays in one atlas share the answer."""
+        """Return where the subject's targets lie, if that is known."""
         source = next(run.bold for run in self.subjects[subject].bold if run.bold)
         header = self.headers[source]
         columns = header.columns, source.columns or header.names, header.space
@@ -74,6 +76,7 @@ class Opened:
 
 
 def open_study(source: JobSource, overrides: Iterable[str], store: Store, needs_bold: bool = True) -> Opened:
+    """Read a job and its study, and collect their mistakes. Raise them only if the study cannot be read."""
     problems = Problems()
     job = read_job(source, overrides, problems)
     wanted = Wanted(needs_bold, frozenset(feature.track_name for feature in job.features.values()), bool(job.export))
@@ -84,7 +87,7 @@ def open_study(source: JobSource, overrides: Iterable[str], store: Store, needs_
 
 
 def survey_inputs(opened: Opened) -> Inputs:
-    """Every check that needs no more of the BOLD than its headers."""
+    """Make every check that needs no more of the BOLD than its headers, and raise all mistakes together."""
     job, study, problems = replace(opened.job), opened.study, Problems(opened.problems)
     store, facts = opened.store, opened.store.facts
     if opened.needs_bold:
@@ -142,7 +145,7 @@ def _with_transcripts(job: Job, study: Study, store: Store, problems: Problems) 
 
 
 def _check_regions(inputs: Inputs, problems: Problems) -> None:
-    """That the atlas and masks suit the BOLD. Their voxels are tried on the first run alone."""
+    """Check that the atlas and masks suit the BOLD. Their voxels are tried on the first run alone."""
     recipe = inputs.job.bold
     with problems.collect(f"{inputs.job.label}: bold"):
         for path in recipe.files:

@@ -19,6 +19,8 @@ USUAL_REST = 30.0  # seconds that a scan may go on after its stimuli, when telli
 
 @dataclass
 class Lengths:
+    """Compares the lengths in a study. It pads or cuts small differences, and adds large ones to `problems`."""
+
     study: Study
     catalogue: Catalogue
     headers: Mapping[BoldSource, Header]
@@ -29,7 +31,7 @@ class Lengths:
     arrays: dict[str, list[tuple[Path, Outline, float]]] = field(default_factory=dict)  # by stimulus, with their steps
 
     def settle(self) -> Study:
-        """The study, with each placement cut to its stimulus or padded to its run."""
+        """Return the study with each placement cut to its stimulus or padded to its run."""
         for entries in self.catalogue.features.values():
             for stimulus, entry in entries.items():
                 if isinstance(entry.extractor, Precomputed) and (
@@ -47,6 +49,7 @@ class Lengths:
 
     @property
     def notes(self) -> list[str]:
+        """The remark on what was padded or cut, if anything was."""
         note = f"lengths differ by {LARGEST_GAP} rows or fewer, and are padded or cut: {some(self.padded, 5)}"
         return [note] if self.padded else []
 

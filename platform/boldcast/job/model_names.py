@@ -9,6 +9,8 @@ from boldcast.store.keys import file_name
 
 @dataclass(frozen=True)
 class ModelName:
+    """The parts of a registered model's name."""
+
     job: str
     model: str
     subject: str | None  # None for the model of a group
@@ -18,7 +20,7 @@ class ModelName:
 
 
 def model_names(inputs: Inputs) -> list[ModelName]:
-    """All that the job may register. A part can hold a hyphen, so two could be spelt alike, which is refused."""
+    """Return every name that the job may register. Two that hyphens would make alike are refused."""
     job, problems = inputs.job, Problems()
     recorded = dict.fromkeys(run.subject for run in inputs.study.runs if run.bold)
     subjects: list[str | None] = [None] if job.split.by == "subject" else [*recorded]

@@ -20,12 +20,15 @@ ONE_TEMPLATE = "take them all in one template, such as fMRIPrep's MNI152NLin2009
 
 @dataclass(frozen=True)
 class Recording:
+    """One run's BOLD file, with its header and the space of its targets."""
+
     source: BoldSource
     header: Header
     space: Space  # of its targets
 
     @staticmethod
     def of(run: Run, header: Header, recipe: BoldRecipe) -> "Recording":
+        """Describe a run's BOLD as the recipe will read it."""
         assert run.bold
         space = header.space.without_places if recipe.has_parcels else header.space
         if recipe.assume_same_space:  # the template stays only where maps need it
@@ -36,11 +39,12 @@ class Recording:
 
     @property
     def names(self) -> Sequence[str]:
+        """The names of its columns, or their numbers if they have none."""
         return self.header.names or numbered(self.header.columns)
 
 
 def pair_runs(study: Study, headers: Mapping[BoldSource, Header], job: Job, problems: Problems) -> Study:
-    """The study, with each run's BOLD told the space and the order of columns that it is read into.
+    """Return the study with each run's BOLD set to the space and order of columns that it is read into.
 
     Those are the ones of its subject's first run. If the job compares subjects, they are the ones of the first subject
     who has the same targets.

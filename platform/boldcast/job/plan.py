@@ -21,7 +21,7 @@ MOST_FITS = 100_000
 
 
 def make_plan(inputs: Inputs) -> list[Fit]:
-    """Ensembles come after their members."""
+    """Return all of a job's fits, with ensembles after their members. Remarks are added to `inputs.notes`."""
     job, cohorts, problems = inputs.job, Cohorts(inputs), Problems()
     ensembles = {
         name: entry for name, entry in job.models.items() if isinstance(entry.variations[BASE].model, Ensemble)
@@ -125,7 +125,7 @@ def _chosen(model: Ensemble, fits: Sequence[Fit]) -> list[Fit]:
 
 
 def _combine(name: str, change: Change, model: Ensemble, fits: Sequence[Fit]) -> Iterator[Fit]:
-    """An ensemble for each cohort and fold of `fits`."""
+    """Yield an ensemble for each cohort and fold of `fits`."""
     groups: dict[tuple[Cohort, int], list[Fit]] = {}
     for fit in fits:
         if fit.decodes and fit.name != name:
@@ -150,7 +150,7 @@ def _combine(name: str, change: Change, model: Ensemble, fits: Sequence[Fit]) ->
 
 
 def _joint_features(members: Sequence[Fit]) -> tuple[dict[str, Extractor], dict[str, Entries], list[dict[str, str]]]:
-    """Where members differ in a feature, as `by_fold` lets them, a later one's is named after it as `text.linear`."""
+    """Merge the members' features. Where two differ, the later is named after its model, as `text.linear`."""
     extractors, entries, renamed = dict[str, Extractor](), dict[str, Entries](), []
     for fit in members:
         differing = [name for name, each in fit.extractors.items() if extractors.get(name, each) != each]

@@ -31,6 +31,7 @@ BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiv
 
 
 def job_schema() -> Schema:
+    """Return the JSON Schema of a job file."""
     schema = _section(Sections)
     schema["properties"] |= {name: _section(options) for name, options in PLAIN_SECTIONS.items()} | {
         "study": _one_of("format", FORMATS),
@@ -41,6 +42,7 @@ def job_schema() -> Schema:
 
 
 def reference_page() -> str:
+    """Return the Markdown of docs/reference.md."""
     parts = [INTRODUCTION, _table("## The top level", _fields(Sections))]
     parts += [_table(f"## `{name}`", _fields(options)) for name, options in PLAIN_SECTIONS.items()]
     parts += _kinds("study", "format", FORMATS)
@@ -67,7 +69,7 @@ def _inlined(schema: Any, definitions: Mapping[str, Schema]) -> Any:
 
 
 def _as_typed(schema: Schema) -> Schema:
-    """Widened to the short forms that a job may use: a number for a name, one value for a list, a list for names."""
+    """Widen a schema to a job's short forms: a number for a name, one value for a list, a list for names."""
     schema = dict(schema)
     if "anyOf" in schema:
         return schema | {"anyOf": [_as_typed(each) for each in schema["anyOf"]]}

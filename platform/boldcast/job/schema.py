@@ -113,6 +113,8 @@ class Repeats(Options):
 
 @dataclass(frozen=True)
 class Variation:
+    """A model with the options and features of one variation."""
+
     model: "Model"
     sources: dict[str, str]  # each of the model's features → its name in `Job.features`, which a variation may change
     folds: tuple["Variation", ...] = ()  # what stands for it in each fold, under `by_fold`
@@ -121,7 +123,7 @@ class Variation:
 
 @dataclass(frozen=True)
 class ModelEntry:
-    """One entry of `models`."""
+    """One entry of `models`, with all its variations."""
 
     repeats: Repeats
     variations: dict[str, Variation]  # by label
@@ -129,6 +131,8 @@ class ModelEntry:
 
 @dataclass
 class Job:
+    """A job file after validation."""
+
     label: str  # for messages
     folder: Path
     name: str
@@ -146,7 +150,7 @@ class Job:
     models: dict[str, ModelEntry] = field(default_factory=dict)
 
     def document(self) -> dict[str, Any]:
-        """The job as it would be written in full."""
+        """Return the job as it would be written in full, with every default."""
 
         def written(options: Options) -> dict[str, Any]:
             return options.model_dump(mode="json", exclude_none=True)
@@ -173,12 +177,12 @@ class Job:
 
 
 def _unpinned(feature: Extractor) -> Extractor:
-    """Without the names of its columns, which a variation that reads other tables would inherit."""
+    """Remove the names of a feature's columns, which a variation that reads other tables would inherit."""
     return feature.model_copy(update={"columns": None}) if isinstance(feature, NamedColumns) else feature
 
 
 def read_job(source: JobSource, overrides: Iterable[str], problems: Problems) -> Job:
-    """The sections that are valid. The mistakes in the others are added to `problems`."""
+    """Read the sections that are valid, and add the mistakes in the others to `problems`."""
     if isinstance(source, Mapping):
         label, folder, name, document = "job", Path.cwd(), "job", source
     else:

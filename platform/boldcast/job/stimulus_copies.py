@@ -26,7 +26,7 @@ SAMPLED_VALUES = 2**15
 
 
 def find_copies(study: Study, catalogue: Catalogue, facts: Facts) -> list[list[str]]:
-    """Lists of the presented stimuli that share a film, a sound, a text or an array.
+    """Return lists of the presented stimuli that share a film, a sound, a text or an array.
 
     What most of them share, such as a fixation cross, counts only between those that differ in nothing else.
     """
@@ -67,13 +67,13 @@ def _is_media(track: str) -> bool:
 
 
 def _of_equal_length(media: Iterable[tuple[str, Path, float]]) -> set[tuple[str, Path]]:
-    """Only these can be copies, so the others need not be read."""
+    """Return the files that last as long as another. Only these can be copies."""
     pairs = pairwise(sorted(media, key=lambda each: each[2]))
     return {each[:2] for pair in pairs if pair[1][2] - pair[0][2] <= SLIVER for each in pair}
 
 
 def _remembered(digest: Callable[[Path], str], path: Path, facts: Facts) -> str:
-    """Empty where `check` has no time to read the file."""
+    """Return a file's stored digest, or compute it. It is empty where `check` has no time to read the file."""
     return facts.of_file(path, (digest.__name__, VERSION), lambda: digest(path), str)
 
 
@@ -83,7 +83,7 @@ def _text(path: Path) -> str:
 
 
 def _packets(path: Path) -> str:
-    """Of the picture, or else the sound, whichever container holds it."""
+    """Hash the packets of the picture, or else of the sound, whichever container holds them."""
     digest = hashlib.sha256()
     with open_media(path) as media:
         if (stream := main_stream(media, "video") or main_stream(media, "audio")) is None:
@@ -94,7 +94,7 @@ def _packets(path: Path) -> str:
 
 
 def _values(path: Path) -> tuple[str, bool]:
-    """Whatever the file's format, its number type or the order of its columns."""
+    """Hash an array whatever its format, number type or order of columns, and say if it varies enough to tell."""
     values, names = read_series(path)
     columns = [n for n in np.argsort(names) if names[n].lower() not in ("start", "end")]
     sample = np.nan_to_num(values[:: 1 + values.size // SAMPLED_VALUES][:, columns].astype(np.float32))

@@ -31,14 +31,14 @@ class Subject:
     space: Space = field(default_factory=Space)  # of the targets
 
     def shares_targets(self, other: "Subject") -> bool:
-        """Whether each target is the same in both. Voxel 3_4_5 of two subjects' own anatomies is not."""
+        """Return whether each target is the same in both. Voxel 3_4_5 of two subjects' own anatomies is not."""
         if self is other or self.targets != other.targets or self.space.conflict(other.space):
             return self is other
         return "table" in (self.space.kind, other.space.kind) or self.space.has_columns_of(other.space)
 
 
 def common_space(subjects: Collection[Subject]) -> Space:
-    """That of subjects who share their targets. It names none of them, if there are several."""
+    """Return the space of subjects who share their targets. If there are several, it names none of them."""
     space = max((subject.space for subject in subjects), key=lambda space: len(space.template))
     return space if len(subjects) == 1 else space.model_copy(update={"subject": ""})
 
@@ -77,7 +77,7 @@ class Preparation(Work):
 
 
 def read_headers(study: Study, recipe: BoldRecipe, facts: Facts, problems: Problems) -> dict[BoldSource, Header]:
-    """Of the files that are there; the reader has reported the others."""
+    """Read and check the headers of the BOLD files that exist. The study's reader has reported the others."""
     headers = {}
     for run in study.runs:
         if run.bold and all(path.is_file() for path in run.bold.paths):
@@ -109,7 +109,7 @@ def expected_bold(
     found: Mapping[BoldSource, PreparedBold],
     store: Store,
 ) -> dict[BoldSource, PreparedBold]:
-    """What the prepared BOLD will be if all of it is usable. A study that is wholly `found` needs no guess."""
+    """Return what the prepared BOLD will be if all of it is usable, or `found` if that has every run."""
     if found.keys() >= headers.keys():
         return dict(found)
     expected, ids = {}, dict[tuple, list[str]]()
@@ -125,6 +125,7 @@ def expected_bold(
 
 
 def gather_subjects(study: Study, prepared: Mapping[BoldSource, PreparedBold], notes: list[Note]) -> dict[str, Subject]:
+    """Sort the prepared BOLD into subjects. What is left out as unusable is added to `notes`."""
     by_subject: dict[str, dict[Run, PreparedBold]] = {}
     for run in study.runs:
         if run.bold:

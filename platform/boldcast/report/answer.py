@@ -14,6 +14,8 @@ from boldcast.report.wording import MEASURES, TASKS, counted
 
 
 class Answer(NamedTuple):
+    """The sentences about the best encoder, or the best decoder."""
+
     task: str
     best: str
     score: str
@@ -23,6 +25,7 @@ class Answer(NamedTuple):
 
 
 def answers(findings: Findings) -> Iterator[Answer]:
+    """Yield the answer for encoders and the one for decoders, where there are any."""
     for metric, task in TASKS.items():
         ranked = findings.ranked(metric).to_dicts()
         if not ranked:
@@ -39,7 +42,7 @@ def answers(findings: Findings) -> Iterator[Answer]:
 
 
 def alerts(findings: Findings) -> Iterator[str]:
-    """What should be read before the scores are believed."""
+    """Yield the warnings that should be read before the scores are believed."""
     for name, folder in findings.jobs.items():
         if failures := sum(note.kind == "failure" for note in folder.notes):
             yield f"{counted(failures, 'part')} of {name} failed, so these results are incomplete. See the notes."

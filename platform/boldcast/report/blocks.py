@@ -13,6 +13,8 @@ ROW_NAMES = {"label": "Model", "group": "Film or story"}
 
 @dataclass(frozen=True, eq=False)
 class Picture:
+    """A figure on the page, with the numbers that it shows."""
+
     name: str
     title: str
     caption: str
@@ -23,6 +25,8 @@ class Picture:
 
 @dataclass(frozen=True, eq=False)
 class Table:
+    """A table on the page, as text, with the numbers that it shows."""
+
     name: str
     title: str
     caption: str
@@ -34,6 +38,7 @@ class Table:
 
     @property
     def size(self) -> str:
+        """Its width on the page, `half` or `wide`."""
         return "wide" if len(self.header) > 5 or len(self.text_columns) > 2 else "half"
 
 
@@ -49,8 +54,10 @@ def cross_table(
     style: str = "{:.3f}",
     best: Literal["highest", "lowest", None] = "highest",
 ) -> Table:
-    """`keys` are the columns of `numbers` that give the rows, the columns and the cells. Each model's rivals lie
-    along whichever axis holds `label`, and the best of them is bold. A `chance` follows its cell in brackets."""
+    """Make a table whose rows, columns and cells are the three `keys` of `numbers`.
+
+    The best model along the axis that holds `label` is bold, and a `chance` follows its cell in brackets.
+    """
     down, across, _ = keys
     rows, columns = (numbers[key].unique(maintain_order=True).to_list() for key in (down, across))
     cells = {(row, column): cell for row, column, cell in numbers.select(keys).drop_nulls().rows()}
@@ -80,4 +87,5 @@ def cross_table(
 
 
 def shown(value: float | None, style: str = "{:.3f}") -> str:
+    """Format a number, with a true minus sign, or with a dash if it is missing."""
     return MISSING if value is None else style.format(value).replace("-", "−")

@@ -20,7 +20,7 @@ Painted = tuple[np.ndarray, Any]  # a value for each point of a grid, and the gr
 
 
 class Scale(NamedTuple):
-    """Colours diverge at zero, and the bar shows the part of them that the values use."""
+    """A colour scale that diverges at zero. Its bar shows only the range that the values use."""
 
     title: str
     low: float
@@ -28,15 +28,18 @@ class Scale(NamedTuple):
 
     @staticmethod
     def of(title: str, maps: Iterable[Painted]) -> "Scale":
+        """Return the scale that covers zero and all these maps."""
         ends = [0.0, *(float(end.reduce(values, initial=0)) for values, _ in maps for end in (np.fmin, np.fmax))]
         return Scale(title, min(ends), max(ends) if max(ends) > min(ends) else 1)
 
     @property
     def colours(self) -> dict[str, Any]:
+        """The keyword arguments that give matplotlib this scale."""
         reach = max(self.high, -self.low)
         return {"cmap": "RdBu_r", "vmin": -reach, "vmax": reach}
 
     def rgb(self, values: np.ndarray) -> np.ndarray:
+        """Return the colours of the values, with a last axis of red, green and blue."""
         colours = self.colours
         return ScalarMappable(Normalize(colours["vmin"], colours["vmax"]), colours["cmap"]).to_rgba(values)[..., :3]
 
@@ -45,7 +48,7 @@ Painter = Callable[[Iterable[Painted], Scale], Iterator[np.ndarray]]
 
 
 def brain_rows(painter: Painter, rows: dict[str, Painted], scale: Scale) -> str:
-    """The brains are pixels, since as paths each would take megabytes. The titles and the bar stay editable."""
+    """Return an SVG with a row of brains for each map. The brains are pixels, since paths would take megabytes."""
     height = len(rows) * (ROW_INCHES + TITLE_INCHES) + BAR_INCHES
     figure = Figure(figsize=(figures.HALF_INCHES, height))
     for index, (title, pixels) in enumerate(zip(rows, painter(rows.values(), scale), strict=True)):
@@ -64,7 +67,7 @@ def brain_rows(painter: Painter, rows: dict[str, Painted], scale: Scale) -> str:
 
 
 def glass(maps: Iterable[Painted], scale: Scale) -> Iterator[np.ndarray]:
-    """Making the outlines takes most of the time, so one set serves every map."""
+    """Yield the pixels of glass brains for each map. One set of outlines, which is slow to make, serves them all."""
     from nilearn.image import reorder_img
     from nilearn.plotting import plot_glass_brain
 
@@ -86,7 +89,7 @@ def glass(maps: Iterable[Painted], scale: Scale) -> Iterator[np.ndarray]:
 
 
 def surface(maps: Iterable[Painted], scale: Scale) -> Iterator[np.ndarray]:
-    """The values are on fsaverage5, left then right."""
+    """Yield the pixels of the inflated cortex for each map, whose values are on fsaverage5, left then right."""
     vertices, light, background = _cortex_pixels()
     for values, _ in maps:
         colours = np.where(np.isnan(values)[:, None], 0.78, scale.rgb(values))
@@ -95,7 +98,7 @@ def surface(maps: Iterable[Painted], scale: Scale) -> Iterator[np.ndarray]:
 
 
 def slabs(maps: Iterable[Painted], scale: Scale) -> Iterator[np.ndarray]:
-    """For a volume in a subject's own space, which no template fits."""
+    """Yield the pixels of horizontal slabs for each volume in a subject's own space, which no template fits."""
     from nibabel.orientations import apply_orientation, io_orientation
 
     for values, grid in maps:

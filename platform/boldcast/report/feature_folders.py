@@ -9,6 +9,7 @@ from boldcast.store.keys import file_name
 
 
 def write_features(inputs: Inputs, out: Path) -> dict[str, Path]:
+    """Copy the job's features to `out`, and return the folder of each."""
     folders = {name: out / "features" / file_name(name) for name in inputs.catalogue.features}
     for name, entries in inputs.catalogue.features.items():
         export(entries, folders[name])

@@ -45,7 +45,7 @@ NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 @contextmanager
 def drawing() -> Iterator[None]:
-    """Figures are made within this, and look the same whatever the user's own matplotlib settings."""
+    """Within this context, figures look the same whatever the user's own matplotlib settings are."""
     with matplotlib.style.context(STYLE, after_reset=True), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         warnings.filterwarnings("ignore", "Matplotlib currently does not support")
@@ -53,10 +53,12 @@ def drawing() -> Iterator[None]:
 
 
 def new_axes(height: float = 3.0, width: float = HALF_INCHES) -> Axes:
+    """Return the axes of a new figure, whose size is in inches."""
     return Figure(figsize=(width, height), layout="constrained").subplots()
 
 
 def svg(drawn: Axes | Figure) -> str:
+    """Return a figure as SVG text."""
     text, figure = io.StringIO(), drawn.get_figure(root=True)
     assert figure
     figure.savefig(text, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
@@ -64,18 +66,19 @@ def svg(drawn: Axes | Figure) -> str:
 
 
 def short(name: object, width: int = 24, lines: int = 2) -> str:
-    """Wrapped, and cut in the middle if need be: names that differ tend to do so at an end."""
+    """Wrap a name, and cut it in the middle if it is too long, since names tend to differ at an end."""
     text, most = " ".join(str(name).split()), width * lines - 4
     text = text if len(text) <= most else f"{text[: most // 2]}…{text[-(most // 2) :]}"
     return "\n".join(textwrap.wrap(text, width))
 
 
 def colours_of(labels: Sequence[str]) -> dict[str, str]:
+    """Give each label a colour, in order."""
     return dict(zip(labels, cycle(COLOURS)))
 
 
 def legend(axes: Axes, colours: dict[str, str], dashed: Sequence[str] = (), dotted: Sequence[str] = ()) -> None:
-    """Above the chart, which is made taller for it. Names are given apart, as matplotlib hides any that start in _."""
+    """Add a legend above the chart, which grows for it. Names are passed apart, as matplotlib hides those with `_`."""
     names = [short(name, 56, 1) for name in (*colours, *dashed, *dotted)]
     marks = [Line2D([], [], color=colour, linewidth=5) for colour in colours.values()]
     marks += [Line2D([], [], color=GREY, linestyle="--") for _ in dashed]
@@ -88,6 +91,7 @@ def legend(axes: Axes, colours: dict[str, str], dashed: Sequence[str] = (), dott
 
 
 def label_axis(axis: Any, measure: Measure) -> None:
+    """Give an axis the title, grid and number format of a measure."""
     axis.set_label_text(measure.title)
     axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     axis.grid(True)
@@ -96,18 +100,20 @@ def label_axis(axis: Any, measure: Measure) -> None:
 
 
 def logarithmic(axes: Axes) -> None:
+    """Make the x axis logarithmic, with plain numbers at its ticks."""
     axes.set_xscale("log")
     axes.xaxis.set_major_formatter("{x:,g}")
     axes.xaxis.set_minor_formatter(NullFormatter())
 
 
 def name_rows(axes: Axes, names: Sequence[object]) -> None:
+    """Label the y axis with one name for each row, from the top."""
     axes.set(yticks=range(len(names)), yticklabels=[short(name) for name in names], ylim=(len(names) - 0.4, -0.6))
     axes.tick_params(axis="y", length=0)
 
 
 def strips(table: pl.DataFrame, rows: str, value: str, measure: Measure, colours: dict[str, str]) -> Axes:
-    """A row of dots for each of `rows`, and a bar at their mean. Too many dots are thinned to quantiles."""
+    """Draw a row of dots for each of `rows`, and a bar at their mean. Too many dots are thinned to quantiles."""
     groups = table.drop_nulls(value).partition_by(rows)
     axes, random = new_axes(0.9 + 0.4 * len(groups)), np.random.default_rng(0)
     for height, group in enumerate(groups):
@@ -126,8 +132,7 @@ def strips(table: pl.DataFrame, rows: str, value: str, measure: Measure, colours
 
 
 def bars(table: pl.DataFrame, category: str, value: str, measure: Measure, colours: dict[str, str]) -> Axes:
-    """For each category, a bar for each label. Whiskers run from `low` to `high`, if the table has those, and a
-    dotted mark is at `chance`."""
+    """Draw a bar for each category and label, with whiskers from `low` to `high` and a mark at `chance`, if given."""
     names = table[category].unique(maintain_order=True).to_list()
     labels = table["label"].unique(maintain_order=True).to_list()
     is_upright = len(names) * max(4, *(len(str(name)) + 1 for name in names)) <= 50
@@ -157,7 +162,7 @@ def bars(table: pl.DataFrame, category: str, value: str, measure: Measure, colou
 def lines(
     table: pl.DataFrame, x: str, y: str, measure: Measure, colours: dict[str, str], dashed: Sequence[str] = ()
 ) -> Axes:
-    """A line for each label. `dashed` names the reference lines that the caller adds. `chance` is dotted."""
+    """Draw a line for each label, and its `chance` dotted. `dashed` names reference lines that the caller adds."""
     axes, used = new_axes(2.8), {}
     for own in table.partition_by("label"):
         own, label = own.sort(x), own["label"][0]
@@ -171,4 +176,5 @@ def lines(
 
 
 def has_chance(table: pl.DataFrame) -> bool:
+    """Return whether the table has any chance level."""
     return "chance" in table.columns and table["chance"].is_not_null().any()

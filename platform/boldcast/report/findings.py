@@ -20,7 +20,7 @@ MOST_LEADING = 8
 
 @dataclass(frozen=True, eq=False)
 class Findings:
-    """Each table of fits has a `label`, which names its model and variation and, in a comparison, its job."""
+    """The tables of one or more jobs, joined. A `label` names each row's model, variation and, if needed, job."""
 
     jobs: dict[str, Folder]
     tables: dict[str, pl.DataFrame]
@@ -28,6 +28,7 @@ class Findings:
 
     @staticmethod
     def of(folders: Sequence[Folder]) -> "Findings":
+        """Read and join the tables of these folders."""
         jobs = dict(zip(_job_names(folders), folders, strict=True))
         prefixes = {name: f"{name}: " if len(jobs) > 1 else "" for name in jobs}
         tables = {
@@ -49,25 +50,27 @@ class Findings:
         return self.tables[table]
 
     def test(self, metric: str) -> pl.DataFrame:
-        """With each row's `chance`, for a decoder."""
+        """Return the test rows of a metric, each with its `chance` if it has one."""
         rows = self["metrics"].filter(pl.col("metric").is_in([metric, chance_of(metric)]), split="test")
         return with_chance(rows).filter(metric=metric)
 
     @cached_property
     def subject_scores(self) -> pl.DataFrame:
+        """Each subject's overall test scores and chance levels, averaged over folds and seeds."""
         return _labelled(with_chance(by_subject(self["metrics"])), "")
 
     @cached_property
     def against_noise(self) -> pl.DataFrame:
+        """Each encoder's significance and noise ceiling, summarised over subjects."""
         return _labelled(against_noise(self["metrics"]), "")
 
     def ranked(self, metric: str) -> pl.DataFrame:
-        """label, model, variation, value, subjects; the highest first."""
+        """Return label, model, variation, value and subjects for a metric, with the highest value first."""
         scores = self.subject_scores.filter(metric=metric).group_by("label", "model", "variation", maintain_order=True)
         return scores.agg(pl.col("value").mean(), subjects=pl.len()).sort("value", descending=True, maintain_order=True)
 
     def leading(self, metric: str, most: int = MOST_LEADING) -> list[str]:
-        """The labels that get a place in crowded figures: the best, and each model as written; the best first."""
+        """Return the labels that crowded figures show: the best, and then each model as written."""
         ranked = enumerate(self.ranked(metric).select("label", "model", "variation").rows())
         return [label for place, (label, *entry) in ranked if not (place and self.change_of(*entry).key)][:most]
 
@@ -90,7 +93,7 @@ class Findings:
         return Difference(overall[label] - overall[other], None, None, "", 0)
 
     def same_test_data(self, metric: str, label: str, other: str) -> bool:
-        """As far as a folder tells: the same subjects, stimuli and number of targets, or the same split and pool."""
+        """Return whether two models had the same subjects, stimuli and number of targets or candidates."""
 
         def tested(name: str) -> tuple:
             rows = self["metrics"].filter(split="test", label=name)
@@ -102,11 +105,12 @@ class Findings:
         return tested(label) == tested(other)
 
     def folder_of(self, label: str) -> Folder:
+        """Return the folder that a label comes from."""
         return self.origins[self["metrics"].filter(label=label)["model"][0]][0]
 
 
 def among(table: pl.DataFrame, labels: Sequence[str]) -> pl.DataFrame:
-    """The rows with these labels, in their order."""
+    """Return the rows that have these labels, in the order of the labels."""
     return pl.DataFrame({"label": labels}, {"label": pl.String}).join(table, "label", maintain_order="left_right")
 
 

@@ -49,6 +49,8 @@ TABLES: dict[str, dict[str, Any]] = {
 
 @dataclass(frozen=True, eq=False)
 class Folder:
+    """A results folder, whose files are read when they are first needed."""
+
     path: Path
     _tables: dict[str, pl.DataFrame] = field(default_factory=dict)
 
@@ -59,14 +61,14 @@ class Folder:
             )
 
     def files(self) -> list[Path]:
-        """All that the page depends on."""
+        """Return all the files that the page depends on."""
         names = [*map(_file_of, TABLES), "job.yaml", "results.json", "geometry.json", PROVENANCE, RECORDS]
         paths = [self.path / name for name in names]
         paths += [path for subject in self._geometry for path in self.geometry_files(subject)]
         return [path for path in paths if path.is_file()]
 
     def table(self, name: str) -> pl.DataFrame:
-        """Empty if the job did not make it. A value that is not finite is null."""
+        """Return a table, which is empty if the job did not make it. A value that is not finite is null."""
         if name not in self._tables:
             path, columns = self.path / _file_of(name), TABLES[name]
             with _reading(path):
@@ -86,16 +88,19 @@ class Folder:
 
     @cached_property
     def job_text(self) -> str:
+        """The text of job.yaml."""
         with _reading(path := self.path / "job.yaml"):
             return path.read_text(encoding="utf-8")
 
     @cached_property
     def job(self) -> dict[str, Any]:
+        """The contents of job.yaml."""
         with _reading(self.path / "job.yaml"):
             return dict(yaml.safe_load(self.job_text))
 
     @property
     def name(self) -> str:
+        """The name of the job, or else of the folder."""
         return str(self.job.get("name") or self.path.resolve().name)
 
     @cached_property
@@ -128,13 +133,15 @@ class Folder:
         return {label: kept.get(label) or earlier_releases.change_of(label) for label in labels}
 
     def geometry_files(self, subject: str) -> list[Path]:
+        """Return the files that say where a subject's targets lie."""
         return [self.path / name for name in self._geometry.get(subject, {}).get("files", [])]
 
     def atlas(self, subject: str) -> str:
+        """Return the file name of a subject's atlas, or blank if there is none."""
         return self._geometry.get(subject, {}).get("atlas") or ""
 
     def targets(self, subject: str) -> pl.Series:
-        """In the order in which the geometry numbers them."""
+        """Return a subject's targets, in the order in which its geometry numbers them."""
         found = [self.table(name).filter(subject=subject)["target"] for name in ("scores", "attribution")]
         return pl.concat(found).unique(maintain_order=True)
 
@@ -152,7 +159,7 @@ def _file_of(table: str) -> str:
 
 
 def _read_metrics(path: Path) -> pl.DataFrame:
-    """Without the apostrophes that keep a spreadsheet from running a name."""
+    """Read metrics.tsv, and remove the apostrophes that keep a spreadsheet from running a name."""
     table = pl.read_csv(path, separator="\t", infer_schema=False, glob=False)
     return table.with_columns(pl.all().str.replace(f"^'{FORMULA_MARK}", "$1"))
 

@@ -8,6 +8,7 @@ from boldcast.store.keys import file_name
 
 
 def write_geometries(inputs: Inputs, out: Path) -> None:
+    """Save each subject's geometry in `out`, with geometry.json as their index."""
     index, recipe = {}, inputs.job.bold
     for name, subject in inputs.subjects.items():
         if geometry := inputs.geometry(name):

@@ -33,7 +33,7 @@ from boldcast.store.keys import key_of
 
 
 def write_report(folders: Sequence[Folder], page: Path) -> list[Path]:
-    """Returns every file that it wrote."""
+    """Draw the page with its figures and maps, and return every file that was written."""
     findings, written = Findings.of(folders), [page]
     on_brains: list[Block] = []
     with figures.drawing():
@@ -81,7 +81,7 @@ def write_report(folders: Sequence[Folder], page: Path) -> list[Path]:
 
 
 def _file_names(names: Sequence[str]) -> list[str]:
-    """Plain, and distinct even where case does not count."""
+    """Return plain file names that are distinct even where case does not count."""
     stems: list[str] = []
     for name in names:
         stem = plain = re.sub(r"[^a-z0-9_]+", "-", name.lower())[:80].strip("-")
@@ -92,7 +92,7 @@ def _file_names(names: Sequence[str]) -> list[str]:
 
 
 def _for_export(numbers: pl.DataFrame) -> pl.DataFrame:
-    """A label is the reader's name for a model. Only decoders have a chance level."""
+    """Call the labels `model`, and drop a `chance` that has no values."""
     if not figures.has_chance(numbers):
         numbers = numbers.drop("chance", strict=False)
     if "label" not in numbers.columns:

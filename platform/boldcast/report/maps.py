@@ -20,21 +20,24 @@ MOST_GROUPS = 12
 
 @dataclass(frozen=True, eq=False)
 class Brain:
+    """One subject's geometry, with its targets in order."""
+
     geometry: Geometry
     targets: pl.Series
 
     @cached_property
     def cortex(self) -> np.ndarray | None:
+        """The target at each vertex of fsaverage5, if the geometry can be put on that surface."""
         return self.geometry.on_cortex()
 
     def values(self, rows: pl.DataFrame) -> np.ndarray:
-        """The `value` of each of its targets, NaN for those that `rows` lacks."""
+        """Return the `value` of each target, with shape (targets,). It is NaN for those that `rows` lacks."""
         found = self.targets.to_frame("target").join(rows, "target", "left", maintain_order="left")
         return found["value"].cast(pl.Float32).to_numpy()
 
 
 def load_brains(findings: Findings) -> dict[tuple[str, str], Brain]:
-    """By label and subject, for the subjects that have a geometry."""
+    """Return the brain of each label and subject that has a geometry."""
     loaded: dict[tuple[Path, str], Brain] = {}
     brains = {}
     for label, subject in findings["metrics"].select("label", "subject").unique(maintain_order=True).rows():
@@ -51,8 +54,7 @@ def load_brains(findings: Findings) -> dict[tuple[str, str], Brain]:
 
 
 def map_values(findings: Findings) -> pl.DataFrame:
-    """Every map, in `MAP_COLUMNS`, averaged over folds and seeds. `kind` says which belong together, and `part`
-    which of them it is."""
+    """Return every map, averaged over folds and seeds, in `MAP_COLUMNS` and with its `kind` and its `part` of that."""
     return pl.concat(_maps(findings))
 
 
@@ -87,7 +89,7 @@ def _maps(findings: Findings) -> Iterator[pl.DataFrame]:
 
 
 def export_maps(values: pl.DataFrame, brains: dict[tuple[str, str], Brain], folder: Path) -> list[Path]:
-    """As `<model>/<subject>/<map>`, with NaN where there is no target."""
+    """Save the maps as `<model>/<subject>/<map>`, with NaN where there is no target, and return their files."""
 
     def export(rows: pl.DataFrame) -> Sequence[Path]:
         label, subject, name = rows.select("label", "subject", "map").row(0)

@@ -21,7 +21,7 @@ SCHAEFER_NETWORKS = {
 
 
 def networks_of(targets: pl.Series, atlas: str) -> pl.Series:
-    """Null for a target of no known network."""
+    """Return each target's network, or null where it is not known."""
     if (named := targets.str.extract(YEO_NAME)).is_not_null().any():
         return named
     if SCHAEFER_FILE.search(atlas) and "0" not in targets:
@@ -32,7 +32,7 @@ def networks_of(targets: pl.Series, atlas: str) -> pl.Series:
 
 
 def with_networks(findings: Findings, table: pl.DataFrame) -> pl.DataFrame:
-    """The rows whose target has a `network`."""
+    """Add a column `network`, and keep the rows whose target has one."""
     parts = [table.clear().with_columns(network=pl.lit(None, pl.String))]
     for rows in table.partition_by("label", "subject"):
         targets = rows["target"].unique(maintain_order=True)

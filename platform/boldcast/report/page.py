@@ -15,13 +15,14 @@ PAGE, MANIFEST = "report.html", ".report.json"
 
 
 def write_page(results: Results) -> None:
+    """Draw the report of a job that has just run."""
     folder = Folder(results.folder)
     folder.keep_provenance(results.notes, results.models)
     _draw([folder], folder.path)
 
 
 def report(paths: Sequence[Path], out: Path | None = None) -> Path:
-    """Redraw one results folder's page, or compare several. Returns the page."""
+    """Redraw one results folder's page, or compare several, and return the page's path."""
     folders = [Folder(path) for path in {path.resolve(): path for path in paths}.values()]
     if out is None:
         name = file_name("-vs-".join(folder.path.resolve().name for folder in folders))

@@ -34,10 +34,12 @@ class Results:
 
 
 def resolved_job(job: Job) -> dict[str, Any]:
+    """Return the job in full, with the versions of the packages that ran it."""
     return job.document() | {"versions": {package: version(package) for package in RECORDED_PACKAGES}}
 
 
 def job_text(job: Job) -> str:
+    """Return the resolved job as YAML."""
     return yaml.safe_dump(resolved_job(job), sort_keys=False, allow_unicode=True, default_flow_style=None, width=110)
 
 

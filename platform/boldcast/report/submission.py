@@ -20,10 +20,12 @@ Entries = dict[str, dict[str, np.ndarray]]  # by subject and stimulus
 
 
 def challenge_runs(study: Study) -> list[Run]:
+    """Return the runs that have a number of rows and no BOLD, which are the ones to predict."""
     return [run for run in study.runs if not run.bold and run.rows]
 
 
 def check_submittable(study: Study, widths: set[int], average: int) -> None:
+    """Refuse a study that has no run to predict, or whose targets or rows the challenge does not take."""
     if not challenge_runs(study):
         raise InputError(
             "export: there is no run to predict; download fmri/*/target_sample_number, or give runs "
@@ -36,7 +38,7 @@ def check_submittable(study: Study, widths: set[int], average: int) -> None:
 
 
 def write_submissions(predictions: Mapping[Run, np.ndarray], study: Study, folder: Path) -> list[str]:
-    """Write and verify a zip for each phase. Returns notes."""
+    """Write and verify a zip for each phase, from predictions of shape (rows, parcels). Return any remarks."""
     phases: dict[str, Entries] = {}
     counts, notes = {}, []
     for run, bold in predictions.items():

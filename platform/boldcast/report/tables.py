@@ -11,7 +11,7 @@ FORMULA_MARK = r"([=+\-@\t\r])"
 
 
 def write_tsv(table: pl.DataFrame, path: Path) -> None:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    """Write a table. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     header = pl.Series(table.columns).str.replace(f"^{FORMULA_MARK}", "'$1").to_list()
     safe = table.with_columns(cs.string().str.replace(f"^{FORMULA_MARK}", "'$1")).rename(
         dict(zip(table.columns, header, strict=True))

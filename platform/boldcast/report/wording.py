@@ -30,6 +30,8 @@ NOISE_COLUMNS = {
 
 
 class Measure(NamedTuple):
+    """How a metric is titled and formatted, and which end of it is better."""
+
     title: str
     style: str = "{:.3f}"
     best: Literal["highest", "lowest"] = "highest"
@@ -49,6 +51,8 @@ BY_CHANCE = "\u2003chance"
 
 
 class ScoreTable(NamedTuple):
+    """A table of models' scores, as text."""
+
     title: str
     metric: str  # the one that ranks its models
     header: list[str]
@@ -56,15 +60,17 @@ class ScoreTable(NamedTuple):
 
 
 def model_label(model: str, variation: str) -> str:
+    """Return the name under which a model's variation is shown."""
     return model if variation == BASE else f"{model} ({variation})"
 
 
 def counted(count: float, noun: str) -> str:
+    """Return a count with its noun, in the plural if need be."""
     return f"{count:,.0f} {noun if count == 1 else noun + 's'}"
 
 
 def score_tables(metrics: pl.DataFrame) -> list[ScoreTable]:
-    """Under each decoder is a row of its chance levels."""
+    """Return a table of the encoders and one of the decoders, with a row of chance levels under each decoder."""
     models, tables = summary(metrics), []
     for title, metric, columns in (("Encoders", "r", ENCODER_COLUMNS), ("Decoders", "top10", DECODER_COLUMNS)):
         ranked = sorted((model for model in models if metric in model), key=lambda model: -model[metric])
@@ -87,7 +93,7 @@ def score_tables(metrics: pl.DataFrame) -> list[ScoreTable]:
 
 
 def noise_table(metrics: pl.DataFrame) -> ScoreTable | None:
-    """What `significance` and `ceiling` say of each encoder, if either was asked for."""
+    """Return each encoder's significance and noise ceiling, or None if the job has neither."""
     numbers = against_noise(metrics)
     columns = {key: column for key, column in NOISE_COLUMNS.items() if numbers[key].is_not_null().any()}
     rows = [

@@ -17,6 +17,7 @@ LOGARITHMIC_RANGE = 20
 
 
 def blocks(findings: Findings) -> Iterator[Block]:
+    """Yield a figure of the scores against each varied key."""
     for metric in TASKS:
         settings = pl.DataFrame(
             list(_settings(findings, metric)), ["key", "model", "variation", "setting"], orient="row"
@@ -35,7 +36,7 @@ def blocks(findings: Findings) -> Iterator[Block]:
 
 
 def _settings(findings: Findings, metric: str) -> Iterator[tuple[str, str, str, str]]:
-    """key, model, variation, value: for each variation, and for the model as written under each key that it varies."""
+    """Yield key, model, variation and value for each variation, and for the model as written under each key."""
     scored = findings.subject_scores.filter(metric=metric).select("model", "variation").unique(maintain_order=True)
     for rows in scored.partition_by("model"):
         model, keys = rows["model"][0], dict[str, dict[str, str]]()

@@ -31,6 +31,7 @@ class Series(NamedTuple):
 
 
 def blocks(findings: Findings, values: pl.DataFrame, brains: dict[tuple[str, str], Brain]) -> Iterator[Block]:
+    """Yield the figures of brain maps. `values` is what `map_values` returns."""
     known = pl.DataFrame(list(brains), dict.fromkeys(["label", "subject"], pl.String), orient="row")
     values = values.join(known, ["label", "subject"], "semi", maintain_order="left").drop_nulls("value")
     drawn = []

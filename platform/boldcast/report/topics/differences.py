@@ -15,6 +15,7 @@ MOST_RIVALS, MOST_MATRICES, MOST_WRITTEN = 30, 8, 12
 
 
 def blocks(findings: Findings) -> Iterator[Block]:
+    """Yield the best model's leads over the others, and the matrices of stochastic order."""
     for metric in TASKS:
         labels = findings.ranked(metric)["label"].to_list()
         rows = [(labels[0], other, *findings.lead(metric, labels[0], other)) for other in labels[1:][:MOST_RIVALS]]

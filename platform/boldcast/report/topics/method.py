@@ -14,6 +14,7 @@ FEATURES_AT, MODELS_AT, BOLD_AT, HALF_BOX = 0.17, 0.62, 0.93, 0.145
 
 
 def blocks(findings: Findings) -> Iterator[Block]:
+    """Yield a diagram of each job."""
     for name, folder in findings.jobs.items():
         features, models = folder.job.get("features", {}), folder.job.get("models", {})
         decoders = set(folder.table("metrics").filter(metric="top10")["model"])

@@ -21,6 +21,7 @@ NOISE_CAPTIONS = {
 
 
 def blocks(findings: Findings) -> Iterator[Block]:
+    """Yield the encoders' scores by network and target, against noise, and divided among features."""
     leading = findings.leading("r")
     colours, scores = figures.colours_of(leading), among(findings["scores"], leading)
     if scores["r"].is_null().all():

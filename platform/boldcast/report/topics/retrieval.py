@@ -16,6 +16,7 @@ EXAMPLES, CURVE_POINTS, DENSITY_BINS = 9, 60, 12
 
 
 def blocks(findings: Findings) -> Iterator[Block]:
+    """Yield the decoders' rank curves, their scores with distractors, examples and attribution."""
     leading = findings.leading("top10")
     colours = figures.colours_of(leading)
     if len(curves := among(findings["rank_curves"], leading)):
@@ -79,7 +80,7 @@ def _distractors(findings: Findings, labels: list[str], colours: dict[str, str])
 
 
 def _examples(fit: pl.DataFrame) -> Table:
-    """Spread evenly over the ranks, so that the table does not flatter."""
+    """List segments that are spread evenly over the ranks, so that the table does not flatter."""
     ordered = fit.drop_nulls("rank").sort("rank", maintain_order=True)
     ordered = spoken if len(spoken := ordered.filter(pl.col("words") != "")) else ordered
     numbers = ordered[np.unique(np.linspace(0, len(ordered) - 1, EXAMPLES).round().astype(int))]
@@ -122,7 +123,7 @@ def _attribution(findings: Findings, attribution: pl.DataFrame, colours: dict[st
 
 
 def _by_target(own: pl.DataFrame) -> Picture:
-    """In place of a brain, where the study has no geometry."""
+    """Draw the attribution as a matrix, for a study that has no geometry."""
     numbers = own.select("label", "subject", "frame", "target", "attribution", "magnitude")
     frames = numbers.sort("frame", maintain_order=True).partition_by("frame")
     axes, names = figures.new_axes(2.8), frames[0]["target"]

@@ -22,6 +22,7 @@ HOW = {
 
 
 def blocks(findings: Findings, metric: str) -> Iterator[Block]:
+    """Yield the scores by model and subject, for the models that this metric ranks."""
     if not (everyone := findings.ranked(metric)["label"].to_list()):
         return
     leading = findings.leading(metric)
@@ -51,6 +52,7 @@ def blocks(findings: Findings, metric: str) -> Iterator[Block]:
 
 
 def by_stimuli(findings: Findings) -> Iterator[Block]:
+    """Yield the scores by condition, and by film or story."""
     for name, metric in (("r", "r"), ("mse", "r"), ("top10", "top10")):
         everyone, leading = findings.ranked(metric)["label"].to_list(), findings.leading(metric)
         colours = figures.colours_of(leading)

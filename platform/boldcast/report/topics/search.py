@@ -17,6 +17,7 @@ BEST_TRIALS, MOST_KEYS = 10, 8
 
 
 def blocks(findings: Findings) -> Iterator[Block]:
+    """Yield a table and figures of each model's trials."""
     for job, folder in findings.jobs.items():
         for trials in folder.table("search").sort("trial").partition_by("model"):
             model = f"{job}: {trials['model'][0]}" if len(findings.jobs) > 1 else trials["model"][0]

@@ -16,6 +16,7 @@ MOST_TARGETS, MOST_ROWS = 3, 300
 
 
 def blocks(findings: Findings) -> Iterator[Block]:
+    """Yield the best encoder's time courses, and the scores against lag."""
     leading = findings.leading("r")
     colours = figures.colours_of(leading)
     if len(courses := among(findings["time_courses"], leading)):

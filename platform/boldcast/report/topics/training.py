@@ -14,7 +14,7 @@ MOST_FITS = 30
 
 
 def blocks(findings: Findings) -> Iterator[Block]:
-    """Each model has its own figure, as their losses are on different scales."""
+    """Yield a figure for each trained model, since their losses are on different scales."""
     curves = findings["training_curves"]
     colours = {
         label: colour for metric in TASKS for label, colour in figures.colours_of(findings.leading(metric)).items()
