@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import boldcast
+from boldcast.analyses.analysis import plan_analyses
 from boldcast.errors import InputError
 from boldcast.features.kinds import parse_feature
 from boldcast.features.transcription import Transcriber
@@ -16,7 +17,8 @@ from boldcast.media.writing import AudioTrack, write_media
 from boldcast.store.home import Store
 from boldcast.study.clock import AUTO, Stimulus
 from registered import register
-from studies import bundle_of, facts, fit_here, plan_here, planted_study, score, write_table, write_words
+from searches import started, waves_of
+from studies import bundle_of, facts, fit_here, gather_inputs, plan_here, planted_study, score, write_table, write_words
 
 DECODER = {"models": {"m": {"kind": "ridge_decoder"}}}
 BASE = """
@@ -75,6 +77,45 @@ def test_each_input_changes_the_keys_that_depend_on_it(tmp_path, change, stale):
     before = keys_of(job)
     after = keys_of(job, change) if isinstance(change, str) else change(tmp_path) or keys_of(job)
     assert [name for name in before if before[name] != after[name]] == stale.split()
+
+
+@pytest.mark.parametrize(
+    ("change", "stale"),
+    [
+        (lambda root: double(root / "data/01_s4.npy"), "ceiling attribution distractors trial"),
+        (lambda root: double(root / "data/02_s4.npy"), "ceiling trial"),
+        (lambda root: double(root / "data/a_s0.npy"), "attribution distractors trial"),
+        (lambda root: double(root / "data/a_unseen.npy"), "distractors"),
+        ("split.test=s3", "ceiling attribution distractors trial"),
+        ("models.m.frames=3", "attribution distractors"),
+        ("models.linear.pca=3", "trial"),
+        ("search.metric=mse", "trial"),
+        ("analyses.ceiling.VERSION", "ceiling"),
+        ("analyses.attribution.VERSION", "attribution"),
+        ("analyses.distractors.VERSION", "distractors"),
+        ("resources.execution=inline", ""),
+    ],
+)
+def test_each_input_changes_the_keys_of_analyses_and_trials(tmp_path, monkeypatch, change, stale):
+    job = planted_study(tmp_path, subjects=["01", "02"]) | {"analyses": ["ceiling", "attribution"]}
+    job |= {"models": job["models"] | DECODER["models"], "distractors": "unseen", "search": {"linear.lags": [2]}}
+    write_table(tmp_path / "stimuli.tsv", [{"stimulus": name} for name in [*(f"s{n}" for n in range(5)), "unseen"]])
+    for feature in "ab":
+        np.save(tmp_path / f"data/{feature}_unseen.npy", np.random.default_rng(1).normal(size=(80, 6)))
+
+    def keys(*overrides):
+        """Those of the first subject."""
+        work = plan_analyses(gather_inputs(job, overrides), plan_here(job, *overrides))
+        trial = started(next(waves_of(job, *overrides))[0]).next_trial()
+        return {each.analysis: each.key for each in reversed(work)} | {"trial": trial.key}
+
+    before, is_override = keys(), isinstance(change, str) and "=" in change
+    if callable(change):
+        change(tmp_path)
+    elif not is_override:
+        monkeypatch.setattr(f"boldcast.{change}", 99)
+    after = keys(*[change] * is_override)
+    assert len(before) == 4 and {name for name in before if before[name] != after[name]} == set(stale.split())
 
 
 def test_each_input_changes_the_key_of_a_transcript(tmp_path):

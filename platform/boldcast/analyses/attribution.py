@@ -22,7 +22,9 @@ from boldcast.models.decoders.attribution import STEPS, integrated_gradients
 from boldcast.models.decoders.contrastive import Contrastive
 from boldcast.models.decoders.decoder import Decoder, DecoderModel
 from boldcast.models.samples import FeatureReader
+from boldcast.store.keys import key_of
 
+VERSION = 1
 WINDOWS_AT_ONCE = 256
 DEFAULT_TEMPERATURE = 0.1  # for a decoder that was not trained with one
 PRODUCTS_A_SECOND = 2e10
@@ -55,7 +57,7 @@ class Gradients(StoredTable):
 
     @property
     def path(self) -> Path:
-        return self.fit.folder / "attribution.parquet"
+        return self.fit.folder / f"attribution-{key_of(VERSION, STEPS)}.parquet"
 
     def cost(self) -> float:
         """Each test sample goes through the network, and against every candidate, and back, at each step."""

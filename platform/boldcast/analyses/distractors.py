@@ -21,6 +21,8 @@ from boldcast.models.scaling import Inputs
 from boldcast.store.keys import key_of
 from boldcast.study.clock import Placement
 
+VERSION = 1
+
 
 class Distractors(Analysis):
     """Adds the metrics that end in `_with_distractors`, for a job that has the key `distractors`."""
@@ -55,7 +57,7 @@ class DistractorScores(StoredTable):
     @property
     def path(self) -> Path:
         keys = [[found[name].key for name in self.stimuli if name in found] for found in self.fit.entries.values()]
-        return self.fit.folder / f"distractors-{key_of(keys)}.parquet"
+        return self.fit.folder / f"distractors-{key_of(VERSION, keys)}.parquet"
 
     def cost(self) -> float:
         entries = [found[name] for found in self.fit.entries.values() for name in self.stimuli if name in found]

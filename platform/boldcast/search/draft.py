@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from boldcast.errors import Problems
+from boldcast.job.changes import BASE
 from boldcast.job.document import overridden, read_document, without_nulls
-from boldcast.job.schema import BASE, Job, JobSource, Repeats, Sections, read_job
+from boldcast.job.schema import Job, JobSource, Repeats, Sections, read_job
 from boldcast.models.ensemble import Ensemble
 
 Key = tuple[str, ...]  # in parts, since a name may hold a dot

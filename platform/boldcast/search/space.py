@@ -8,7 +8,8 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from boldcast.errors import InputError, Problems, some, suggest
-from boldcast.job.schema import BASE, Job, Repeats
+from boldcast.job.changes import BASE
+from boldcast.job.schema import Job, Repeats
 from boldcast.models.decoders.decoder import DecoderModel
 from boldcast.models.ensemble import Ensemble
 from boldcast.options import Names, Options, parse
