@@ -66,10 +66,11 @@ class Entry:
     @staticmethod
     def of(extractor: Extractor, source: Path, steps: Steps, store: Store) -> "Entry":
         """The entry of these steps of a file. This is the one definition of a feature's key."""
-        facts = store.facts
+        facts, repairs = store.facts, extractor.repairs(source, store.facts)
+        corrections = [*(repairs.names if repairs else ()), *extractor.corrections(source, facts)]
         folder = store.path("features", key_of(FORMAT, extractor.identity()))
-        name = key_of(facts.content_key(source), steps.first, steps.stop, *extractor.corrections(source, facts))
-        return Entry(extractor, source, steps, folder / f"{name}.parquet", extractor.repairs(source, facts))
+        name = key_of(facts.content_key(source), steps.first, steps.stop, *corrections)
+        return Entry(extractor, source, steps, folder / f"{name}.parquet", repairs)
 
     @property
     def key(self) -> str:

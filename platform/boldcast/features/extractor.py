@@ -10,7 +10,7 @@ from pydantic import Field, field_validator
 
 from boldcast.features import survey
 from boldcast.features.series import Rows, Steps
-from boldcast.features.word_facts import word_facts
+from boldcast.features.word_facts import WordFacts, word_facts
 from boldcast.media.decord_reader import require_readable
 from boldcast.media.frames import FrameRequest
 from boldcast.media.probe import Span
@@ -107,9 +107,11 @@ class Extractor(Plugin):
 
     def corrections(self, path: Path, facts: Facts) -> Sequence[str]:
         """The ways in which this file is not read plainly. They join its key, so a new one redoes only such files."""
-        if self.reads in ("video", "audio"):
-            return survey.media_corrections(path, self.reads, facts)
-        return word_facts(path, facts).corrections if self.reads == "words" else ()
+        return self.word_corrections(word_facts(path, facts)) if self.reads == "words" else ()
+
+    def word_corrections(self, transcript: WordFacts) -> Sequence[str]:
+        """Return the `corrections` of a transcript."""
+        return transcript.corrections
 
     def repairs(self, path: Path, facts: Facts) -> Repairs | None:
         """What the decoder must know of this file, if it is media."""

@@ -10,6 +10,7 @@ import numpy as np
 from boldcast.errors import InputError
 from boldcast.features import survey
 from boldcast.features.networks import hub
+from boldcast.features.networks.process_state import quiet_transformers
 from boldcast.media.sound import Sound, SoundRequest, read_sound
 from boldcast.store.files import write_json
 from boldcast.store.home import Store
@@ -53,6 +54,7 @@ class Transcription(Work):
     def cost(self) -> float:
         return self.seconds * COST_A_SECOND
 
+    @quiet_transformers()
     def run(self, worker: Worker) -> None:
         recognise = worker.keep(self.revision, lambda: _recogniser(self.model, self.revision, worker.device))
         write_json(self.path, _document(_transcribe(self, recognise)))
@@ -88,20 +90,18 @@ def _recogniser(model: str, revision: str, device: "torch.device") -> Any:
     import torch
     import transformers
 
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
     dtype = torch.float16 if device.type == "cuda" else torch.float32
-    folder = str(hub.download(model, revision))
+    folder = str(hub.download(model, revision, quiet=True))
     return transformers.pipeline("automatic-speech-recognition", folder, device=device, dtype=dtype)
 
 
-def _transcribe(job: Transcription, recognise: Any) -> list[Piece]:
-    end = job.seconds
-    ((sound,),) = read_sound(job.sound, [[SoundRequest(0.0, end, RATE_HZ)]])
-    options = {"num_beams": 1} | ({"language": job.language, "task": "transcribe"} if job.language else {})
-    heard = recognise(sound.samples, return_timestamps="word", generate_kwargs=options)
+def _transcribe(transcription: Transcription, recognise: Any) -> list[Piece]:
+    end, language = transcription.seconds, transcription.language
+    ((sound,),) = read_sound(transcription.sound, [[SoundRequest(0.0, end, RATE_HZ)]])
+    options = {"num_beams": 1} | ({"language": language, "task": "transcribe"} if language else {})
+    recognised = recognise(sound.samples, return_timestamps="word", generate_kwargs=options)
     pieces, spaced, floor = [], False, SILENCE * np.abs(sound.samples).max()
-    for chunk in heard["chunks"]:
+    for chunk in recognised["chunks"]:
         start, stop = chunk["timestamp"]
         stop = min(end, max(start, start if stop is None else stop))
         spaced |= chunk["text"][:1].isspace()

@@ -9,6 +9,7 @@ from boldcast.errors import InputError
 from boldcast.features.extractor import Clips
 from boldcast.features.extractors.sound_model import SoundModel
 from boldcast.features.networks import hub
+from boldcast.features.networks.process_state import quiet_transformers
 from boldcast.features.series import Rows
 from boldcast.store.facts import Facts
 
@@ -49,18 +50,24 @@ class AudioModel(SoundModel):
             for name, weight in model.named_parameters():
                 if name.endswith("k_proj.bias"):
                     weight.data = weight.new_zeros(weight.shape)
-            blocks: Any = model.get_submodule("encoder.layers")
-            blocks[-1].attention.needs_float32 = True  # its scores stay in the hundreds even so
         # Parakeet and its kin wrap their encoder; in wav2vec 2, `encoder` is only the part after the convolutions.
         return model.get_submodule("encoder") if "encoder_config" in self.settings("config.json") else model
 
+    def float32_parts(self, module: "torch.nn.Module") -> list["torch.nn.Module"]:
+        if self.config.get("model_type") not in PLAIN_ATTENTION:
+            return []
+        blocks: Any = module.get_submodule("encoder.layers")
+        return [blocks[-1].attention]  # its scores are in the hundreds even without the keys' bias
+
+    @quiet_transformers()
     def load(self, device: "torch.device") -> Any:
         if not self.pools_itself:
             return super().load(device)
         from boldcast.features.networks.sentence_models import SentenceModel
 
-        return SentenceModel(hub.download(self.model, self.revision), device, self.precision)
+        return SentenceModel(self.weights_folder(), device, self.precision)
 
+    @quiet_transformers()
     def compute_many(self, model: Any, work: Clips) -> list[Rows]:
         if not self.pools_itself:
             return super().compute_many(model, work)

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from boldcast.features.extractors.pretrained import HubModel
 from boldcast.features.networks import hub
+from boldcast.features.networks.process_state import limited_opencv
 from boldcast.features.series import Rows, Steps
 from boldcast.media.frames import FrameRequest, Frames, Geometry
 from boldcast.store.facts import Facts
@@ -32,10 +33,8 @@ class Face(HubModel):
     reads = "video"
 
     def pinned(self, folder: Path, facts: Facts) -> Self:
-        if self.detector == HAAR:
-            return (
-                super().pinned(folder, facts).model_copy(update={"detector_revision": None})
-            )  # which stands for it in keys
+        if self.detector == HAAR:  # in keys, the lack of a revision stands for it
+            return super().pinned(folder, facts).model_copy(update={"detector_revision": None})
         detector, revision = hub.pin(self.detector, self.detector_revision, folder, facts)
         return super().pinned(folder, facts).model_copy(update={"detector": detector, "detector_revision": revision})
 
@@ -53,20 +52,18 @@ class Face(HubModel):
     def cost(self, source: Path, steps: Steps) -> float:
         return super().cost(source, steps) + len(steps) * self.frames * FRAME_COST
 
+    @limited_opencv()
     def load(self, device: "torch.device") -> tuple:
-        import cv2
-        import torch
-
         from boldcast.features.networks import face_detection, facenet
 
-        cv2.setNumThreads(torch.get_num_threads())
-        network = facenet.load_facenet(hub.download(self.model, self.revision)).to(device)
+        network = facenet.load_facenet(self.weights_folder()).to(device)
         if self.detector == HAAR:
             return face_detection.haar(), network, device
-        files = hub.download(self.detector, self.detector_revision, ONNX).glob("*.onnx")
+        files = hub.download(self.detector, self.detector_revision, ONNX, quiet=True).glob("*.onnx")
         # The repository's other files are quantised variants, with longer names.
         return face_detection.yunet(min(files, key=lambda path: (len(path.name), path.name))), network, device
 
+    @limited_opencv()
     def compute(self, model: tuple, clip: Frames, steps: Steps) -> Rows:
         import torch
 

@@ -12,6 +12,7 @@ from pydantic import BeforeValidator, Field
 from boldcast.errors import InputError
 from boldcast.features.extractor import Clips, Extractor
 from boldcast.features.networks import hub
+from boldcast.features.networks.process_state import quiet_transformers
 from boldcast.features.series import Rows, Steps
 from boldcast.options import as_list
 from boldcast.store.facts import Facts
@@ -55,6 +56,10 @@ class HubModel(Extractor):
     def fetch(self) -> int:
         return hub.weight_bytes(hub.download(self.model, self.revision))
 
+    def weights_folder(self) -> Path:
+        """Return the model's folder. Weights that `fetch` has not downloaded are downloaded now, with no display."""
+        return hub.download(self.model, self.revision, quiet=True)
+
     def identity(self) -> dict[str, Any]:
         return super().identity() | {"model": None}  # the revision stands for it, wherever a folder is moved
 
@@ -80,13 +85,19 @@ class Pretrained(HubModel):
 
         return load_weights(AutoModel, folder)
 
+    def float32_parts(self, module: "torch.nn.Module") -> list["torch.nn.Module"]:
+        """Return the parts of the built model that 16 bits would spoil."""
+        return []
+
+    @quiet_transformers()
     def load(self, device: "torch.device") -> "Network":
         from boldcast.features.networks.network import Network
         from boldcast.features.networks.precision import Precision
 
-        folder = hub.download(self.model, self.revision)
-        return Network(lambda: self.build(folder), folder, self.layer, self.depth, Precision.of(device, self.precision))
+        folder, precision = self.weights_folder(), Precision.of(device, self.precision)
+        return Network(lambda: self.build(folder), folder, self.layer, self.depth, precision, self.float32_parts)
 
+    @quiet_transformers()
     def compute_many(self, model: "Network", work: Clips) -> list[Rows]:
         from boldcast.features.networks.batching import pool_examples
 

@@ -11,6 +11,7 @@ from boldcast.features.extractor import Clips
 from boldcast.features.extractors.pretrained import HubModel, transformer_cost
 from boldcast.features.extractors.text_model import TOKENS_A_SECOND
 from boldcast.features.networks import hub
+from boldcast.features.networks.process_state import quiet_transformers
 from boldcast.features.networks.tokens import readable
 from boldcast.features.series import Rows, Steps
 from boldcast.store.facts import Facts
@@ -48,11 +49,13 @@ class Sentence(HubModel):
         width, blocks = (config.get(key, size) for key, size in LARGE_MODEL.items())
         return super().cost(source, steps) + transformer_cost(len(steps) * self.window * TOKENS_A_SECOND, width, blocks)
 
+    @quiet_transformers()
     def load(self, device: "torch.device") -> "SentenceModel":
         from boldcast.features.networks.sentence_models import SentenceModel
 
-        return SentenceModel(hub.download(self.model, self.revision), device, self.precision)
+        return SentenceModel(self.weights_folder(), device, self.precision)
 
+    @quiet_transformers()
     def compute_many(self, model: "SentenceModel", work: Clips) -> list[Rows]:
         clips = {clip: readable(model.tokenizer, clip) for clip in {clip for clip, _ in work}}
         texts = [clips[clip].between(steps.ends - self.window, steps.ends) for clip, steps in work]

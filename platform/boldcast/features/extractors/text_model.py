@@ -1,7 +1,6 @@
 """What the pretrained text models share: their checks, and inputs of few distinct lengths."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,8 +9,7 @@ from pydantic import Field
 from boldcast.errors import InputError
 from boldcast.features.extractors.pretrained import Example, Pretrained
 from boldcast.features.networks import hub
-from boldcast.features.word_facts import word_facts
-from boldcast.store.facts import Facts
+from boldcast.features.word_facts import WordFacts
 
 if TYPE_CHECKING:
     import torch
@@ -40,8 +38,8 @@ class TextModel(Pretrained):
         if self.context > longest:
             raise InputError(f"context: '{self.model}' takes at most {longest} tokens; lower it")
 
-    def corrections(self, path: Path, facts: Facts) -> Sequence[str]:
-        return [*super().corrections(path, facts), *(["tokens"] if word_facts(path, facts).pieces_touch else [])]
+    def word_corrections(self, transcript: WordFacts) -> Sequence[str]:
+        return [*transcript.corrections, *(["tokens"] if transcript.pieces_touch else [])]
 
     def example(self, tokens: list[int], steps: np.ndarray, spans: np.ndarray) -> Example:
         """`spans` are token positions."""

@@ -1,14 +1,12 @@
 """How many words end in each step, and how many letters they have."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
 from boldcast.features.extractor import Extractor
 from boldcast.features.series import Rows, Steps
-from boldcast.features.word_facts import word_facts
-from boldcast.store.facts import Facts
+from boldcast.features.word_facts import WordFacts
 from boldcast.study.clock import ticks
 from boldcast.study.words import Words
 
@@ -16,11 +14,8 @@ from boldcast.study.words import Words
 class WordRate(Extractor):
     reads = "words"
 
-    def corrections(self, path: Path, facts: Facts) -> Sequence[str]:
-        return [
-            *super().corrections(path, facts),
-            *([] if word_facts(path, facts).pieces_are_words else ["whole words"]),
-        ]
+    def word_corrections(self, transcript: WordFacts) -> Sequence[str]:
+        return [*transcript.corrections, *([] if transcript.pieces_are_words else ["whole words"])]
 
     def compute(self, model: None, clip: Words, steps: Steps) -> Rows:
         offsets = ticks(np.array([offset for _, offset, _ in clip.whole]))

@@ -55,7 +55,7 @@ def _batches(items: Iterable[Item], network: Network) -> Iterator[list[Item]]:
 @torch.no_grad()
 def _embed(extractor: Pretrained, network: Network, batch: list[Example]) -> list[np.ndarray]:
     """(spans, summed widths of the layers) for each example."""
-    network.settle_precision(lambda: _pooled_states(extractor, network, batch[:1]))
+    network.choose_precision(lambda: _pooled_states(extractor, network, batch[:1]))
     shape = batch[0].values.shape
     try:
         pooled = torch.cat(layers := _pooled_states(extractor, network, batch), dim=1)

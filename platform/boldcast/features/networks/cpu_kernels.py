@@ -1,18 +1,21 @@
-"""Faster linear layers, convolutions and attention on a processor, through oneDNN.
+"""Faster linear layers and convolutions on a processor, through oneDNN.
 
 torch sends these to MKL, which reaches less than half the speed on AMD processors, and repacks weights on each call.
+Each replacement is first compared with the public path on a small input, and is left out unless they agree.
 """
 
-import math
-from collections.abc import Callable, Mapping
-from functools import partial
-from typing import Any
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack
+from functools import cache, partial
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
-from torch.nn.functional import scaled_dot_product_attention
-from torch.overrides import TorchFunctionMode
+from torch.nn.functional import gelu, silu
 from transformers import Conv1D, activations
+
+from boldcast.devices import NO_ACTIVATION, Activation, agrees, packed_linear, probe_values
 
 # Where transformers' feed-forward blocks keep their first layer, activation and second layer.
 FEED_FORWARD_NAMES = (
@@ -22,127 +25,147 @@ FEED_FORWARD_NAMES = (
     ("intermediate_dense", "intermediate_act_fn", "output_dense"),
     ("dense", "intermediate_act_fn", None),
 )
-FUSED = {activations.GELUActivation: ("gelu", "none"), activations.NewGELUActivation: ("gelu", "tanh")}
-QUICK_GELU_SLOPE = 1.702
-TYPICAL_ROWS = 512
-SCORES_AT_ONCE = 2**19  # stay in the core's cache
-LARGEST_16_BIT_SCORE = 64
-CAUSAL_ROWS_AT_ONCE = 128
+PROBE_WIDTH = 32
+
+
+class Fusion(NamedTuple):
+    """An activation as oneDNN applies it, which is `function(slope * x) / slope`."""
+
+    kernel: Activation
+    function: Callable[[torch.Tensor], torch.Tensor]
+    slope: float = 1.0  # it goes into the weights of the layers before and after
+
+
+UNFUSED = Fusion(NO_ACTIVATION, lambda values: values)
+FUSIONS = {
+    activations.GELUActivation: Fusion(("gelu", "none"), gelu),
+    activations.NewGELUActivation: Fusion(("gelu", "tanh"), partial(gelu, approximate="tanh")),
+    activations.QuickGELUActivation: Fusion(("swish", ""), silu, 1.702),
+}
+
+
+class FeedForward(NamedTuple):
+    """A block whose layers are named as if its activation followed `first` and, if there is one, fed `second`."""
+
+    block: nn.Module
+    first: Any
+    activation_name: str
+    second: Any
+    fusion: Fusion
+
+    @property
+    def design(self) -> tuple:
+        """What is equal for the repeats of one block, so that only one of them has to be checked."""
+        switches = tuple(value for value in vars(self.block).values() if isinstance(value, bool | str))
+        return type(self.block), self.activation_name, self.fusion, self.first.weight.shape, switches
+
+    def can_fuse(self) -> bool:
+        """Return whether the block gives the same output once its first layer applies the activation."""
+        return agrees(self._output_if_fused, self._output)
+
+    def fuse(self) -> None:
+        """Remove the activation, which the first layer must then apply."""
+        setattr(self.block, self.activation_name, nn.Identity())
+        if self.fusion.slope != 1:
+            for weight in self.first.parameters():
+                weight.data = weight * self.fusion.slope
+            self.second.weight.data = self.second.weight / self.fusion.slope
+
+    def _output(self) -> torch.Tensor:
+        """The block's output for a few positions. Any other argument that it requires, such as a mask, is None."""
+        _, *others = inspect.signature(self.block.forward).parameters.values()
+        required = [each for each in others if each.default is each.empty and each.kind is each.POSITIONAL_OR_KEYWORD]
+        values = probe_values(1, 4, _weight(self.first).shape[1]).to(self.first.weight)
+        output = self.block.forward(values, *[None] * len(required))
+        return output[0] if isinstance(output, tuple) else output
+
+    def _output_if_fused(self) -> torch.Tensor:
+        _, function, slope = self.fusion
+        with ExitStack() as undo:
+            undo.callback(setattr, self.block, self.activation_name, getattr(self.block, self.activation_name))
+            setattr(self.block, self.activation_name, nn.Identity())
+            undo.enter_context(self.first.register_forward_hook(lambda _layer, _args, out: function(slope * out)))
+            if slope != 1:
+                undo.enter_context(self.second.register_forward_pre_hook(lambda _layer, args: args[0] / slope))
+            return self._output()
 
 
 def pack_layers(dtypes: Mapping[nn.Module, torch.dtype]) -> None:
-    """`dtypes` has every part of a model."""
-    fused = _fuse_activations([part for part, dtype in dtypes.items() if dtype != torch.float32])
+    """Replace the layers of a float32 model with faster ones. `dtypes` gives the precision of each of its parts."""
+    kernel_works, convolution_works = cache(_kernel_works), cache(_convolution_works)
+
+    def can_pack(layer: Any, fusion: Fusion) -> bool:
+        return kernel_works(type(layer), layer.bias is not None, dtypes[layer], fusion)
+
+    fused: dict[nn.Module, Fusion] = {}
+    can_fuse: dict[tuple, bool] = {}
+    for each in (each for part, dtype in dtypes.items() if dtype != torch.float32 for each in _feed_forwards(part)):
+        if each.design not in can_fuse:
+            can_fuse[each.design] = each.can_fuse()
+        if can_fuse[each.design] and can_pack(each.first, each.fusion):
+            each.fuse()
+            fused[each.first] = each.fusion
     for part, dtype in dtypes.items():
-        if type(part) in (nn.Linear, Conv1D):
-            part.forward = _packed_forward(part, dtype, *fused.get(part, ("none", "")))
-        elif (
-            type(part) is nn.Conv1d
-            and part.padding_mode == "zeros"
-            and not isinstance(part.padding, str)
-            and part.in_channels > 1
-        ):
-            part.forward = partial(_channels_last_convolution, part)  # type: ignore[method-assign]
+        if type(part) in (nn.Linear, Conv1D) and can_pack(part, fusion := fused.get(part, UNFUSED)):
+            part.forward = _packed(part, dtype, fusion)
+        elif _is_plain_convolution(part) and convolution_works(dtype):
+            part.forward = partial(_channels_last_convolution, part)
 
 
-def _fuse_activations(parts: list[nn.Module]) -> dict[nn.Module, tuple[str, str]]:
-    """Remove the activations that the layer before them can apply as it writes its output."""
-    fused: dict[nn.Module, tuple[str, str]] = {}
-    for block in parts:
-        for names in FEED_FORWARD_NAMES:
-            first, activation, second = (getattr(block, name or "", None) for name in names)
-            if not isinstance(first, nn.Linear | Conv1D) or (names[2] and second is None) or hasattr(block, "fc3"):
-                continue
-            if type(activation) in FUSED:
-                fused[first] = FUSED[type(activation)]
-            elif isinstance(activation, activations.QuickGELUActivation) and isinstance(second, nn.Linear):
-                # x·sigmoid(1.702x) is swish(1.702x) / 1.702, and both factors go into the weights.
-                for weight in first.parameters():
-                    weight.data = weight * QUICK_GELU_SLOPE
-                second.weight.data = second.weight / QUICK_GELU_SLOPE
-                fused[first] = "swish", ""
-            else:
-                continue
-            setattr(block, names[1], nn.Identity())
-    return fused
+def _feed_forwards(block: nn.Module) -> Iterator[FeedForward]:
+    for names in FEED_FORWARD_NAMES:
+        first, activation, second = (getattr(block, name or "", None) for name in names)
+        if type(first) not in (nn.Linear, Conv1D) or (names[2] and second is None) or hasattr(block, "fc3"):
+            continue
+        if (fusion := FUSIONS.get(type(activation))) and (fusion.slope == 1 or type(second) is nn.Linear):
+            yield FeedForward(block, first, names[1], second, fusion)
 
 
-def _packed_forward(
-    layer: Any, dtype: torch.dtype, activation: str, variant: str
-) -> Callable[[torch.Tensor], torch.Tensor]:
-    weight = layer.weight.T if isinstance(layer, Conv1D) else layer.weight
-    packed = torch.ops.mkldnn._reorder_linear_weight(weight.to(dtype).contiguous(), TYPICAL_ROWS)
+def _weight(layer: Any) -> torch.Tensor:
+    """(outputs, inputs). The linear layer of GPT-2, which transformers calls `Conv1D`, stores it transposed."""
+    return layer.weight.T if isinstance(layer, Conv1D) else layer.weight
+
+
+def _packed(layer: Any, dtype: torch.dtype, fusion: Fusion) -> Callable[[torch.Tensor], torch.Tensor]:
     bias = None if layer.bias is None else layer.bias.detach().to(dtype)
-    return lambda values: torch.ops.mkldnn._linear_pointwise(values.to(dtype), packed, bias, activation, [], variant)
+    return packed_linear(_weight(layer).to(dtype), bias, fusion.kernel)
+
+
+def _kernel_works(layer_class: type, has_bias: bool, dtype: torch.dtype, fusion: Fusion) -> bool:
+    @cache
+    def layer() -> Any:
+        small = _probe_layer(layer_class, PROBE_WIDTH, PROBE_WIDTH)
+        if not has_bias:
+            small.bias = None
+        return small
+
+    values = probe_values(2, 4, PROBE_WIDTH)
+    return agrees(lambda: _packed(layer(), dtype, fusion)(values), lambda: fusion.function(layer()(values)), dtype)
+
+
+def _is_plain_convolution(part: nn.Module) -> bool:
+    is_zero_padded = type(part) is nn.Conv1d and part.padding_mode == "zeros" and not isinstance(part.padding, str)
+    return is_zero_padded and part.in_channels != 1
 
 
 def _channels_last_convolution(layer: Any, values: torch.Tensor) -> torch.Tensor:
-    """The layout that oneDNN computes in. The next layer keeps it, which saves reordering long signals twice."""
+    """Convolve in oneDNN's own layout. The next layer keeps it, which saves reordering long signals twice."""
     values = values.to(layer.weight.dtype)[:, :, None].contiguous(memory_format=torch.channels_last)
     sizes = ((fill, *size) for fill, size in ((1, layer.stride), (0, layer.padding), (1, layer.dilation)))
     return torch.conv2d(values, layer.weight[:, :, None], layer.bias, *sizes, layer.groups)[:, :, 0]  # type: ignore[call-overload]
 
 
-class BlockedAttention(TorchFunctionMode):
-    """While active, unmasked bfloat16 attention runs as batched matrix products."""
-
-    def __torch_function__(self, function: Any, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
-        kwargs = kwargs or {}
-        is_plain = (
-            torch.is_autocast_enabled("cpu")
-            and len(args) == 3
-            and kwargs.get("attn_mask") is None
-            and not kwargs.get("enable_gqa")
-        )
-        if function is scaled_dot_product_attention and is_plain and args[0].shape == args[1].shape == args[2].shape:
-            return _attend(*args, scale=kwargs.get("scale"), is_causal=kwargs.get("is_causal", False))
-        return function(*args, **kwargs)
+def _convolution_works(dtype: torch.dtype) -> bool:
+    layer = _probe_layer(nn.Conv1d, PROBE_WIDTH, PROBE_WIDTH, 3, stride=2, padding=1, dilation=3, groups=2)
+    values = probe_values(2, PROBE_WIDTH, 16)
+    expected = layer(values)
+    return agrees(lambda: _channels_last_convolution(layer.to(dtype), values), lambda: expected, dtype)
 
 
-def _attend(
-    query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, *, scale: float | None, is_causal: bool
-) -> torch.Tensor:
-    shape = query.shape
-    length, width = shape[-2:]
-    scale = width**-0.5 if scale is None else scale
-    if not is_causal:
-        key = key - key.mean(-2, keepdim=True)  # softmax ignores the shift, and smaller scores are rounded less
-    query, key, value = (part.bfloat16().reshape(-1, length, width) for part in (query, key, value))
-    rows = min(length, CAUSAL_ROWS_AT_ONCE if is_causal else max(64, SCORES_AT_ONCE // length))
-    heads = max(1, SCORES_AT_ONCE * torch.get_num_threads() // (rows * length))
-    attended = torch.empty_like(query, memory_format=torch.contiguous_format)
-    for parts in zip(*(part.split(heads) for part in (query, key, value, attended)), strict=True):
-        some_query, some_key, some_value, out = parts
-        if not (_causal if is_causal else _unmasked)(some_query * scale, some_key, some_value, out, rows):
-            # torch's own kernel keeps large scores in float32.
-            out[:] = scaled_dot_product_attention(
-                some_query[None], some_key[None], some_value[None], is_causal=is_causal, scale=scale
-            )[0]
-    return attended.view(shape)
-
-
-def _unmasked(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, out: torch.Tensor, rows: int) -> bool:
-    """With centred keys no row is all negative, so softmax needs no shift by the maximum."""
-    keys = key.mT.contiguous() if key.shape[1] >= 512 else key.mT
-    for some_query, some_out in zip(
-        (query * math.log2(math.e)).split(rows, dim=1), out.split(rows, dim=1), strict=True
-    ):
-        weights = torch.bmm(some_query, keys).exp2_()
-        totals = weights.sum(-1, keepdim=True)
-        if not (totals.amax() < math.exp(LARGEST_16_BIT_SCORE) and totals.amin() > 0.5):
-            return False
-        torch.div(torch.bmm(weights, value), totals, out=some_out)
-    return True
-
-
-def _causal(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, out: torch.Tensor, rows: int) -> bool:
-    """Keys that a whole block of rows cannot see are left out."""
-    future = query.new_full((rows, rows), -torch.inf).triu(1)
-    for first in range(0, query.shape[1], rows):
-        stop = min(first + rows, query.shape[1])
-        scores = torch.bmm(query[:, first:stop], key[:, :stop].mT.contiguous())
-        scores[:, :, first:] += future[: stop - first, : stop - first]
-        if first == 0 and not scores.amax() < LARGEST_16_BIT_SCORE:
-            return False
-        out[:, first:stop] = torch.bmm(torch.softmax(scores, -1, out=scores), value[:, :stop].contiguous())
-    return True
+def _probe_layer(layer_class: type, *sizes: int, **options: int) -> nn.Module:
+    """A small layer with fixed weights. A model's own could be all zero, and then any kernel would pass."""
+    with torch.random.fork_rng([]):
+        layer = layer_class(*sizes, **options)
+    for weight in layer.parameters():
+        weight.data = probe_values(*weight.shape).flip(0) / 4
+    return layer

@@ -1,7 +1,7 @@
 """Finding a pretrained model, by its Hugging Face name or in a folder, at a fixed revision."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -44,10 +44,12 @@ def has_file(model: str, revision: str | None, name: str) -> bool:
     return (_snapshot(model, revision, SETTINGS) / name).exists()
 
 
-def download(model: str, revision: str | None, formats: Sequence[list[str]] = TORCH_WEIGHTS) -> Path:
+def download(
+    model: str, revision: str | None, formats: Sequence[list[str]] = TORCH_WEIGHTS, quiet: bool = False
+) -> Path:
     """The folder that holds the model's settings, and its weights in the first of `formats` that it has."""
     for weights in formats:
-        folder = _snapshot(model, revision, SETTINGS + weights)
+        folder = _snapshot(model, revision, SETTINGS + weights, quiet)
         if weight_bytes(folder):
             return folder
     raise InputError(f"model '{model}' has no weights ({some(formats[0])}); choose one that has")
@@ -61,14 +63,18 @@ def weight_bytes(folder: Path) -> int:
     )
 
 
-def _snapshot(model: str, revision: str | None, patterns: list[str]) -> Path:
+def _snapshot(model: str, revision: str | None, patterns: list[str], quiet: bool = True) -> Path:
     if Path(model).is_absolute():
         if not Path(model).is_dir():
             raise InputError(f"the model folder {model} does not exist; correct the path, or put the folder back")
         return Path(model)
     with default_environment(network.SILENT):  # which the hub's client reads as it is imported
         from huggingface_hub import constants, snapshot_download
-        from huggingface_hub.utils import disable_progress_bars
+        from huggingface_hub.utils import tqdm
+
+    class Hidden(tqdm):
+        def __init__(self, *args: Any, **options: Any) -> None:
+            super().__init__(*args, **options | {"disable": True})
 
     # The hub's cache cannot tell a finished download from an interrupted one without asking the hub.
     record = Path(constants.HF_HUB_CACHE).parent / "boldcast" / f"{key_of(model, revision, patterns)}.json"
@@ -76,9 +82,12 @@ def _snapshot(model: str, revision: str | None, patterns: list[str]) -> Path:
         folder, *files = (Path(constants.HF_HUB_CACHE) / name for name in read_json(record))
         if all(path.exists() for path in (folder, *files)):
             return folder
-    with _reaching(model), disable_progress_bars() if patterns == SETTINGS else nullcontext():
+    with _reaching(model):
+        bars = Hidden if quiet else None
         folder = Path(
-            snapshot_download(model, revision=revision, allow_patterns=patterns, ignore_patterns=OTHER_RUNTIMES)
+            snapshot_download(
+                model, revision=revision, allow_patterns=patterns, ignore_patterns=OTHER_RUNTIMES, tqdm_class=bars
+            )
         )
     if not constants.HF_HUB_OFFLINE:
         write_json(record, [str(path.relative_to(constants.HF_HUB_CACHE)) for path in (folder, *folder.rglob("*"))])

@@ -11,7 +11,7 @@ import transformers
 from torch import nn
 
 from boldcast.errors import InputError, some
-from boldcast.features.networks.precision import LoadedModel, Precision
+from boldcast.features.networks.precision import LoadedModel, Parts, Precision
 
 # Measured against float32 on real weights. Any other architecture is checked on its first input.
 TESTED_AT_16_BITS = (
@@ -36,7 +36,7 @@ def load_weights(model_class: Any, folder: Path) -> Any:
     return model
 
 
-class _Enough(Exception):
+class _StopForward(Exception):
     """Ends a forward pass once the last state is in hand."""
 
 
@@ -48,15 +48,16 @@ class Network(LoadedModel):
         layers: list[int] | None,
         depth: int | None,
         wanted: Precision,
+        float32_parts: Parts,
     ) -> None:
         self.folder, self.layers, self.depth = folder, layers or [-1], depth
         self.taken: dict[int, torch.Tensor] = {}
         self.state_size = 0  # values in one layer's state, in the latest pass
         self.widths: tuple[int, ...] = ()  # of each layer, once pooled
         self.batch_sizes: dict[tuple[int, ...], int] = {}  # by the shape of one input
-        super().__init__(lambda: self._with_taps(build()), wanted)
-        if self.untried and self.module.config.model_type in TESTED_AT_16_BITS:
-            self.adopt(wanted)
+        super().__init__(lambda: self._with_taps(build()), wanted, float32_parts)
+        if self.unchecked and self.module.config.model_type in TESTED_AT_16_BITS:
+            self.convert(wanted)
 
     def _with_taps(self, module: nn.Module) -> nn.Module:
         lists = [part for part in module.modules() if isinstance(part, nn.ModuleList) and len(part) == self.depth]
@@ -75,12 +76,12 @@ class Network(LoadedModel):
     def _take(self, layer: int, _block: nn.Module, args: tuple, kwargs: dict) -> None:
         self.taken[layer] = args[0] if args else kwargs["hidden_states"]
         if layer == max(self.layers):
-            raise _Enough
+            raise _StopForward
 
     def __call__(self, *args: Any, **inputs: Any) -> list[torch.Tensor]:
         """The chosen layers' states."""
         untapped = set(self.layers) - self.tapped
-        with suppress(_Enough), self.precision.active():
+        with suppress(_StopForward), self.precision.active():
             states = self.module(*args, **inputs, output_hidden_states=bool(untapped)).hidden_states
             if not all(-len(states) <= layer < len(states) for layer in untapped):
                 raise InputError(

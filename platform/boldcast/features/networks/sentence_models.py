@@ -17,7 +17,7 @@ class SentenceModel(LoadedModel):
         self.batch_size = 256 if device.type == "cuda" else 32
 
     def embed(self, inputs: list[Any]) -> np.ndarray:
-        self.settle_precision(lambda: [self._encode(inputs[-SAMPLE_INPUTS:])])
+        self.choose_precision(lambda: [self._encode(inputs[-SAMPLE_INPUTS:])])
         while True:
             try:
                 return self._encode(inputs).cpu().numpy()
