@@ -8,9 +8,9 @@ from boldcast.study.clock import ticks
 
 
 def align(rows: Rows, starts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The overlap-weighted mean of `rows` in each of the ascending bins [start, end), and which bins hold any.
+    """Return the overlap-weighted mean of `rows` in each of the ascending bins [start, end), and which hold any.
 
-    Returns (bins, width) float32, with zeros in the empty bins, and (bins,) bool.
+    The means are (bins, width) float32, with zeros in the empty bins, and the mask is (bins,) bool.
     """
     bin_starts, bin_ends, row_starts = ticks(starts), ticks(ends), ticks(rows.starts)
     row_ends = np.maximum(ticks(rows.ends), row_starts + 1)  # an instant still falls in one bin

@@ -18,17 +18,22 @@ Entries = dict[str, Entry]  # by stimulus; one that lacks the feature's track is
 
 @dataclass
 class Catalogue:
+    """The store's entries for each feature and stimulus, and each stimulus's duration in seconds."""
+
     features: dict[str, Entries]
     durations: dict[str, float] = field(default_factory=dict)
     corrupt: list[str] = field(default_factory=list)  # reported once the other files are done
 
     def entries(self) -> list[Entry]:
+        """Return the entries of all the features."""
         return [entry for entries in self.features.values() for entry in entries.values()]
 
 
 def build_catalogue(
     extractors: Mapping[str, Extractor], stimuli: Mapping[str, Stimulus], root: Path, store: Store, problems: Problems
 ) -> Catalogue:
+    """Find the entry of each feature for each stimulus, computing none. Bad inputs are added to `problems`."""
+
     def examine(stimulus: Stimulus) -> tuple[float, dict[str, Entry]] | InputError:
         try:
             return _examine(stimulus, extractors, root, store)

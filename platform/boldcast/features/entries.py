@@ -30,26 +30,31 @@ ROW_GROUP_BYTES = 2**24
 
 @dataclass(frozen=True)
 class Shard:
+    """A stretch of an entry's steps, which one worker computes and writes as one file."""
+
     extractor: Extractor
     source: Path
     number: int
     steps: Steps
     path: Path
-    repairs: Repairs | None = field(default=None, kw_only=True)  # of media, so that no worker has to find them again
+    repairs: Repairs | None = field(default=None, kw_only=True)  # so that no worker has to find them again
 
     @property
     def seconds(self) -> float:
+        """The stimulus time that the shard covers."""
         return len(self.steps) * self.steps.length
 
     @property
     def is_written(self) -> bool:
+        """Whether the shard's file is there and whole."""
         return _is_whole(self.path)
 
     def cost(self) -> float:
-        """About how many seconds it takes on two cores."""
+        """Return about how many seconds the shard takes on two cores, or infinity if its extractor does not say."""
         return self.extractor.cost(self.source, self.steps) if self.extractor.declares_cost else math.inf
 
     def write(self, rows: Rows) -> None:
+        """Store the shard's rows, which must be finite."""
         if not np.isfinite(rows.vectors).all():
             raise ValueError("the feature holds NaN or infinite values")
         _write(self.path, [_as_table(rows)])
@@ -57,6 +62,8 @@ class Shard:
 
 @dataclass(frozen=True)
 class Entry:
+    """One feature of one file, and its place in the store."""
+
     extractor: Extractor
     source: Path
     steps: Steps
@@ -65,7 +72,7 @@ class Entry:
 
     @staticmethod
     def of(extractor: Extractor, source: Path, steps: Steps, store: Store) -> "Entry":
-        """The entry of these steps of a file. This is the one definition of a feature's key."""
+        """Return the entry of these steps of a file. This is the one definition of a feature's key."""
         facts, repairs = store.facts, extractor.repairs(source, store.facts)
         corrections = [*(repairs.names if repairs else ()), *extractor.corrections(source, facts)]
         folder = store.path("features", key_of(FORMAT, extractor.identity()))
@@ -74,14 +81,16 @@ class Entry:
 
     @property
     def key(self) -> str:
+        """The entry's name in the store, under which it is leased."""
         return f"{self.path.parent.name}/{self.path.stem}"
 
     @property
     def is_complete(self) -> bool:
+        """Whether the merged file is there and whole."""
         return _is_whole(self.path)
 
     def shards(self) -> list[Shard]:
-        """Shard n holds the steps that start in the nth stretch of time, so features of any step share a decode."""
+        """Split the steps by the stretch of time in which they start, so that features of any step share a decode."""
         together = self.extractor.steps_together
         firsts = np.arange(self.steps.first // together * together, self.steps.stop, together)
         stretch = firsts * self.steps.length // SHARD_SECONDS.get(self.extractor.reads or "", np.inf)
@@ -100,10 +109,11 @@ class Entry:
         ]
 
     def missing_shards(self) -> list[Shard]:
+        """Return the shards that are still to be computed."""
         return [] if self.is_complete else [shard for shard in self.shards() if not shard.is_written]
 
     def merge(self) -> bool:
-        """Join the shards if all are there, under the entry's lease. Returns whether the entry is complete."""
+        """Join the shards if all are there, and return whether the entry is complete. The caller holds its lease."""
         if self.missing_shards():
             return False
         if not self.is_complete:
@@ -115,6 +125,7 @@ class Entry:
         return True
 
     def read(self) -> Rows:
+        """Return all the rows of a complete entry."""
         table = pq.ParquetFile(self.path).read()
         vectors = table["vector"].combine_chunks()
         values = vectors.flatten().to_numpy().reshape(len(table), vectors.type.list_size)
@@ -122,7 +133,7 @@ class Entry:
 
     @property
     def width(self) -> int | None:
-        """None if the entry has no rows."""
+        """The number of columns, or None if the entry has no rows."""
         file = pq.ParquetFile(self.path)
         return file.schema_arrow.field("vector").type.list_size if file.metadata.num_rows else None
 
@@ -184,7 +195,7 @@ def _write(path: Path, tables: Iterable[pa.Table]) -> None:
 
 
 def _row_groups(tables: Iterable[pa.Table]) -> Iterable[pa.Table]:
-    """At least one table. An empty one does not know the feature's width, so it stands only alone."""
+    """Join small tables, and yield at least one. An empty table lacks the feature's width, so it is never joined."""
     pending: list[pa.Table] = []
     empty = _as_table(Rows.join([]))
     for table in tables:

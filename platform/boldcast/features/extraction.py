@@ -25,28 +25,31 @@ Fail = Callable[[Failure], None]
 
 
 def plan_tasks(entries: Iterable[Entry]) -> list[list[Reading]]:
-    """The shards still to do, grouped so that each file is decoded once and short files share a task."""
+    """Group the missing shards into tasks, so that each file is decoded once and short files share a task."""
     missing = {shard.path: shard for entry in entries for shard in entry.missing_shards()}
     return _as_tasks(share_passes(missing.values()))
 
 
 def still_missing(tasks: Iterable[list[Reading]]) -> list[list[Reading]]:
+    """Plan the tasks again, without the shards that have been written since."""
     return _as_tasks(shard for shard in shards_of(tasks) if not shard.is_written)
 
 
 def shards_of(tasks: Iterable[list[Reading]]) -> Iterator[Shard]:
+    """Yield every shard of these tasks."""
     return (shard for task in tasks for reading in task for shard in reading)
 
 
 def seconds_of(tasks: Iterable[list[Reading]]) -> float:
+    """Return the stimulus time that the tasks cover, summed over their features."""
     return sum(shard.seconds for shard in shards_of(tasks))
 
 
 def full_loads(tasks: Iterable[list[Reading]]) -> int:
-    """About how many workers the models could keep equally busy. Short shards share a load."""
+    """Return about how many workers the models could keep equally busy. Short shards count as part of one."""
     with_models = [shard for shard in shards_of(tasks) if shard.extractor.has_model]
-    fullness = sum(map(_fullness, _group(with_models, lambda shard: shard.extractor.reads)))
-    return max(1, round(fullness)) if with_models else 0
+    shares = sum(map(_share_of_shard, _group(with_models, lambda shard: shard.extractor.reads)))
+    return max(1, round(shares)) if with_models else 0
 
 
 def decode(task: Iterable[Reading], fail: Fail) -> Iterator[Load]:
@@ -60,7 +63,7 @@ def decode(task: Iterable[Reading], fail: Fail) -> Iterator[Load]:
                         load.append((shard, clip))
                     else:
                         shard.write(shard.extractor.compute(None, clip, shard.steps))
-                if _fullness([shard for shard, _ in load]) >= 0.75:
+                if _share_of_shard([shard for shard, _ in load]) >= 0.75:
                     yield load
                     load = []
         except Exception as error:  # the other files go on
@@ -70,35 +73,38 @@ def decode(task: Iterable[Reading], fail: Fail) -> Iterator[Load]:
 
 
 class Models:
-    """Runs loads on one device, and keeps each model once it is loaded."""
+    """Runs models on decoded clips on one device, and keeps each model once it is loaded."""
 
     def __init__(self, device: "torch.device") -> None:
         self.device = device
         self.loaded: dict[str, Any] = {}
 
     def holds(self, extractor: Extractor) -> bool:
+        """Return whether the extractor's model is loaded."""
         return extractor.model_dump_json() in self.loaded
 
     def load(self, extractor: Extractor) -> Any:
+        """Return the extractor's model, which is loaded on the first call."""
         if not self.holds(extractor):
             self.loaded[extractor.model_dump_json()] = extractor.load(self.device)
         return self.loaded[extractor.model_dump_json()]
 
     def run(self, load: Load, fail: Fail) -> None:
-        for work in _group(load, lambda item: item[0].extractor.model_dump_json()):
-            self._compute(work, fail)
+        """Compute and write these shards from their clips, and pass each failure to `fail`."""
+        for batch in _group(load, lambda item: item[0].extractor.model_dump_json()):
+            self._compute(batch, fail)
 
-    def _compute(self, work: Load, fail: Fail) -> None:
-        extractor = work[0][0].extractor
+    def _compute(self, batch: Load, fail: Fail) -> None:
+        extractor = batch[0][0].extractor
         try:
-            results = extractor.compute_many(self.load(extractor), [(clip, shard.steps) for shard, clip in work])
-            for (shard, _), rows in zip(work, results, strict=True):
+            results = extractor.compute_many(self.load(extractor), [(clip, shard.steps) for shard, clip in batch])
+            for (shard, _), rows in zip(batch, results, strict=True):
                 shard.write(rows)
         except Exception as error:
-            if len(work) == 1 or not self.holds(extractor):
-                fail(_failure([shard for shard, _ in work], error))
+            if len(batch) == 1 or not self.holds(extractor):
+                fail(_failure([shard for shard, _ in batch], error))
             else:
-                for item in work:  # one bad file must not take its batch with it
+                for item in batch:  # one bad file must not take its batch with it
                     self._compute([item], fail)
 
 
@@ -124,7 +130,7 @@ def _as_tasks(shards: Iterable[Shard]) -> list[list[Reading]]:
                 tasks.append([])
                 filled = 0.0
             tasks[-1].append(reading)
-            filled += _fullness(reading)
+            filled += _share_of_shard(reading)
     return tasks
 
 
@@ -154,8 +160,8 @@ def _pass_of(shard: Shard) -> Hashable:
     return shard.source, shard.extractor.reader, seeks and shard.number
 
 
-def _fullness(shards: Sequence[Shard]) -> float:
-    """The stimulus time that the shards cover, as a share of a full shard."""
+def _share_of_shard(shards: Sequence[Shard]) -> float:
+    """Return the stimulus time that the shards cover, as a share of a full shard."""
     seconds = {(shard.source, shard.number): shard.seconds for shard in shards}
     return sum(seconds.values()) / SHARD_SECONDS.get(shards[0].extractor.reads or "", 3600.0) if shards else 0.0
 

@@ -26,21 +26,32 @@ if TYPE_CHECKING:
 
 Clips = Sequence[tuple[Any, Steps]]  # clips, each with its steps
 
-# For estimates.
+# These serve the estimates of time and size.
 BYTES_A_SECOND, TABLE_BYTES_A_SECOND = {"video": 3e6, "audio": 5e6}, 1e8
 SHARD_COST = 0.01  # seconds
 TYPICAL_WIDTH = 512
 
 
 class Extractor(Plugin):
-    """A feature's options and code.
+    """The base of every kind of feature. Its fields are the feature's options in a job file.
 
-    A subclass sets `reads` and writes `compute`. For video or audio it also writes `request`, and with a model, `load`.
+    A subclass sets `reads` and implements `compute`. If it reads video or audio it also implements `request`, and if it
+    has a model, `load`. It may implement `cost`, without which a user's class runs on Ray, and it overrides `look_back`
+    if a row describes time before its step. The other methods have defaults that suit most features.
     """
 
-    step: float | None = Field(None, ge=0.01, le=600)  # seconds; the job fills in the spacing of its BOLD
-    track: str | None = None
-    reader: Literal["pyav", "decord"] = "pyav"  # of pictures; sound is always read by PyAV
+    step: float | None = Field(
+        None,
+        ge=0.01,
+        le=600,
+        description="The length of one step, in seconds. By default it is the spacing of the prepared BOLD.",
+    )
+    track: str | None = Field(
+        None, description="The name of the track to read, where a stimulus has several of one kind."
+    )
+    reader: Literal["pyav", "decord"] = Field(
+        "pyav", description="The library that decodes pictures. Sound is always read by PyAV."
+    )
 
     reads: ClassVar[TrackKind | None]
 
@@ -54,34 +65,38 @@ class Extractor(Plugin):
         return reader
 
     def request(self, steps: Steps) -> FrameRequest | SoundRequest:
-        """The frames or sound that `compute` needs for these steps."""
+        """Return which frames or sound `compute` needs for these steps."""
         raise NotImplementedError(f"{type(self).__name__} reads {self.reads}, so it must define `request`")
 
     def load(self, device: "torch.device") -> Any:
-        """The model, once per worker. A class that defines this runs on the model workers."""
+        """Return the model, which each worker loads once. A class that defines this runs on the model workers."""
 
     def compute(self, model: Any, clip: Any, steps: Steps) -> Rows:
-        """`clip` is the requested `Frames` or `Sound`, or else what `read` returns."""
+        """Return the steps' rows, usually as `steps.rows(vectors)` with `vectors` of shape (steps, width).
+
+        `model` is what `load` returned. `clip` is the requested `Frames` or `Sound`, or else what `read` returned.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define `compute`")
 
-    def compute_many(self, model: Any, work: Clips) -> list[Rows]:
-        return [self.compute(model, clip, steps) for clip, steps in work]
+    def compute_many(self, model: Any, clips: Clips) -> list[Rows]:
+        """Return the rows of each clip. Implement this in place of `compute` for a model that batches across clips."""
+        return [self.compute(model, clip, steps) for clip, steps in clips]
 
     def read(self, path: Path) -> Any:
-        """The whole of a track that is not video or audio."""
+        """Return the whole of a track that is not video or audio: a transcript's `Words`, or else the path itself."""
         return read_words(path) if self.reads == "words" else path
 
     def cost(self, source: Path, steps: Steps) -> float:
-        """About how many seconds these steps of a file take on two cores. Unless they are few, they run on Ray."""
+        """Return about how many seconds these steps of a file take on two cores. Small totals run without Ray."""
         share = min(1.0, len(steps) * steps.length / max(steps.length, steps.track.end - steps.track.start))
         return SHARD_COST + share * source.stat().st_size / BYTES_A_SECOND.get(self.reads or "", TABLE_BYTES_A_SECOND)
 
     def expected_width(self, source: Path, facts: Facts) -> int:
-        """About how many columns the feature will have, for estimates of disk and memory."""
+        """Return about how many columns the feature will have, for estimates of disk and memory."""
         return TYPICAL_WIDTH if self.has_model else 3
 
     def pinned(self, folder: Path, facts: Facts) -> Self:
-        """These options with nothing left to look up. Relative paths start from `folder`."""
+        """Return a copy with its revisions and defaults resolved. Relative paths start from `folder`."""
         return self
 
     def fetch(self) -> int:
@@ -89,11 +104,12 @@ class Extractor(Plugin):
         return 0
 
     def source(self, stimulus: Stimulus, root: Path) -> Path | None:
+        """Return the file that the feature reads for a stimulus, or None if it has none. `root` is the study's."""
         assert self.reads
         return stimulus.track(self.reads, self.track)
 
     def cover(self, path: Path, duration: float, facts: Facts) -> Steps | None:
-        """All the steps of one file, or None if it lacks the stream. `duration` is that of its stimulus."""
+        """Return all the steps of one file, or None if it lacks the stream. `duration` is that of its stimulus."""
         if self.reads in ("video", "audio"):
             span = survey.media_spans(path, facts).get(self.reads)
             if span and self.reader == "decord":
@@ -106,7 +122,10 @@ class Extractor(Plugin):
         return replace(steps, stop=max(steps.stop, last_word_step + 1))
 
     def corrections(self, path: Path, facts: Facts) -> Sequence[str]:
-        """The ways in which this file is not read plainly. They join its key, so a new one redoes only such files."""
+        """Name the special handling that this file needs, apart from its `repairs`.
+
+        The names join the file's key, so that a new correction recomputes only the files that need it.
+        """
         return self.word_corrections(word_facts(path, facts)) if self.reads == "words" else ()
 
     def word_corrections(self, transcript: WordFacts) -> Sequence[str]:
@@ -114,7 +133,7 @@ class Extractor(Plugin):
         return transcript.corrections
 
     def repairs(self, path: Path, facts: Facts) -> Repairs | None:
-        """What the decoder must know of this file, if it is media."""
+        """Return what the decoder must do to show or play this file rightly, or None if it is not media."""
         return survey.media_repairs(path, self.reads, facts) if self.reads in ("video", "audio") else None
 
     def identity(self) -> dict[str, Any]:
@@ -122,11 +141,12 @@ class Extractor(Plugin):
 
     @property
     def track_name(self) -> str:
-        """The track, as stimuli.tsv names it."""
+        """The name of the track that the feature reads, as stimuli.tsv spells it."""
         return ".".join(filter(None, [self.reads or "precomputed", self.track]))
 
     @property
     def spacing(self) -> float:
+        """The length of a step in seconds, once the job has filled it in."""
         assert self.step
         return self.step
 
@@ -137,13 +157,15 @@ class Extractor(Plugin):
 
     @property
     def look_back(self) -> float:
-        """Seconds before its step that a row describes. Splits leave this much more gap."""
+        """How many seconds before its step a row describes. Splits leave this much more gap."""
         return 0.0
 
     @property
     def has_model(self) -> bool:
+        """Whether the class defines `load`."""
         return type(self).load is not Extractor.load
 
 
 def look_back(extractors: Mapping[str, Extractor]) -> float:
+    """Return the longest look-back of these features, in seconds."""
     return max(extractor.look_back for extractor in extractors.values())

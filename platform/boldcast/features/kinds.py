@@ -28,4 +28,5 @@ KINDS = {
 
 
 def parse_feature(given: Any, where: str) -> Extractor:
+    """Build a feature from its options in a job file. `where` is their dotted key, for messages."""
     return parse_kind(Extractor, KINDS, given, where)

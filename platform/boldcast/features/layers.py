@@ -13,7 +13,7 @@ from boldcast.features.series import Rows
 
 @dataclass(frozen=True)
 class JointShard(Shard):
-    """Its extractor gives all the layers, and each part is written with its own."""
+    """Shards that differ only in `layer`. One pass computes all the layers, and each part is written with its own."""
 
     parts: tuple[Shard, ...]
 
@@ -29,23 +29,24 @@ class JointShard(Shard):
 
 
 def share_passes(shards: Iterable[Shard]) -> Iterator[Shard]:
-    families: dict[tuple, list[Shard]] = {}
+    """Yield the shards, with those that differ only in `layer` joined into a `JointShard`."""
+    groups: dict[tuple, list[Shard]] = {}
     for shard in shards:
         extractor = shard.extractor
         # A user's own class may mix its layers.
         if isinstance(extractor, Pretrained) and extractor.is_builtin and extractor.layer:
-            families.setdefault((shard.source, extractor.model_dump_json(exclude={"layer"})), []).append(shard)
+            groups.setdefault((shard.source, extractor.model_dump_json(exclude={"layer"})), []).append(shard)
         else:
             yield shard
-    for family in families.values():
-        yield from _joined(family) if len({tuple(_layers(shard)) for shard in family}) > 1 else family
+    for group in groups.values():
+        yield from _joined(group) if len({tuple(_layers(shard)) for shard in group}) > 1 else group
 
 
-def _joined(family: list[Shard]) -> Iterator[JointShard]:
-    layers = sorted({layer for shard in family for layer in _layers(shard)})
-    extractor = family[0].extractor.model_copy(update={"layer": layers})
+def _joined(group: list[Shard]) -> Iterator[JointShard]:
+    layers = sorted({layer for shard in group for layer in _layers(shard)})
+    extractor = group[0].extractor.model_copy(update={"layer": layers})
     together: dict[tuple, list[Shard]] = {}
-    for shard in family:
+    for shard in group:
         together.setdefault((shard.number, shard.steps), []).append(shard)
     for first, *others in together.values():
         parts = (first, *others)

@@ -17,11 +17,12 @@ VERSION = 3
 
 
 def media_spans(path: Path, facts: Facts) -> dict[str, Span]:
+    """Return when the file's video and audio start and end, for each that it has."""
     return {kind: Span(*span) for kind, span in _contents(path, facts)[0].items()}
 
 
 def media_repairs(path: Path, kind: MediaKind, facts: Facts) -> Repairs:
-    """What the file's picture or sound needs. An estimate, as for `check`, takes the file to need nothing."""
+    """Return what the file's picture or sound needs. An estimate, as for `check`, takes it to need nothing."""
 
     def find() -> Repairs:
         spans, timeline = _contents(path, facts)
@@ -36,7 +37,7 @@ def media_repairs(path: Path, kind: MediaKind, facts: Facts) -> Repairs:
 
 
 def media_corrections(path: Path, kind: MediaKind, facts: Facts) -> tuple[str, ...]:
-    """The ways in which a file's picture or sound is not decoded plainly, for the key of whatever is made from it."""
+    """Return the names of the repairs of a file's picture or sound, for the key of whatever is made from it."""
     return media_repairs(path, kind, facts).names
 
 
@@ -50,6 +51,7 @@ def _estimated_contents(path: Path) -> Contents | None:
 
 
 def track_end(track: str, path: Path, facts: Facts) -> float:
+    """Return when a track's file ends, in seconds. A signal gives 0."""
     if track.startswith("words"):
         return word_facts(path, facts).end
     if track.startswith("signal"):  # its rate is a feature's option, so the feature measures it
@@ -58,4 +60,5 @@ def track_end(track: str, path: Path, facts: Facts) -> float:
 
 
 def duration(stimulus: Stimulus, facts: Facts) -> float:
+    """Return when the stimulus's longest track ends, in seconds."""
     return max((track_end(track, path, facts) for track, path in stimulus.tracks.items()), default=0.0)

@@ -31,7 +31,7 @@ SILENCE = 1e-3  # of the peak; Whisper makes up words for silence
 
 @dataclass(frozen=True)
 class Transcription(Work):
-    """The transcribing of one sound into the store."""
+    """The work of transcribing one sound file into the store."""
 
     sound: Path
     seconds: float
@@ -62,12 +62,17 @@ class Transcription(Work):
 
 @dataclass(frozen=True)
 class Transcriber:
+    """The Whisper model and the language with which a study's `auto` tracks are transcribed."""
+
     model: str
     language: str | None
     folder: Path  # where a relative model folder starts
 
     def assign(self, stimulus: Stimulus, store: Store) -> tuple[Stimulus, list[Transcription]]:
-        """The stimulus with a file for each `auto` track, and those still to be written. They are empty until then."""
+        """Return the stimulus with a file for each `auto` track, and the transcriptions that are still to be run.
+
+        A track whose transcription has not run is given an empty transcript.
+        """
         tracks, waiting, facts = dict(stimulus.tracks), [], store.facts
         for track in [track for track, path in tracks.items() if path == AUTO]:
             sound = stimulus.track("audio", track.partition(".")[2])
@@ -123,6 +128,6 @@ def _document(pieces: list[Piece]) -> dict[str, Any]:
 
 
 def _audible(sound: Sound, start: float, end: float, floor: float) -> tuple[float, float] | None:
-    """The span without the silence at its ends: Whisper counts a pause as part of a word."""
+    """Return the span without the silence at its ends, since Whisper counts a pause as part of a word."""
     loud = np.flatnonzero(np.abs(sound.cut(start, max(end - start, 0.02))) > floor)
     return (start + loud[0] / RATE_HZ, start + loud[-1] / RATE_HZ) if len(loud) else None

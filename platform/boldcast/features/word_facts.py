@@ -12,6 +12,8 @@ VERSION = 3
 
 
 class WordFacts(NamedTuple):
+    """A summary of one transcript. Times are in seconds."""
+
     last_offset: float = 0.0
     end: float = 0.0  # of the transcript
     estimated: int = 0
@@ -23,7 +25,7 @@ class WordFacts(NamedTuple):
 
 
 def word_facts(path: Path, facts: Facts) -> WordFacts:
-    """An estimate has no corrections. It serves only `check`, which computes no features."""
+    """Return a transcript's summary. An estimate, which serves only `check`, has nothing but the end."""
 
     def measure() -> WordFacts:
         words = read_words(path)

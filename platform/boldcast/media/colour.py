@@ -26,11 +26,12 @@ GAMUTS: dict[int, tuple] = {ColorPrimaries.BT709: BT709, ColorPrimaries.SMPTE432
 
 
 def needs_mapping(frame: VideoFrame) -> bool:
+    """Return whether the frame is HDR or has BT.2020 colours."""
     return frame.color_trc in HDR_CURVES or frame.color_primaries == ColorPrimaries.BT2020
 
 
 def to_ordinary_range(pixels: np.ndarray, curve: int, primaries: int) -> np.ndarray:
-    """uint8 RGB from uint16 RGB, both (height, width, 3). `curve` and `primaries` are the frame's tags."""
+    """Map uint16 RGB to uint8 BT.709, both (height, width, 3). `curve` and `primaries` are the frame's tags."""
     light = _light_of_levels(curve)[pixels] @ _to_bt709(primaries)
     if curve in HDR_CURVES:
         # All three channels are scaled by the brightest, which keeps the hue.
@@ -58,7 +59,7 @@ def _light_of_levels(curve: int) -> np.ndarray:
 
 @cache
 def _to_bt709(primaries: int) -> np.ndarray:
-    """(3, 3), for rows of linear RGB. HDR that does not name its primaries has those of BT.2020."""
+    """Return the (3, 3) matrix for rows of linear RGB. HDR that does not name its primaries has those of BT.2020."""
     return np.linalg.solve(_to_xyz(BT709), _to_xyz(GAMUTS.get(primaries, BT2020))).T.astype(np.float32)
 
 

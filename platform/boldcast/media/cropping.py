@@ -22,6 +22,8 @@ SAMPLE_ENTRY_BYTES = 78  # of a picture's description in MP4, before its boxes
 
 
 class Margins(NamedTuple):
+    """The number of pixels that are hidden on each side of a picture."""
+
     top: int = 0
     bottom: int = 0
     left: int = 0
@@ -29,7 +31,7 @@ class Margins(NamedTuple):
 
 
 def hidden_margins(path: Path, stream: av.VideoStream) -> Margins:
-    """In pixels. Like FFmpeg, this ignores margins that leave no picture."""
+    """Return the margins that the container states. Like FFmpeg, this ignores margins that leave no picture."""
     container = stream.container
     whole = (0, path.stat().st_size)
     with path.open("rb") as file:

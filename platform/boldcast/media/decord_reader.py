@@ -15,7 +15,7 @@ from boldcast.media.probe import CorruptMedia, main_stream, open_media, origin
 from boldcast.media.repairs import Repairs
 from boldcast.media.timeline import Timeline
 
-# Those whose packets carry display times, which is what decord reports.
+# The packets of these formats carry display times, which is what decord reports.
 TIMEABLE_FORMATS = ("matroska", "mp4")
 
 
@@ -29,8 +29,8 @@ def require_readable(path: Path, repairs: Repairs) -> None:
                 f"decord cannot time {path}, which is cut or has several pictures; remove `reader: decord`"
             )
     if repairs.display:
-        needs = ", ".join(repairs.display)
-        raise InputError(f"decord cannot show {path} as a player does ({needs}); remove `reader: decord`")
+        reasons = ", ".join(repairs.display)
+        raise InputError(f"decord cannot show {path} as a player does ({reasons}); remove `reader: decord`")
 
 
 def _first_packets(media: av.container.InputContainer) -> list[av.Packet]:
@@ -38,7 +38,7 @@ def _first_packets(media: av.container.InputContainer) -> list[av.Packet]:
 
 
 def read_frames_forward(path: Path, rounds: Sequence[Sequence[FrameRequest]]) -> Iterator[list[Frames]]:
-    """Answer each round of requests in turn. Frames that the next round shares are kept, never read again."""
+    """Yield the frames for each round of requests. Frames that a later round shares are kept, never read again."""
     import decord
 
     with open_media(path) as media:  # decord knows neither the container's origin nor the pixels' shape

@@ -19,7 +19,7 @@ MAPPED_SIDE = 360  # HDR is mapped at this size or twice the wanted one, since a
 
 
 class Orientation(NamedTuple):
-    """What a display matrix does, in this order."""
+    """The tilt, the mirror and the turns of a display matrix, which are applied in this order."""
 
     tilt: int = 0  # degrees clockwise, within the picture's own borders
     upside_down: bool = False  # a mirror that swaps top and bottom
@@ -27,7 +27,7 @@ class Orientation(NamedTuple):
 
     @staticmethod
     def of(frame: VideoFrame) -> "Orientation | None":
-        """The decoder gives each frame the container's matrix, unless the frame has its own. None if it has neither."""
+        """Return the orientation that the frame or else its container states, or None if neither does."""
         # `frame.side_data` would tie the frame into a cycle, and so keep its pixels until a garbage collection.
         matrix = SideDataContainer(frame).get("DISPLAYMATRIX")  # type: ignore[call-arg]
         if matrix is None:
@@ -42,12 +42,14 @@ class Orientation(NamedTuple):
         return Orientation(-clockwise if is_mirrored else clockwise, is_mirrored)
 
     def turned(self, pixels: np.ndarray) -> np.ndarray:
-        """The mirror and the quarter turns, which are cheapest after scaling."""
+        """Apply the mirror and the quarter turns to (height, width, 3). They are cheapest after scaling."""
         return np.rot90(pixels[::-1] if self.upside_down else pixels, self.quarter_turns)
 
 
 @dataclass(frozen=True)
 class Picture:
+    """A decoded frame, with the time at which it appears and how it is to be shown."""
+
     time: float
     frame: VideoFrame
     pixel_aspect: Fraction = Fraction(1)
@@ -56,12 +58,12 @@ class Picture:
 
     @property
     def size(self) -> tuple[int, int]:
-        """Height and width in stored pixels, without the margins."""
+        """The height and width in stored pixels, without the margins."""
         top, bottom, left, right = self.margins
         return self.frame.height - top - bottom, self.frame.width - left - right
 
     def visible(self, wanted: tuple[int, int], scaler: VideoReformatter) -> VideoFrame:
-        """The frame that is ready to be scaled to the `wanted` size. That is the decoded one, in an ordinary file."""
+        """Return the frame cropped, tilted, opaque and in ordinary range, ready to be scaled to the `wanted` size."""
         frame, tilt = self.frame, self.orientation.tilt
         opacity = opacity_of(frame)
         zoom = 1.0
@@ -85,7 +87,7 @@ class Picture:
 
 
 def opacity_of(frame: VideoFrame) -> np.ndarray | None:
-    """(height, width) uint8, or None if nothing shows through."""
+    """Return the frame's opacity as (height, width) uint8, or None if nothing shows through."""
     if not (frame.format.has_palette or any(component.is_alpha for component in frame.format.components)):
         return None
     opacity = VideoReformatter().reformat(frame, format="rgba", threads=1).to_ndarray()[..., 3]

@@ -16,7 +16,7 @@ STAMP_ROUNDING = 0.00051  # Matroska keeps times to the nearest millisecond
 
 @dataclass(frozen=True)
 class Geometry:
-    """Scale the picture, then crop its centre."""
+    """The size to which a picture is scaled, and the size of the centre that is then cropped from it."""
 
     scale_to: tuple[int, int] | int  # height and width, or the length of the short side
     crop: tuple[int, int] | None = None
@@ -25,6 +25,8 @@ class Geometry:
 
 @dataclass(frozen=True, eq=False)
 class FrameRequest:
+    """A request for the frames that are on screen at these times, in seconds."""
+
     times: np.ndarray  # ascending
     geometry: Geometry
     every_frame: bool = False  # also the frames between the times
@@ -32,16 +34,18 @@ class FrameRequest:
 
 @dataclass(frozen=True, eq=False)
 class Frames:
+    """Decoded frames, in the order in which they appear."""
+
     times: np.ndarray  # when each frame appears
     pixels: np.ndarray  # (frames, height, width, 3) uint8 RGB
 
     def showing(self, times: np.ndarray) -> np.ndarray:
-        """The index of the frame on screen at each requested time; the first and last frames extend outwards."""
+        """Return the index of the frame on screen at each time, in their shape. The outer frames extend outwards."""
         return np.maximum(np.searchsorted(self.times - STAMP_ROUNDING, times, side="right") - 1, 0)
 
 
 def select_frames(pictures: Iterable[Picture], requests: Sequence[FrameRequest]) -> list[Frames]:
-    """Serve all requests from one forward pass, which stops after the last time wanted."""
+    """Return the frames for each request, from one forward pass that stops after the last time wanted."""
     scalers = {request.geometry: VideoReformatter() for request in requests}
     kept: list[dict[float, np.ndarray]] = [{} for _ in requests]
     served = [0] * len(requests)

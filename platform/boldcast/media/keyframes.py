@@ -23,12 +23,14 @@ SAMPLE_SPACING = 1.0  # seconds
 
 
 class Sample(NamedTuple):
+    """One decoded keyframe."""
+
     frame: av.VideoFrame
     turns_itself: bool  # its orientation is stated by the codec, not by the container
 
 
 def picture_repairs(path: Path, timeline: Timeline, end: float) -> Repairs:
-    """`end` is that of the picture, in seconds."""
+    """Return the repairs that a file's picture needs. `end` is when the picture ends, in seconds."""
     found = set()
     with open_media(path) as media:
         stream = main_stream(media, "video")
@@ -51,7 +53,7 @@ def picture_repairs(path: Path, timeline: Timeline, end: float) -> Repairs:
 
 
 def sampled_keyframes(media: InputContainer, timeline: Timeline, end: float) -> Iterator[Sample]:
-    """Each is decoded once, so a short clip costs one frame."""
+    """Yield keyframes from the start of a file to its end. Each is decoded once, so a short clip costs one frame."""
     stream, seen = main_stream(media, "video"), set()
     stream.thread_count = 1
     for time in np.linspace(0, end, min(MOST_SAMPLES, 2 + int(end / SAMPLE_SPACING))).tolist():
@@ -74,7 +76,7 @@ def sampled_keyframes(media: InputContainer, timeline: Timeline, end: float) -> 
 
 
 def _has_own_matrix(stream: av.VideoStream, keyframe: av.Packet) -> bool:
-    """Whether a decoder that knows nothing of the container finds one."""
+    """Return whether the codec states a display matrix, by using a decoder that knows nothing of the container."""
     if stream.codec_context.name not in ("h264", "hevc"):
         return False
     decoder = av.CodecContext.create(stream.codec_context.name, "r")

@@ -23,7 +23,7 @@ FURTHER_EVIDENCE = (5.0, THROUGHOUT)  # is enough in a channel that is known to 
 
 
 class Inversion(NamedTuple):
-    """Samples are counted as they leave the decoder, from the start of the stream."""
+    """An inverted stretch of one channel. Samples are counted as they leave the decoder, from the stream's start."""
 
     channel: int
     first_sample: int
@@ -31,7 +31,7 @@ class Inversion(NamedTuple):
 
 
 def find_inversions(frames: Iterable[av.AudioFrame]) -> tuple[Inversion, ...]:
-    """The stretches of each channel that oppose an earlier channel."""
+    """Return the stretches of each channel that oppose an earlier channel."""
     found: list[Inversion] = []
     first = 0
     for (_, _, rate), alike in groupby(frames, _form):
@@ -51,7 +51,7 @@ def find_inversions(frames: Iterable[av.AudioFrame]) -> tuple[Inversion, ...]:
 
 
 def restore_polarity(frames: Iterable[av.AudioFrame], inversions: Sequence[Inversion]) -> Iterator[av.AudioFrame]:
-    """The same frames as floats, with the inverted stretches turned back."""
+    """Yield the same frames as floats, with the inverted stretches turned back."""
     channels, firsts, stops = np.array(inversions).T
     done = 0
     for _, alike in groupby(frames, _form):
@@ -71,7 +71,7 @@ def _form(frame: av.AudioFrame) -> tuple[str, str, int]:
 
 
 def _samples(frame: av.AudioFrame) -> np.ndarray:
-    """(samples, channels), from a frame of interleaved floats."""
+    """Return (samples, channels) from a frame of interleaved floats."""
     return frame.to_ndarray().reshape(frame.samples, -1)
 
 
@@ -82,7 +82,7 @@ def _as_floats(frames: Iterable[av.AudioFrame], length: int) -> Iterator[np.ndar
 
 
 def _mean_products(samples: np.ndarray, block: int) -> np.ndarray:
-    """(blocks, channels, channels), from (channels, samples)."""
+    """Return each block's mean products, (blocks, channels, channels), from (channels, samples)."""
     padded = np.pad(samples, ((0, 0), (0, -samples.shape[1] % block)))
     blocks = padded.reshape(len(samples), padded.shape[1] // block, block).swapaxes(0, 1)
     with np.errstate(all="ignore"):  # the reader refuses values that are not numbers

@@ -24,22 +24,29 @@ JOINING = "join the parts with FFmpeg's `concat` filter, or give each as a stimu
 
 
 class Span(NamedTuple):
+    """A start and an end, in seconds."""
+
     start: float
     end: float
 
 
 class Contents(NamedTuple):
+    """When a file's picture and sound play, and how its timestamps must be moved."""
+
     spans: dict[MediaKind, Span]  # of each kind of stream that the file has
     timeline: Timeline
 
 
 class CorruptMedia(InputError):
+    """A media file cannot be decoded."""
+
     def __init__(self, path: Path | str, reason: str = "", remedy: str = "copy or encode it again") -> None:
         super().__init__(f"{path} cannot be decoded ({reason}); {remedy}" if reason else str(path))
 
 
 @contextmanager
 def open_media(path: Path, **options: str) -> Iterator[InputContainer]:
+    """Open a file for decoding with these FFmpeg options. FFmpeg's errors within the block become `CorruptMedia`."""
     try:
         # FFmpeg gets the open file and no protocol, so a playlist cannot make it read other files or fetch addresses.
         with (
@@ -52,11 +59,12 @@ def open_media(path: Path, **options: str) -> Iterator[InputContainer]:
 
 
 def origin(media: InputContainer) -> float:
+    """Return the container's start on its own clock, in seconds. It is subtracted from every timestamp."""
     return (media.start_time or 0) / av.time_base
 
 
 def main_stream(media: InputContainer, kind: MediaKind) -> Any:
-    """The stream that a player would pick, or None. Cover art is not video."""
+    """Return the stream of this kind that a player would pick, or None. Cover art is not video."""
     best = media.streams.best(kind)
     candidates = [] if best is None else [best, *(stream for stream in media.streams if stream.type == kind)]
     cover = av.stream.Disposition.attached_pic
@@ -64,17 +72,18 @@ def main_stream(media: InputContainer, kind: MediaKind) -> Any:
 
 
 def require_decoder(path: Path, stream: av.stream.Stream) -> None:
+    """Refuse a stream for which FFmpeg has no decoder."""
     if stream.codec_context is None:
         raise CorruptMedia(path, f"FFmpeg has no decoder for its {stream.type}")
 
 
 def probe(path: Path) -> dict[MediaKind, Span]:
-    """The span of each kind of stream that the file has, from its packets: headers often misstate it."""
+    """Return the span of each kind of stream that the file has. It goes by packets, as headers often misstate it."""
     return examine(path).spans
 
 
 def examine(path: Path) -> Contents:
-    """Only a format whose clock may jump is read from start to end, and nothing is decoded."""
+    """Return the file's spans and timeline, without decoding. Only a format whose clock may jump is read in full."""
     with open_media(path) as media:
         if may_jump(media):
             return _scan(path, media)
@@ -83,12 +92,13 @@ def examine(path: Path) -> Contents:
 
 
 def find_timeline(path: Path) -> Timeline:
+    """Return how the file's timestamps must be moved to make one running clock."""
     with open_media(path) as media:
         return _scan(path, media).timeline if may_jump(media) else Timeline()
 
 
 def estimate_spans(path: Path) -> dict[MediaKind, Span] | None:
-    """From a small part of the file, or None if that cannot tell or would be no quicker than `probe`."""
+    """Estimate the spans from a small part of the file, or return None if that cannot tell or would save no time."""
     with open_media(path, probesize="32") as media:  # the least, so that no packet is decoded
         if any(name in media.format.name for name in ("matroska", "mp4", "avi", "wav")):
             stated = Span(0.0, (media.duration or 0) / av.time_base)

@@ -9,7 +9,7 @@ from boldcast.media.timeline import Timeline
 
 
 class Repairs(NamedTuple):
-    """For a file's picture or for its sound. All are empty for an ordinary file."""
+    """The repairs of a file's picture or of its sound. All are empty for an ordinary file."""
 
     timeline: Timeline = Timeline()
     inversions: tuple[Inversion, ...] = ()
@@ -17,11 +17,12 @@ class Repairs(NamedTuple):
 
     @staticmethod
     def from_json(saved: Sequence[Any]) -> "Repairs":
+        """Rebuild the repairs from the nested lists that JSON makes of them."""
         timeline, inversions, display = saved
         return Repairs(Timeline.from_json(timeline), tuple(starmap(Inversion, inversions)), tuple(display))
 
     @property
     def names(self) -> tuple[str, ...]:
-        """These join cache keys. Rename one whose result changes, and only the files that need it are done again."""
+        """The repairs' names, for keys. Rename one whose result changes, and the files that need it are done again."""
         needed = {"timestamps": self.timeline.shifts, "polarity": self.inversions}
         return (*(name for name, found in needed.items() if found), *self.display)

@@ -25,6 +25,8 @@ MP3_TAGS = (b"ID3", b"TAG")  # joined MP3 files have them in the middle, where t
 
 @dataclass(frozen=True)
 class SoundRequest:
+    """A request for the mono sound between two times, in seconds."""
+
     start: float
     end: float
     rate_hz: int | None  # None keeps the file's rate
@@ -32,21 +34,25 @@ class SoundRequest:
 
 @dataclass(frozen=True, eq=False)
 class Sound:
+    """A stretch of mono sound, with `samples` of shape (samples,)."""
+
     first_sample: int  # counted from the container's start
     rate_hz: int
     samples: np.ndarray  # float32; zero where the file has no sound
 
     def index(self, times: np.ndarray | float) -> np.ndarray:
+        """Return the index in `samples` of each of these stimulus times."""
         return np.rint(np.multiply(times, self.rate_hz)).astype(int) - self.first_sample
 
     def cut(self, start: float, length: float) -> np.ndarray:
+        """Return `length` seconds of samples from the stimulus time `start`, with zeros past the end."""
         first, count = int(self.index(start)), round(length * self.rate_hz)
         found = self.samples[first : first + count]
         return np.pad(found, (0, count - len(found)))
 
 
 def sound_repairs(path: Path, timeline: Timeline) -> Repairs:
-    """Sound of several channels is decoded in full, since any part of it may cancel."""
+    """Return the repairs that a file's sound needs. Several channels are decoded in full, as any part may cancel."""
     with open_media(path) as media:
         stream = main_stream(media, "audio")
         require_decoder(path, stream)
@@ -64,15 +70,15 @@ def sound_repairs(path: Path, timeline: Timeline) -> Repairs:
 def read_sound(
     path: Path, rounds: Sequence[Sequence[SoundRequest]], repairs: Repairs | None = None
 ) -> Iterator[list[Sound]]:
-    """Answer each round of requests in turn from one pass, holding only the sound that later rounds need.
+    """Yield the sounds for each round of requests from one pass, holding only what later rounds need.
 
     `repairs` are found first, unless they are given.
     """
     repairs = repairs or sound_repairs(path, find_timeline(path))
     with open_media(path) as media:
         stream = main_stream(media, "audio")
-        tapes = {
-            rate: _Tape(rate or stream.rate, origin(media))
+        buffers = {
+            rate: _Buffer(rate or stream.rate, origin(media))
             for rate in {request.rate_hz for requests in rounds for request in requests}
         }
         starts = [min(request.start for request in requests) for requests in rounds]
@@ -80,12 +86,12 @@ def read_sound(
         if repairs.inversions:
             frames = restore_polarity(frames, repairs.inversions)
         for requests, needed_from in zip(rounds, np.minimum.accumulate(starts[::-1])[::-1], strict=True):
-            while not all(tapes[request.rate_hz].reaches(request.end) for request in requests):
+            while not all(buffers[request.rate_hz].reaches(request.end) for request in requests):
                 frame = next(frames, None)
-                for tape in tapes.values():
-                    tape.record(frame)
-                    tape.forget_before(needed_from)
-            sounds = [tapes[request.rate_hz].read(request.start, request.end) for request in requests]
+                for buffer in buffers.values():
+                    buffer.append(frame)
+                    buffer.forget_before(needed_from)
+            sounds = [buffers[request.rate_hz].read(request.start, request.end) for request in requests]
             if not all(np.isfinite(sound.samples).all() for sound in sounds):
                 raise CorruptMedia(path, "its sound holds values that are not numbers")
             yield sounds
@@ -98,7 +104,7 @@ def _decoded(media: InputContainer, timeline: Timeline) -> Iterator[av.AudioFram
             yield from timeline.decode(packet)
 
 
-class _Tape:
+class _Buffer:
     """The recent stretch of a stream at one sampling rate."""
 
     def __init__(self, rate_hz: int, zero: float) -> None:
@@ -113,15 +119,15 @@ class _Tape:
     def reaches(self, time: float) -> bool:
         return self.ended or self.next_sample > time * self.rate_hz
 
-    def record(self, frame: av.AudioFrame | None) -> None:
-        """Take the next frame; None ends the stream."""
+    def append(self, frame: av.AudioFrame | None) -> None:
+        """Add the next frame, or None at the end of the stream."""
         layout = (frame.format.name, frame.layout.name, frame.rate) if frame else None
         if layout != self.layout:  # broadcasts switch between stereo and surround
-            self._pass(None)
+            self._resample(None)
             self.layout = layout
             self.graph = self._mixdown(frame) if frame else None
         self.ended = frame is None
-        self._pass(frame)
+        self._resample(frame)
 
     def _mixdown(self, frame: av.AudioFrame) -> av.filter.Graph:
         if frame.time is not None:
@@ -139,7 +145,7 @@ class _Tape:
         ).configure()
         return graph
 
-    def _pass(self, frame: av.AudioFrame | None) -> None:
+    def _resample(self, frame: av.AudioFrame | None) -> None:
         if self.graph is None:
             return
         self.graph.push(frame)

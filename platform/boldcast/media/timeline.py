@@ -34,25 +34,28 @@ class Shift(NamedTuple):
 
 
 class Keyframe(NamedTuple):
+    """A keyframe's time in seconds, and its position in the file in bytes."""
+
     time: float  # after its shift, and before the container's origin is subtracted
     position: int
 
 
 class Timeline(NamedTuple):
-    """Empty for a file whose timestamps can be taken as they are."""
+    """The shifts that make a file's clock run on, and keyframes for seeking. It is empty for an ordinary file."""
 
     shifts: tuple[Shift, ...] = ()
     keyframes: tuple[Keyframe, ...] = ()
 
     @staticmethod
     def from_json(saved: Sequence[Any]) -> "Timeline":
+        """Rebuild a timeline from the nested lists that JSON makes of it."""
         shifts, keyframes = saved
         return Timeline(tuple(starmap(Shift, shifts)), tuple(starmap(Keyframe, keyframes)))
 
     def packets(
         self, media: InputContainer, stream: av.stream.Stream, since: float | None = None
     ) -> Iterator[av.Packet]:
-        """The stream's packets on the running clock, from the start or from a keyframe near the time `since`."""
+        """Yield the stream's packets on the running clock, from the start or from a keyframe near `since`."""
         if self.shifts:
             return self._shifted(stream, self._from_keyframe(media, stream, since))
         if since is not None:
@@ -62,7 +65,7 @@ class Timeline(NamedTuple):
         return media.demux(stream)
 
     def decode(self, packet: av.Packet) -> list[Any]:
-        """The frames of one of `packets`. Recordings stop in mid-packet, so a broken one at a join is skipped."""
+        """Return a packet's frames. Recordings stop in mid-packet, so a broken packet at a join is skipped."""
         try:
             return packet.decode()
         except av.FFmpegError:
@@ -110,7 +113,7 @@ class Piece:
 
 
 def may_jump(media: InputContainer) -> bool:
-    """Whether the format lets timestamps restart."""
+    """Return whether the file's format lets timestamps restart."""
     return bool(media.format.flags & av.format.Flags.ts_discont.value)  # type: ignore[operator]
 
 
@@ -195,6 +198,7 @@ def _place(pieces: list[Piece], origin: float) -> None:
 
 
 def timeline_of(pieces: list[Piece]) -> Timeline:
+    """Return the timeline of the pieces that `find_pieces` gave."""
     if not any(piece.shift for piece in pieces):
         return Timeline()
     return Timeline(
@@ -204,7 +208,7 @@ def timeline_of(pieces: list[Piece]) -> Timeline:
 
 
 def seems_steady(media: InputContainer, stream: av.stream.Stream) -> bool:
-    """Whether the clock rises evenly over a few places in the file. This is for estimates: it can miss a jump."""
+    """Return whether the clock rises evenly over a few places in the file. It can miss a jump."""
     times = []
     for place in range(SAMPLED_PLACES):
         try:

@@ -25,7 +25,7 @@ PROGRESSIVE = 1  # FFmpeg's AV_FIELD_PROGRESSIVE
 
 
 def read_frames(path: Path, requests: Sequence[FrameRequest], repairs: Repairs | None = None) -> list[Frames]:
-    """The frames for each request, from one pass. The file's timeline is found first, unless `repairs` hold it."""
+    """Return the frames for each request, from one pass. The timeline is found first, unless `repairs` hold it."""
     timeline = repairs.timeline if repairs else find_timeline(path)
     start = min(request.times[0] for request in requests)
     sparse = not any(request.every_frame for request in requests)

@@ -12,6 +12,8 @@ from av.container import OutputContainer
 
 @dataclass(frozen=True)
 class VideoTrack:
+    """Pictures to be written, and how to encode them."""
+
     frames: Iterable[tuple[int, np.ndarray]]  # each frame's number on the `fps` grid, and its RGB pixels
     size: tuple[int, int]  # height, width
     fps: Fraction
@@ -23,6 +25,8 @@ class VideoTrack:
 
 @dataclass(frozen=True)
 class AudioTrack:
+    """Sound to be written, and how to encode it."""
+
     samples: np.ndarray  # (channels, samples)
     rate_hz: int
     codec: str = "aac"
@@ -31,6 +35,7 @@ class AudioTrack:
 
 
 def write_media(path: Path, video: VideoTrack | None = None, audio: AudioTrack | None = None) -> None:
+    """Write the tracks into one file, in the format that its suffix names."""
     with av.open(str(path), "w") as media:
         packets = [*(_encode_video(media, video) if video else []), *(_encode_audio(media, audio) if audio else [])]
         media.mux(sorted(packets, key=lambda packet: (packet.dts or 0) * (packet.time_base or 1)))

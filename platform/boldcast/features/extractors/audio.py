@@ -7,6 +7,7 @@ import numpy as np
 
 from boldcast.errors import InputError
 from boldcast.features.extractor import Clips
+from boldcast.features.extractors.pretrained import ModelName
 from boldcast.features.extractors.sound_model import SoundModel
 from boldcast.features.networks import hub
 from boldcast.features.networks.process_state import quiet_transformers
@@ -22,12 +23,15 @@ PLAIN_ATTENTION = ("wav2vec2", "hubert", "data2vec-audio")
 
 
 class AudioModel(SoundModel):
-    model: str = "facebook/wav2vec2-base-960h"
+    """The states of a speech encoder, or the embedding of a Sentence Transformers sound model."""
+
+    model: ModelName = "facebook/wav2vec2-base-960h"
 
     default_depth = 2 / 3  # a recogniser's last layers are close to letters
 
     @property
     def pools_itself(self) -> bool:
+        """Whether it is a Sentence Transformers model, which gives one embedding of its whole input."""
         return hub.has_file(self.model, self.revision, "modules.json")
 
     def pinned(self, folder: Path, facts: Facts) -> Self:
@@ -68,11 +72,11 @@ class AudioModel(SoundModel):
         return SentenceModel(self.weights_folder(), device, self.precision)
 
     @quiet_transformers()
-    def compute_many(self, model: Any, work: Clips) -> list[Rows]:
+    def compute_many(self, model: Any, clips: Clips) -> list[Rows]:
         if not self.pools_itself:
-            return super().compute_many(model, work)
+            return super().compute_many(model, clips)
         results = []
-        for clip, steps in work:
+        for clip, steps in clips:
             sounds = [example.values for example in self.examples(model, clip, steps)]
             vectors: dict[int, np.ndarray] = {}
             for length in {len(sound) for sound in sounds}:  # padding would change some models' embeddings

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from boldcast.features.extractors.pretrained import Example
+from boldcast.features.extractors.pretrained import Example, ModelName
 from boldcast.features.extractors.text_model import TOKENS_A_SECOND, TextModel
 from boldcast.features.networks.tokens import Tokens
 from boldcast.features.series import Steps
@@ -16,9 +16,9 @@ if TYPE_CHECKING:
 
 
 class Bert(TextModel):
-    """The model looks both ways, so each step needs a pass of its own to keep later words out."""
+    """The states of a masked language model. It looks both ways, so each step has its own pass without later words."""
 
-    model: str = "google-bert/bert-base-uncased"
+    model: ModelName = "google-bert/bert-base-uncased"
 
     def positions(self, steps: Steps) -> float:
         return np.minimum(steps.ends * TOKENS_A_SECOND, self.context).sum()

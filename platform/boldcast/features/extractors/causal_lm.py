@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
-from pydantic import PositiveInt
+from pydantic import Field, PositiveInt
 
 from boldcast.errors import InputError
-from boldcast.features.extractors.pretrained import Example
+from boldcast.features.extractors.pretrained import Example, ModelName
 from boldcast.features.extractors.text_model import TOKENS_A_SECOND, TextModel
 from boldcast.features.networks.causality import is_known_causal, is_known_to_look_ahead, looks_ahead
 from boldcast.features.networks.tokens import Tokens
@@ -25,8 +25,13 @@ PASSES = 16  # over each token; with fewer, a word's place in its input varies e
 
 
 class CausalLm(TextModel):
-    model: str = "openai-community/gpt2"
-    stride: PositiveInt | None = None  # tokens between inputs; by default a sixteenth of the context
+    """The states of a causal language model, which is refused if it proves to see later words."""
+
+    model: ModelName = "openai-community/gpt2"
+    stride: PositiveInt | None = Field(
+        None,
+        description="The number of tokens from one input to the next. By default it is a sixteenth of the context.",
+    )
 
     def check_model(self) -> None:
         super().check_model()

@@ -8,6 +8,8 @@ from boldcast.media.sound import Sound, SoundRequest
 
 
 class Envelope(Extractor):
+    """The RMS and the peak amplitude of each step, as two columns."""
+
     reads = "audio"
 
     def request(self, steps: Steps) -> SoundRequest:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 import numpy as np
 from pydantic import Field
 
-from boldcast.features.extractors.pretrained import HubModel
+from boldcast.features.extractors.pretrained import HubModel, ModelName
 from boldcast.features.networks import hub
 from boldcast.features.networks.process_state import limited_opencv
 from boldcast.features.series import Rows, Steps
@@ -24,11 +24,19 @@ FRAME_COST = 0.05  # seconds
 
 
 class Face(HubModel):
-    model: str = "py-feat/facenet"
-    detector: str = "opencv/face_detection_yunet"  # YuNet by name or folder, or `haar`
-    detector_revision: str | None = None
-    precision: Literal["float32"] = "float32"
-    frames: int = Field(4, ge=1, le=256)
+    """The mean FaceNet embedding of each step's faces."""
+
+    model: ModelName = "py-feat/facenet"
+    detector: str = Field(
+        "opencv/face_detection_yunet",
+        description="The face detector is YuNet, by its Hugging Face name or its folder, or else `haar`.",
+    )
+    detector_revision: str | None = Field(
+        None,
+        description="The detector's revision on the hub. By default it stays at the one that was first downloaded.",
+    )
+    precision: Literal["float32"] = Field("float32", description="FaceNet always runs in float32.")
+    frames: int = Field(4, ge=1, le=256, description="The number of frames in each step that are searched for a face.")
 
     reads = "video"
 

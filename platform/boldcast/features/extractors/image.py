@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 from pydantic import Field
 
-from boldcast.features.extractors.pretrained import Example
+from boldcast.features.extractors.pretrained import Example, ModelName
 from boldcast.features.extractors.vision_model import VisionModel
 from boldcast.features.series import Steps
 from boldcast.media.frames import Frames
@@ -19,9 +19,14 @@ if TYPE_CHECKING:
 
 
 class ImageModel(VisionModel):
-    model: str = "facebook/dinov2-small"
-    frames: int = Field(3, ge=1, le=256)
-    pool: Literal["mean", "cls"] = "mean"  # over all tokens, or the first alone
+    """The states of an image model, averaged over the frames of each step."""
+
+    model: ModelName = "facebook/dinov2-small"
+    frames: int = Field(3, ge=1, le=256, description="The number of frames in each step whose states are averaged.")
+    pool: Literal["mean", "cls"] = Field(
+        "mean",
+        description="With `mean` all the tokens of a frame are averaged, and with `cls` the first is taken alone.",
+    )
 
     def frame_times(self, steps: Steps) -> np.ndarray:
         return steps.centres(self.frames)

@@ -11,6 +11,8 @@ LUMA = np.array([0.299, 0.587, 0.114], np.float32) / 255
 
 
 class Luminance(Extractor):
+    """The brightness, contrast and change of each step, as three columns."""
+
     reads = "video"
 
     def request(self, steps: Steps) -> FrameRequest:

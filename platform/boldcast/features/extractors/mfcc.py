@@ -16,10 +16,12 @@ MEL_BANDS = 128
 
 
 class Mfcc(Extractor):
-    coefficients: int = Field(20, ge=1, le=MEL_BANDS)
-    rate_hz: int = Field(22_050, ge=4000, le=192_000)
-    window_samples: int = Field(2048, ge=64, le=65_536)
-    hop_samples: int = Field(512, ge=16)
+    """The mean cepstral coefficients of each step, with a column for each."""
+
+    coefficients: int = Field(20, ge=1, le=MEL_BANDS, description="The number of coefficients that are kept.")
+    rate_hz: int = Field(22_050, ge=4000, le=192_000, description="The sound is first resampled to this rate.")
+    window_samples: int = Field(2048, ge=64, le=65_536, description="The number of samples in each Fourier transform.")
+    hop_samples: int = Field(512, ge=16, description="The number of samples from one Fourier transform to the next.")
 
     reads = "audio"
 

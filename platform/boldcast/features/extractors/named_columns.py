@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
+from pydantic import Field
 
 from boldcast.errors import InputError
 from boldcast.features.extractor import Extractor
@@ -16,19 +17,21 @@ from boldcast.study.names import name_difference, order_of
 
 
 class NamedColumns(Extractor):
-    """A subclass writes `names_in`, and passes the values that it reads through `in_order`."""
+    """The base of features from tables. A subclass implements `names_in`, and passes what it reads to `in_order`."""
 
-    columns: list[str] | None = None  # filled in by the job: the names in the first table, which later ones must have
+    columns: list[str] | None = Field(
+        None, description="The column names that every table must have. The job fills them in from the first table."
+    )
 
     def names_in(self, path: Path, facts: Facts) -> list[str]:
-        """The names of a file's columns of values; none if it has no header."""
+        """Return the names of a file's columns of values, or none if it has no header."""
         raise NotImplementedError
 
     def corrections(self, path: Path, facts: Facts) -> Sequence[str]:
         return [f"arrays {arrays.VERSION}"]
 
     def with_columns_of(self, paths: Iterable[Path], facts: Facts) -> Self:
-        """With `columns` filled in from a study's files, which must all have the same names."""
+        """Return a copy with `columns` filled in from a study's files, which must all have the same names."""
         headers = {}
         for path in dict.fromkeys(paths):
             with suppress(InputError):  # a file that cannot be read is reported when its feature is catalogued
@@ -47,7 +50,7 @@ class NamedColumns(Extractor):
         return self.model_copy(update={"columns": named[first]})
 
     def in_order(self, what: object, values: np.ndarray, names: Sequence[str]) -> np.ndarray:
-        """(rows, columns) in the feature's order. Columns without names are taken to be in it."""
+        """Return `values` (rows, columns) in the feature's column order. Unnamed columns are taken to be in it."""
         if not _are_names(names):
             return values
         if self.columns:
@@ -56,11 +59,12 @@ class NamedColumns(Extractor):
 
 
 def _are_names(names: Sequence[str]) -> bool:
-    """Positions are not, and nor is the one name of a column of vectors."""
+    """Return whether these are real names, and not positions or the repeated name of one column of vectors."""
     return list(names) != numbered(len(names)) and not len(set(names)) == 1 < len(names)
 
 
 def column_order(what: object, names: Sequence[str], columns: Sequence[str], where: str) -> list[int]:
+    """Return the index in `names` of each of `columns`. If they differ, `what` and `where` name the two sides."""
     if (order := order_of(names, columns)) is None:
         raise InputError(
             f"{what} {name_difference(names, columns)}, unlike {where}; give the same named columns, in any order"

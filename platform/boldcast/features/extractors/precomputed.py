@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pydantic import Field
 
 from boldcast.errors import InputError
 from boldcast.features.extractors.named_columns import NamedColumns
@@ -18,7 +19,11 @@ from boldcast.study.tables import column_name
 
 
 class Precomputed(NamedColumns):
-    path: str  # relative to the study; `{stimulus}` stands for each name
+    """A feature that is read from the user's own array or table for each stimulus."""
+
+    path: str = Field(
+        description="The path of the array or table, relative to the study. `{stimulus}` stands for each name."
+    )
 
     reads = None
     version = 2
@@ -28,7 +33,7 @@ class Precomputed(NamedColumns):
         return None if stimulus.is_recording and not path.exists() else path
 
     def read(self, path: Path) -> tuple[Rows, float]:
-        """The rows that are present, and the end of the last row."""
+        """Return the rows that are present, and the end of the last row in seconds."""
         series = read_series(path)
         values, names = series.without_times()
         if borders := _borders(names):
@@ -70,7 +75,7 @@ class Precomputed(NamedColumns):
         return Steps.covering(Span(0.0, end), self.spacing)
 
     def stepped(self, path: Path, facts: Facts) -> Outline | None:
-        """The outline of an array with a row for each step; None for a table with times of its own."""
+        """Return the outline of an array with a row for each step, or None for a table with times of its own."""
         outline = outline_of(path, facts=facts)
         return None if _borders(outline.names) else outline
 
@@ -85,6 +90,6 @@ class Precomputed(NamedColumns):
 
 
 def _borders(names: Sequence[str]) -> list[int]:
-    """The `start` and `end` columns, if there are both."""
+    """Return the indices of the `start` and `end` columns, if there are both."""
     spelt = [column_name(name) for name in names]
     return [spelt.index("start"), spelt.index("end")] if {"start", "end"} <= {*spelt} else []

@@ -27,9 +27,11 @@ WIDTH_KEYS = ("hidden_size", "d_model", "n_embd")
 TYPICAL_DEPTH = 12
 OPERATIONS_A_SECOND = 2e11
 
+ModelName = Annotated[str, Field(description="The model is given by its Hugging Face name or its folder.")]
+
 
 def transformer_cost(positions: float, width: int, blocks: int) -> float:
-    """Seconds for a transformer, which spends two operations on each of a block's 12 × width² weights."""
+    """Estimate a transformer's seconds, at two operations a position for each of a block's 12 × width² weights."""
     return positions * 24 * width**2 * max(1, blocks) / OPERATIONS_A_SECOND
 
 
@@ -43,11 +45,19 @@ class Example:
 
 
 class HubModel(Extractor):
-    """A feature whose weights come from the Hugging Face hub or from a folder."""
+    """The base of features whose weights come from the Hugging Face hub or from a folder.
 
-    model: str
-    revision: str | None = None
-    precision: Literal["auto", "float32"] = "auto"
+    A subclass implements `load`, from `weights_folder()`, and the rest as for any `Extractor`.
+    """
+
+    model: ModelName
+    revision: str | None = Field(
+        None, description="The model's revision on the hub. By default it stays at the one that was first downloaded."
+    )
+    precision: Literal["auto", "float32"] = Field(
+        "auto",
+        description="With `auto`, matrix products run in 16 bits where the device has them and the result is kept.",
+    )
 
     def pinned(self, folder: Path, facts: Facts) -> Self:
         model, revision = hub.pin(self.model, self.revision, folder, facts)
@@ -65,20 +75,31 @@ class HubModel(Extractor):
 
 
 class Pretrained(HubModel):
-    layer: Annotated[list[int], BeforeValidator(as_list), Field(min_length=1)] | None = None  # several are joined
+    """The base of features that are hidden states of a Hugging Face model. It loads, batches and pools.
+
+    A subclass sets `reads` and a default `model`, and implements `examples`, `states` and, for video or audio,
+    `request`. It implements `positions` so that its cost is known. It may override `build`, `check_model` and
+    `float32_parts`.
+    """
+
+    layer: Annotated[list[int], BeforeValidator(as_list), Field(min_length=1)] | None = Field(
+        None,
+        description="The hidden state to take, counted from 0 for the embeddings. The states of a list are joined.",
+    )
 
     default_depth: ClassVar[float] = 1.0  # the default layer, as a share of the blocks
     model_types: ClassVar[tuple[str, ...]] = ()  # empty accepts any
 
     def examples(self, network: "Network", clip: Any, steps: Steps) -> Iterable[Example]:
+        """Yield the model's inputs for these steps of a clip."""
         raise NotImplementedError
 
     def states(self, network: "Network", batch: "torch.Tensor") -> list["torch.Tensor"]:
-        """For each layer, (examples, positions, width) from a stack of the examples' values."""
+        """Run a stack of the examples' values (examples, ...), and return (examples, positions, width) per layer."""
         raise NotImplementedError
 
     def build(self, folder: Path) -> "torch.nn.Module":
-        """The part of the model that is run."""
+        """Load and return the part of the model that is run, in float32."""
         from transformers import AutoModel
 
         from boldcast.features.networks.network import load_weights
@@ -98,10 +119,10 @@ class Pretrained(HubModel):
         return Network(lambda: self.build(folder), folder, self.layer, self.depth, precision, self.float32_parts)
 
     @quiet_transformers()
-    def compute_many(self, model: "Network", work: Clips) -> list[Rows]:
+    def compute_many(self, model: "Network", clips: Clips) -> list[Rows]:
         from boldcast.features.networks.batching import pool_examples
 
-        return pool_examples(self, model, work)
+        return pool_examples(self, model, clips)
 
     def pinned(self, folder: Path, facts: Facts) -> Self:
         found = super().pinned(folder, facts)
@@ -114,7 +135,7 @@ class Pretrained(HubModel):
         return found.model_copy(update={"layer": [layer % (depth + 1) for layer in layers]})
 
     def positions(self, steps: Steps) -> float:
-        """About how many tokens, patches or frames of sound the model is given for these steps."""
+        """Return about how many tokens, patches or frames of sound the model is given for these steps."""
         return math.inf
 
     def cost(self, source: Path, steps: Steps) -> float:
@@ -131,6 +152,7 @@ class Pretrained(HubModel):
             raise InputError(f"model: '{self.model}' is a {model_type} model; {self.kind} needs {self.model_types[0]}")
 
     def settings(self, *names: str) -> dict[str, Any]:
+        """Return the contents of the first of these JSON files that the model has."""
         return hub.settings(self.model, self.revision, *names)
 
     @property
@@ -148,7 +170,7 @@ class Pretrained(HubModel):
 
     @property
     def depth(self) -> int | None:
-        """The number of blocks; None for a model that is not one stack of them, such as a ResNet."""
+        """The number of blocks, or None for a model that is not one stack of them, such as a ResNet."""
         return (
             None
             if "depths" in self.config

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from boldcast.errors import InputError
 from boldcast.features.extractor import Clips
-from boldcast.features.extractors.pretrained import HubModel, transformer_cost
+from boldcast.features.extractors.pretrained import HubModel, ModelName, transformer_cost
 from boldcast.features.extractors.text_model import TOKENS_A_SECOND
 from boldcast.features.networks import hub
 from boldcast.features.networks.process_state import quiet_transformers
@@ -25,8 +25,12 @@ LARGE_MODEL = {"hidden_size": 1024, "num_hidden_layers": 24}  # assumed of one t
 
 
 class Sentence(HubModel):
-    model: str = "sentence-transformers/all-MiniLM-L6-v2"
-    window: float = Field(10.0, gt=0, le=3600)
+    """The sentence embedding of the latest words at each step. A window with no words gives no row."""
+
+    model: ModelName = "sentence-transformers/all-MiniLM-L6-v2"
+    window: float = Field(
+        10.0, gt=0, le=3600, description="The words that ended in this many seconds before the step's end are embedded."
+    )
 
     reads = "words"
 
@@ -56,15 +60,15 @@ class Sentence(HubModel):
         return SentenceModel(self.weights_folder(), device, self.precision)
 
     @quiet_transformers()
-    def compute_many(self, model: "SentenceModel", work: Clips) -> list[Rows]:
-        clips = {clip: readable(model.tokenizer, clip) for clip in {clip for clip, _ in work}}
-        texts = [clips[clip].between(steps.ends - self.window, steps.ends) for clip, steps in work]
+    def compute_many(self, model: "SentenceModel", clips: Clips) -> list[Rows]:
+        transcripts = {clip: readable(model.tokenizer, clip) for clip in {clip for clip, _ in clips}}
+        texts = [transcripts[clip].between(steps.ends - self.window, steps.ends) for clip, steps in clips]
         distinct = sorted({text for of_shard in texts for text in of_shard if text})
         if not distinct:
-            return [Rows.join([])] * len(work)
+            return [Rows.join([])] * len(clips)
         vectors = model.embed(distinct)
         place = {text: index for index, text in enumerate(distinct)}
         return [
             steps.rows(vectors[[place.get(text, 0) for text in of_shard]], np.array(of_shard) != "")
-            for of_shard, (_, steps) in zip(texts, work, strict=True)
+            for of_shard, (_, steps) in zip(texts, clips, strict=True)
         ]

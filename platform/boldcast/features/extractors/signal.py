@@ -16,8 +16,15 @@ from boldcast.study.signals import Signal, is_channel, is_time, read_signal
 
 
 class ResampledSignal(NamedColumns):
-    values: int = Field(16, ge=1, le=10_000)  # each is the mean of its part of the step, which prevents aliasing
-    rate_hz: PositiveFloat | None = None  # for files with no `time` column
+    """A recording resampled to `values` columns for each of its channels."""
+
+    values: int = Field(
+        16,
+        ge=1,
+        le=10_000,
+        description="The number of equal parts of each step. Each part gives its mean, which prevents aliasing.",
+    )
+    rate_hz: PositiveFloat | None = Field(None, description="The sampling rate of files that have no `time` column.")
 
     reads = "signal"
     version = 2

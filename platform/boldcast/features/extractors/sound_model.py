@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, ClassVar, Literal
 
 import numpy as np
-from pydantic import PositiveFloat
+from pydantic import Field, PositiveFloat
 
 from boldcast.errors import InputError
 from boldcast.features.extractors.pretrained import Example, Pretrained
@@ -20,9 +20,20 @@ SHORTEST_INPUT = 0.1  # what a convolutional front end needs to give a frame
 
 
 class SoundModel(Pretrained):
-    # By default consecutive steps share a 30 s input. `step` runs each step alone; seconds give it a trailing window.
-    window: PositiveFloat | Literal["step"] | None = None
-    pool: Literal["window", "step"] = "window"  # what of a trailing window is averaged
+    """The base of pretrained sound models. It cuts the sound into inputs, and says which part of each is pooled.
+
+    A subclass gives a default `model` and implements `states`, whose batch is waveforms (examples, samples) at
+    `rate_hz`. It sets `padded_to` if the model takes inputs of one length only.
+    """
+
+    window: PositiveFloat | Literal["step"] | None = Field(
+        None,
+        description="By default consecutive steps share a 30 s input. With `step` each step runs alone, and a "
+        "number gives it a trailing window of that many seconds.",
+    )
+    pool: Literal["window", "step"] = Field(
+        "window", description="A trailing window is averaged whole with `window`, and over the step alone with `step`."
+    )
 
     reads = "audio"
     padded_to: ClassVar[float | None] = None  # seconds, for a model with one input length
@@ -38,7 +49,7 @@ class SoundModel(Pretrained):
             yield Example(np.pad(samples, (0, length - len(samples))), at, (spans - start) * clip.rate_hz / length)
 
     def _inputs(self, steps: Steps) -> Iterator[tuple[tuple[float, float], np.ndarray, np.ndarray]]:
-        """Each input's start and end, its steps, and the time that is pooled for each of them."""
+        """Yield each input's start and end, its steps, and the times that are pooled for them, (steps, 2)."""
         filled = steps.filled
         windows = np.arange(steps.first, steps.stop) // self.steps_together
         for window in np.unique(windows):
@@ -63,6 +74,7 @@ class SoundModel(Pretrained):
 
     @property
     def rate_hz(self) -> int:
+        """The sampling rate that the model takes."""
         processor = self.settings("preprocessor_config.json", "processor_config.json")
         if rate := processor.get("feature_extractor", processor).get("sampling_rate"):
             return rate

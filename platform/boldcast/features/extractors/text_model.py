@@ -22,7 +22,12 @@ LENGTH_GRAIN = 32  # inputs are padded to a multiple of this, so that they can s
 
 
 class TextModel(Pretrained):
-    context: int = Field(512, ge=4)  # tokens in one input, special ones included
+    """The base of pretrained language models.
+
+    A subclass gives a default `model` and implements `positions` and `examples`, making each with `example`.
+    """
+
+    context: int = Field(512, ge=4, description="The number of tokens in one input, special ones included.")
 
     reads = "words"
     default_depth = 2 / 3  # middle layers predict the brain best
@@ -42,7 +47,7 @@ class TextModel(Pretrained):
         return [*transcript.corrections, *(["tokens"] if transcript.pieces_touch else [])]
 
     def example(self, tokens: list[int], steps: np.ndarray, spans: np.ndarray) -> Example:
-        """`spans` are token positions."""
+        """Return one padded input. `spans` (spans, 2) are token positions, and `steps` (spans,) gives their steps."""
         padding = min(-len(tokens) % LENGTH_GRAIN, self.context - len(tokens))
         return Example(np.array(tokens + [PADDING] * padding), steps, spans / (len(tokens) + padding))
 

@@ -6,6 +6,7 @@ import numpy as np
 from pydantic import Field
 
 from boldcast.errors import InputError
+from boldcast.features.extractors.pretrained import ModelName
 from boldcast.features.extractors.vision_model import VisionModel
 from boldcast.features.series import Steps
 
@@ -16,9 +17,16 @@ if TYPE_CHECKING:
 
 
 class VideoModel(VisionModel):
-    model: str = "facebook/vjepa2-vitl-fpc64-256"
-    frames: int | None = Field(None, ge=1, le=512)  # by default, as many as the model was trained on
-    window: float = Field(4.0, gt=0, le=600)
+    """The states of a video model on a trailing clip."""
+
+    model: ModelName = "facebook/vjepa2-vitl-fpc64-256"
+    frames: int | None = Field(
+        None,
+        ge=1,
+        le=512,
+        description="The number of frames in each clip. By default it is as many as the model was trained on.",
+    )
+    window: float = Field(4.0, gt=0, le=600, description="The length in seconds of the clip that ends with each step.")
 
     def check_model(self) -> None:
         super().check_model()
@@ -29,6 +37,7 @@ class VideoModel(VisionModel):
 
     @property
     def trained_frames(self) -> int:
+        """The number of frames in the model's training clips, or 0 if it does not take clips."""
         return self.config.get("frames_per_clip") or self.config.get("num_frames") or 0
 
     @property

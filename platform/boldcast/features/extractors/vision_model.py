@@ -18,17 +18,23 @@ PILLOW_BILINEAR = 2
 
 
 class VisionModel(Pretrained):
+    """The base of pretrained picture models. It has the decoder resize frames as the model's processor would.
+
+    A subclass gives a default `model` and implements `frame_times` and `states`. The batch is uint8 (examples, frames,
+    height, width, 3), which `pixel_values` normalises.
+    """
+
     reads = "video"
 
     def frame_times(self, steps: Steps) -> np.ndarray:
-        """(steps, frames)"""
+        """Return the times of the frames that the model sees for each step, as (steps, frames)."""
         raise NotImplementedError
 
     def request(self, steps: Steps) -> FrameRequest:
         return FrameRequest(np.unique(self.frame_times(steps)), self.geometry)
 
     def examples(self, network: "Network", clip: Frames, steps: Steps) -> Iterator[Example]:
-        """Each step's frames, as one input."""
+        """Yield each step's frames as one input."""
         for step, frames in enumerate(clip.showing(self.frame_times(steps))):
             yield Example(clip.pixels[frames], np.array([step]))
 
@@ -42,10 +48,12 @@ class VisionModel(Pretrained):
 
     @property
     def processor(self) -> dict[str, Any]:
+        """The settings of the model's own image or video processor."""
         return self.settings("video_preprocessor_config.json", "preprocessor_config.json")
 
     @property
     def geometry(self) -> Geometry:
+        """The scaling and cropping that the model's processor would do."""
         processor = self.processor
         size = _size(processor.get("size") or 224)
         crop = _size(processor["crop_size"]) if processor.get("crop_size") else size
@@ -59,7 +67,7 @@ class VisionModel(Pretrained):
         return Geometry((size, size) if isinstance(size, int) else size, None, interpolation)
 
     def pixel_values(self, pixels: "torch.Tensor", device: "torch.device") -> "torch.Tensor":
-        """Normalised (..., 3, height, width) from uint8 (..., height, width, 3), which is what travels."""
+        """Return normalised floats (..., 3, height, width) on the device, from uint8 (..., height, width, 3)."""
         values = pixels.to(device).movedim(-1, -3).contiguous().float()
         processor = self.processor
         scale = processor.get("rescale_factor", 1 / 255) if processor.get("do_rescale", True) else 1

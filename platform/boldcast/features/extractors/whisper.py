@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from boldcast.features.extractors.pretrained import ModelName
 from boldcast.features.extractors.sound_model import SoundModel
 
 if TYPE_CHECKING:
@@ -12,7 +13,9 @@ if TYPE_CHECKING:
 
 
 class Whisper(SoundModel):
-    model: str = "openai/whisper-base"
+    """The states of Whisper's encoder, whose inputs are padded to 30 s."""
+
+    model: ModelName = "openai/whisper-base"
 
     model_types = ("whisper",)
     padded_to = 30.0

@@ -12,6 +12,8 @@ from boldcast.study.words import Words
 
 
 class WordRate(Extractor):
+    """The number of words and of their letters in each step, as two columns."""
+
     reads = "words"
 
     def word_corrections(self, transcript: WordFacts) -> Sequence[str]:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from boldcast.features.extractors.pretrained import ModelName
 from boldcast.features.extractors.vision_model import VisionModel
 from boldcast.features.series import Steps
 
@@ -15,7 +16,9 @@ if TYPE_CHECKING:
 
 
 class XClip(VisionModel):
-    model: str = "microsoft/xclip-base-patch32"
+    """The states of X-CLIP's vision tower."""
+
+    model: ModelName = "microsoft/xclip-base-patch32"
 
     model_types = ("xclip",)
     default_depth = 0.95  # the last block but one, of 12 or 24

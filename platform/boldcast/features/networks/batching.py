@@ -16,22 +16,23 @@ from boldcast.features.series import Rows
 CPU_STATE_SIZE = 1_300_000
 GPU_BYTES_PER_STATE_VALUE = 1000
 
-Item = tuple[int, Example]  # with its place in the work
+Item = tuple[int, Example]  # with the index of its clip
 
 
-def pool_examples(extractor: Pretrained, network: Network, work: Clips) -> list[Rows]:
+def pool_examples(extractor: Pretrained, network: Network, clips: Clips) -> list[Rows]:
+    """Return each clip's rows, in which a step is the mean of the spans that its examples give it."""
     items = (
         (place, example)
-        for place, (clip, steps) in enumerate(work)
+        for place, (clip, steps) in enumerate(clips)
         for example in extractor.examples(network, clip, steps)
     )
-    pooled: list[list[tuple[np.ndarray, np.ndarray]]] = [[] for _ in work]
+    pooled: list[list[tuple[np.ndarray, np.ndarray]]] = [[] for _ in clips]
     for batch in _batches(items, network):
         embedded = _embed(extractor, network, [example for _, example in batch])
         for (place, example), vectors in zip(batch, embedded, strict=True):
             pooled[place].append((example.steps, vectors))
     results = []
-    for (_, steps), parts in zip(work, pooled, strict=True):
+    for (_, steps), parts in zip(clips, pooled, strict=True):
         sums = np.zeros((len(steps), parts[0][1].shape[1] if parts else 1))
         counts = np.zeros(len(steps))
         for at, vectors in parts:
@@ -54,7 +55,7 @@ def _batches(items: Iterable[Item], network: Network) -> Iterator[list[Item]]:
 
 @torch.no_grad()
 def _embed(extractor: Pretrained, network: Network, batch: list[Example]) -> list[np.ndarray]:
-    """(spans, summed widths of the layers) for each example."""
+    """Return (spans, summed widths of the layers) for each example. A batch that does not fit in memory is halved."""
     network.choose_precision(lambda: _pooled_states(extractor, network, batch[:1]))
     shape = batch[0].values.shape
     try:
@@ -73,7 +74,7 @@ def _embed(extractor: Pretrained, network: Network, batch: list[Example]) -> lis
 
 
 def _pooled_states(extractor: Pretrained, network: Network, batch: list[Example]) -> list[torch.Tensor]:
-    """For each layer, (all the examples' spans, width)."""
+    """Return (all the examples' spans, width) for each layer."""
     layers = extractor.states(network, torch.from_numpy(np.stack([example.values for example in batch])))
     return [
         torch.cat([_span_weights(example, state) @ state for example, state in zip(batch, states, strict=True)])
@@ -88,7 +89,7 @@ def _state_budget(device: torch.device) -> int:
 
 
 def _span_weights(example: Example, state: torch.Tensor) -> torch.Tensor:
-    """(spans, positions): each position's share of each span."""
+    """Return each position's share of each span, as (spans, positions)."""
     positions = np.arange(len(state))
     starts, ends = np.round(example.spans * len(state), 6).T[:, :, None]
     overlap = np.clip(np.minimum(ends, positions + 1) - np.maximum(starts, positions), 0, None)

@@ -8,7 +8,7 @@ ENCODERS = {
     "longformer", "megatron-bert", "mobilebert", "modernbert", "mpnet", "rembert", "roberta", "roformer", "xlm-roberta",
     "xlm-roberta-xl", "xlnet",
 }  # fmt: skip
-# Each is tried in the tests.
+# The tests check that each of these is causal.
 DECODERS = {
     "biogpt", "bloom", "codegen", "cohere", "falcon", "falcon_mamba", "gemma", "gemma2", "gemma3_text", "gpt2",
     "gpt_bigcode", "gpt_neo", "gpt_neox", "gpt_oss", "gptj", "granite", "llama", "mamba", "mistral", "mixtral", "mpt",
@@ -16,23 +16,25 @@ DECODERS = {
     "stablelm", "starcoder2", "xglm",
 }  # fmt: skip
 PROBE_LENGTH = 32
-# Of a state's length. Rounding gives under a tenth of this, and an untrained two-way model over ten times as much.
+# As a share of a state's norm. Rounding gives under a tenth of it, and an untrained two-way model over ten times it.
 TOLERANCE = 5e-5
 
 
 def is_known_to_look_ahead(config: Mapping[str, Any]) -> bool:
+    """Return whether a model's configuration shows that its states depend on later tokens."""
     is_masked = any("MaskedLM" in name for name in config.get("architectures") or [])
     is_encoder = config.get("model_type") in ENCODERS and not (config.get("is_decoder") or config.get("causal"))
     return is_masked or is_encoder or bool(config.get("is_encoder_decoder"))
 
 
 def is_known_causal(config: Mapping[str, Any]) -> bool:
+    """Return whether a model's configuration shows that its states depend on earlier tokens alone."""
     is_switched = config.get("is_causal") is False or config.get("use_bidirectional_attention")
     return config.get("model_type") in DECODERS and not is_switched
 
 
 def looks_ahead(module: Any, layers: Sequence[int], context: int) -> bool:
-    """Change the later tokens of an input, and see whether the earlier states of these layers move. Needs float32."""
+    """Return whether changing later tokens moves the earlier states of these layers. The model must be float32."""
     import torch
 
     def states(tokens: torch.Tensor) -> torch.Tensor:

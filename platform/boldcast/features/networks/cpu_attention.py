@@ -26,10 +26,10 @@ class BlockedAttention(TorchFunctionMode):
 
 def blocked_attention_works() -> bool:
     """Return whether `BlockedAttention` agrees with torch's own attention, both causal and not."""
-    inputs = probe_values(3, 1, 2, CAUSAL_ROWS_AT_ONCE + 8, 16).unbind()
+    query, key, value = probe_values(3, 1, 2, CAUSAL_ROWS_AT_ONCE + 8, 16)
 
     def attended() -> torch.Tensor:
-        return torch.cat([scaled_dot_product_attention(*inputs, is_causal=causal) for causal in (False, True)])
+        return torch.cat([scaled_dot_product_attention(query, key, value, is_causal=on) for on in (False, True)])
 
     def blocked() -> torch.Tensor:
         with torch.autocast("cpu", torch.bfloat16), BlockedAttention():

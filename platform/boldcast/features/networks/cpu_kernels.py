@@ -95,7 +95,8 @@ def pack_layers(dtypes: Mapping[nn.Module, torch.dtype]) -> None:
     kernel_works, convolution_works = cache(_kernel_works), cache(_convolution_works)
 
     def can_pack(layer: Any, fusion: Fusion) -> bool:
-        return kernel_works(type(layer), layer.bias is not None, dtypes[layer], fusion)
+        layer_class: Any = type(layer)
+        return kernel_works(layer_class, layer.bias is not None, dtypes[layer], fusion)
 
     fused: dict[nn.Module, Fusion] = {}
     can_fuse: dict[tuple, bool] = {}
@@ -143,7 +144,7 @@ def _kernel_works(layer_class: type, has_bias: bool, dtype: torch.dtype, fusion:
     return agrees(lambda: _packed(layer(), dtype, fusion)(values), lambda: fusion.function(layer()(values)), dtype)
 
 
-def _is_plain_convolution(part: nn.Module) -> bool:
+def _is_plain_convolution(part: Any) -> bool:
     is_zero_padded = type(part) is nn.Conv1d and part.padding_mode == "zeros" and not isinstance(part.padding, str)
     return is_zero_padded and part.in_channels != 1
 
@@ -162,7 +163,7 @@ def _convolution_works(dtype: torch.dtype) -> bool:
     return agrees(lambda: _channels_last_convolution(layer.to(dtype), values), lambda: expected, dtype)
 
 
-def _probe_layer(layer_class: type, *sizes: int, **options: int) -> nn.Module:
+def _probe_layer(layer_class: type, *sizes: int, **options: int) -> Any:
     """A small layer with fixed weights. A model's own could be all zero, and then any kernel would pass."""
     with torch.random.fork_rng([]):
         layer = layer_class(*sizes, **options)

@@ -12,6 +12,7 @@ Detector = Callable[[np.ndarray], np.ndarray]  # RGB → (faces, 4) as left, top
 
 
 def yunet(weights: Path) -> Detector:
+    """Return OpenCV's YuNet detector, from its ONNX file."""
     network = cv2.FaceDetectorYN.create(str(weights), "", (320, 320), CONFIDENCE)
 
     def detect(pixels: np.ndarray) -> np.ndarray:
@@ -23,7 +24,7 @@ def yunet(weights: Path) -> Detector:
 
 
 def haar() -> Detector:
-    """Ships with OpenCV, so it needs no download; it finds only faces that look at the camera."""
+    """Return OpenCV's Haar detector, which needs no download but finds only faces that look at the camera."""
     cascade = cv2.CascadeClassifier(str(Path(cv2.__file__).parent / "data" / "haarcascade_frontalface_alt2.xml"))
 
     def detect(pixels: np.ndarray) -> np.ndarray:
@@ -35,7 +36,7 @@ def haar() -> Detector:
 
 
 def largest_face(detect: Detector, pixels: np.ndarray, size: int) -> np.ndarray | None:
-    """Its box, stretched to `size` square."""
+    """Return the largest face in RGB `pixels` (height, width, 3), stretched to (size, size, 3), or None."""
     boxes = detect(pixels)
     if not len(boxes):
         return None

@@ -53,6 +53,7 @@ class _Residual(_Branches):
 
 
 def build_facenet(outputs: int = 512) -> nn.Module:
+    """Return the untrained network, which maps (faces, 3, 160, 160) to (faces, outputs)."""
     pool = nn.MaxPool2d(3, stride=2)
     layers = OrderedDict(
         conv2d_1a=_unit(3, 32, REDUCE),
@@ -82,6 +83,7 @@ def build_facenet(outputs: int = 512) -> nn.Module:
 
 
 def load_facenet(folder: Path) -> nn.Module:
+    """Return the network with the weights of the first checkpoint in the folder."""
     files = [path for suffix in ("safetensors", "pt", "pth", "bin") for path in sorted(folder.glob(f"*.{suffix}"))]
     try:
         is_safetensors = files[0].suffix == ".safetensors"
@@ -96,5 +98,5 @@ def load_facenet(folder: Path) -> nn.Module:
 
 
 def embed_faces(network: nn.Module, faces: torch.Tensor) -> torch.Tensor:
-    """Unit vectors from uint8 (faces, 160, 160, 3)."""
+    """Return unit vectors (faces, outputs) from uint8 RGB faces (faces, 160, 160, 3)."""
     return nn.functional.normalize(network((faces.movedim(-1, 1) - 127.5) / 128).float(), dim=1)

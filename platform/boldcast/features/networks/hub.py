@@ -19,7 +19,7 @@ OTHER_RUNTIMES = ["onnx/*", "openvino/*", "coreml/*", "original/*", "*fp32*", "*
 
 
 def pin(model: str, revision: str | None, folder: Path, facts: Facts) -> tuple[str, str]:
-    """The model's name or absolute folder, and a revision that names its content.
+    """Return the model's name or absolute folder, and a revision that names its content.
 
     A model that is already downloaded stays at that revision, so that a rerun needs no network.
     """
@@ -32,7 +32,7 @@ def pin(model: str, revision: str | None, folder: Path, facts: Facts) -> tuple[s
 
 @cache
 def settings(model: str, revision: str | None, *names: str) -> dict[str, Any]:
-    """The first of these JSON files that the model has."""
+    """Return the contents of the first of these JSON files that the model has."""
     for name in names:
         if has_file(model, revision, name):
             return read_json(_snapshot(model, revision, SETTINGS) / name)
@@ -41,13 +41,14 @@ def settings(model: str, revision: str | None, *names: str) -> dict[str, Any]:
 
 @cache
 def has_file(model: str, revision: str | None, name: str) -> bool:
+    """Return whether the model has this settings file."""
     return (_snapshot(model, revision, SETTINGS) / name).exists()
 
 
 def download(
     model: str, revision: str | None, formats: Sequence[list[str]] = TORCH_WEIGHTS, quiet: bool = False
 ) -> Path:
-    """The folder that holds the model's settings, and its weights in the first of `formats` that it has."""
+    """Return the folder with the model's settings, and its weights in the first of `formats` that it has."""
     for weights in formats:
         folder = _snapshot(model, revision, SETTINGS + weights, quiet)
         if weight_bytes(folder):
@@ -56,6 +57,7 @@ def download(
 
 
 def weight_bytes(folder: Path) -> int:
+    """Return the total size of the weight files in a model's folder."""
     return sum(
         path.stat().st_size
         for path in folder.iterdir()

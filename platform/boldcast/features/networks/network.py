@@ -29,7 +29,7 @@ UNUSED_WEIGHTS = ("pooler", "masked_spec_embed", "mask_token", "lm_head")
 
 
 def load_weights(model_class: Any, folder: Path) -> Any:
-    """`from_pretrained`, refusing to fill the gaps of a checkpoint with random weights."""
+    """Load a float32 model with `from_pretrained`, but refuse to fill a checkpoint's gaps with random weights."""
     model, report = model_class.from_pretrained(folder, dtype=torch.float32, output_loading_info=True)
     if missing := [key for key in report["missing_keys"] if not any(name in key for name in UNUSED_WEIGHTS)]:
         raise InputError(f"{folder} lacks the weights {some(sorted(missing), 3)}; use a model of the right type")
@@ -41,6 +41,8 @@ class _StopForward(Exception):
 
 
 class Network(LoadedModel):
+    """A Hugging Face model that returns the hidden states of `layers`. `depth` is its number of blocks, if known."""
+
     def __init__(
         self,
         build: Callable[[], nn.Module],
@@ -79,7 +81,7 @@ class Network(LoadedModel):
             raise _StopForward
 
     def __call__(self, *args: Any, **inputs: Any) -> list[torch.Tensor]:
-        """The chosen layers' states."""
+        """Run the model on these inputs, and return each chosen layer's float32 state, (examples, ...)."""
         untapped = set(self.layers) - self.tapped
         with suppress(_StopForward), self.precision.active():
             states = self.module(*args, **inputs, output_hidden_states=bool(untapped)).hidden_states
@@ -94,8 +96,10 @@ class Network(LoadedModel):
 
     @cached_property
     def tokenizer(self) -> Any:
+        """The model's own tokenizer."""
         return transformers.AutoTokenizer.from_pretrained(self.folder)
 
     @cached_property
     def sound_processor(self) -> Callable[..., Any]:
+        """The model's own conversion of waveforms into its inputs."""
         return transformers.AutoFeatureExtractor.from_pretrained(self.folder)

@@ -12,11 +12,14 @@ SAMPLE_INPUTS = 4
 
 
 class SentenceModel(LoadedModel):
+    """A loaded Sentence Transformers model."""
+
     def __init__(self, folder: Path, device: torch.device, precision: str) -> None:
         super().__init__(lambda: _load(folder), Precision.of(device, precision))
         self.batch_size = 256 if device.type == "cuda" else 32
 
     def embed(self, inputs: list[Any]) -> np.ndarray:
+        """Return the embeddings of texts or sounds, as (inputs, width)."""
         self.choose_precision(lambda: [self._encode(inputs[-SAMPLE_INPUTS:])])
         while True:
             try:
@@ -28,6 +31,7 @@ class SentenceModel(LoadedModel):
 
     @property
     def tokenizer(self) -> Any:
+        """The model's tokenizer, or None if it has none."""
         return getattr(self.module[0], "tokenizer", None)
 
     def _encode(self, inputs: list[Any]) -> torch.Tensor:

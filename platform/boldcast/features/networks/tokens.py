@@ -17,6 +17,8 @@ UNBROKEN = regex.compile(r"(?r)[\w--\p{Han}]*$", regex.V1)  # what WordPiece tak
 
 
 class Tokens:
+    """A transcript's tokens, from which those of any beginning of the text are found without encoding it again."""
+
     def __init__(self, tokenizer: Any, words: Words) -> None:
         pieces = _within_longest_word(tokenizer, words).pieces()
         self.tokenizer, self.text = tokenizer, "".join(pieces)
@@ -27,7 +29,7 @@ class Tokens:
         self.counts = [0, *np.searchsorted([end for _, _, end in self.tokens], self.borders[1:], "right").tolist()]
 
     def until(self, pieces: int) -> tuple[int, list[int]]:
-        """The tokens of the first `pieces` alone: how many are the first of `ids`, and those that follow them.
+        """Tokenize the first `pieces` alone. Return how many tokens they share with `ids`, and the ids that follow.
 
         Some follow only where a token of the whole text spans the border, as "don" does in "do" + "n't".
         """
@@ -49,7 +51,7 @@ class Tokens:
 
 
 def readable(tokenizer: Any, words: Words) -> Words:
-    """The words for a model that tokenizes them itself, refused if it would mostly read its unknown token."""
+    """Prepare words for a model that tokenizes them itself, and refuse them if most letters are unknown to it."""
     if not getattr(tokenizer, "is_fast", False) or all(map(str.isascii, words.text)):
         return words
     words = _within_longest_word(tokenizer, words)
