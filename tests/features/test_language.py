@@ -130,7 +130,7 @@ def test_gpt2_on_plain_words_has_no_corrections_in_its_key(tmp_path):
     path, _ = write_pieces(tmp_path / "a.json", "she| left|,| then")
     entry = entry_of({"kind": "causal_lm", "step": 2}, words=path)
     assert entry.path.stem == key_of(facts().content_key(path), entry.steps.first, entry.steps.stop)
-    assert entry.extractor.corrections(write_words(tmp_path / "b.tsv", [("do", 0, 1), ("n't", 1, 2)]))
+    assert entry.extractor.corrections(write_words(tmp_path / "b.tsv", [("do", 0, 1), ("n't", 1, 2)]), facts())
 
 
 @pytest.mark.slow
