@@ -18,15 +18,19 @@ TORCH_WEIGHTS = (["*.safetensors"], ["*pytorch_model*.bin", "*.pt", "*.pth"])
 OTHER_RUNTIMES = ["onnx/*", "openvino/*", "coreml/*", "original/*", "*fp32*", "*fp16*"]
 
 
+def local_folder(model: str, folder: Path) -> Path | None:
+    """Return the absolute folder that `model` names, starting from `folder`, or None if it is a name on the hub."""
+    return local.resolve() if (local := folder / Path(model).expanduser()).is_dir() else None
+
+
 def pin(model: str, revision: str | None, folder: Path, facts: Facts) -> tuple[str, str]:
     """Return the model's name or absolute folder, and a revision that names its content.
 
     A model that is already downloaded stays at that revision, so that a rerun needs no network.
     """
-    local = folder / Path(model).expanduser()
-    if local.is_dir():
+    if local := local_folder(model, folder):
         files = [path for path in sorted(local.rglob("[!.]*")) if path.is_file() and ".git" not in path.parts]
-        return str(local.resolve()), key_of(*(facts.content_key(path) for path in files))
+        return str(local), key_of(*(facts.content_key(path) for path in files))
     return model, _snapshot(model, revision, SETTINGS).name
 
 
