@@ -48,7 +48,7 @@ def assert_recorded_once(client, versions, job="planted"):
 
 
 def test_a_rerun_completes_a_registration_that_stopped_after_any_write(client, tmp_path, monkeypatch):
-    inputs, outcomes, files = fitted(planted_study(tmp_path))
+    inputs, results, files = fitted(planted_study(tmp_path))
     left = [0]
 
     def counted(write):
@@ -66,8 +66,8 @@ def test_a_rerun_completes_a_registration_that_stopped_after_any_write(client, t
     for writes in range(1, 13):
         inputs.job.name, left[0] = f"job{writes}", writes
         with pytest.raises(Killed):
-            record_job(inputs, outcomes, files)
-        assert_recorded_once(client, record_job(inputs, outcomes, files), inputs.job.name)
+            record_job(inputs, results, files)
+        assert_recorded_once(client, record_job(inputs, results, files), inputs.job.name)
     assert left == [0]  # the twelfth write was the last, and the rerun after it made none
 
 
@@ -76,13 +76,14 @@ def test_a_process_killed_while_it_makes_the_database_leaves_one_that_opens(home
     script = """if True:
         import os, sqlalchemy
         from boldcast.registry.client import open_client
+        from boldcast.store.home import Store
 
         @sqlalchemy.event.listens_for(sqlalchemy.Engine, "after_cursor_execute")
         def die(connection, cursor, statement, *_):
             if "CREATE TABLE model_versions" in statement:
                 os.kill(os.getpid(), 9)
 
-        open_client()
+        open_client(Store.configured())
     """
     assert subprocess.run([sys.executable, "-c", script]).returncode == -9
     versions = register(planted_study(tmp_path))

@@ -1,6 +1,7 @@
 """What earlier releases stored still opens, and what a later release stores is refused."""
 
 import json
+import shutil
 import sqlite3
 import tarfile
 from pathlib import Path
@@ -14,15 +15,25 @@ from boldcast.inference.bundle import FORMAT
 from boldcast.registry.catalogue import list_models
 from boldcast.registry.versions import download, find
 from registered import open_client, register
-from studies import overall, planted_study, read_metrics
+from studies import gather_inputs, overall, planted_study, read_metrics, store_features
+
+
+def extract(archive, folder):
+    with tarfile.open(Path(__file__).parent / archive) as opened:
+        opened.extractall(folder, filter="data")
+
+
+def stamps(home, *caches):
+    """Each stored file, with what changes if it is written again."""
+    files = [path for cache in caches for path in (home / cache).rglob("*") if path.is_file()]
+    return {path: (path.stat().st_ino, path.stat().st_size) for path in files}
 
 
 def unpack(release, home):
-    """Returns what its models predicted."""
-    with tarfile.open(Path(__file__).with_name(release) / "home.tar.xz") as archive:
-        archive.extractall(home, filter="data")
+    """Returns what its models predicted. The database still names the folder in which the home was made."""
+    extract(f"{release}/home.tar.xz", home)
     with sqlite3.connect(home / "mlflow/mlflow.db") as database:
-        database.executescript((home / "mlflow/mlflow.sql").read_text().replace("{home}", str(home)))
+        database.executescript((home / "mlflow/mlflow.sql").read_text())
     return np.load(home / "expected.npz")
 
 
@@ -48,9 +59,46 @@ def test_a_version_and_a_bundle_from_an_earlier_release_predict_the_same(home, r
             np.testing.assert_allclose(predicted, expected[kind], atol=1e-5)
 
 
+def test_the_versions_of_0_4_0_predict_the_same_from_files(home):
+    expected = unpack("release_0_4_0", home)
+    files = [home / f"study/s2.{ending}" for ending in ("mp4", "tsv", "csv")]
+    for kind in ("ridge", "temporal", "ensemble"):
+        assert expected[kind].std() > 1e-3
+        np.testing.assert_allclose(boldcast.load(f"film-{kind}-01").predict(*files), expected[kind], atol=1e-5)
+    ranked = boldcast.load("film-noema-01").decode(np.load(home / "study/s2.npy"), top=3)
+    np.testing.assert_allclose(ranked["cosine"], expected["cosine"], atol=1e-5)
+    np.testing.assert_array_equal(ranked["end"], expected["end"])
+
+
+def test_a_job_of_0_4_0_runs_again_and_fits_only_its_ensemble(home):
+    expected = unpack("release_0_4_0", home)
+    stored, fits = stamps(home, "features", "bold"), stamps(home, "fits")
+    boldcast.run(home / "study/job.yaml", overrides=["resources.execution=inline"])
+    assert stamps(home, "features", "bold") == stored
+    written = [path for path, _ in stamps(home, "fits").items() - fits.items()]
+    kinds = [json.loads(path.read_text())["model"]["kind"] for path in written if path.name == "bundle.json"]
+    assert kinds == ["ensemble"] and len({path.relative_to(home / "fits").parts[0] for path in written}) == 1
+    files = [home / f"study/s2.{ending}" for ending in ("mp4", "tsv", "csv")]
+    np.testing.assert_allclose(boldcast.load("film-ensemble-01").predict(*files), expected["ensemble"], atol=1e-5)
+
+
+def test_the_features_of_0_3_0_that_are_still_right_are_not_computed_again(home, tmp_path):
+    extract("release_0_4_0/home.tar.xz", tmp_path / "later")
+    extract("release_0_3_0/features.tar.xz", home)
+    entries = gather_inputs(tmp_path / "later/study/job.yaml").catalogue.entries()
+    # 0.4.0 corrected how a signal's columns are read.
+    assert [entry.extractor.kind for entry in entries if not entry.is_complete] == ["signal"] * 3
+    entries = [entry for entry in entries if entry.is_complete]
+    assert len(entries) == 12
+    kept = [entry.read().vectors for entry in entries]
+    shutil.rmtree(home / "features")
+    assert store_features(entries) == []
+    for entry, vectors in zip(entries, kept, strict=True):
+        np.testing.assert_allclose(vectors, entry.read().vectors, rtol=1e-4, atol=1e-4)
+
+
 def test_an_earlier_results_folder_is_drawn_with_its_scores(home, cli):
     unpack("release_0_3_0", home)
-    (job := home / "results/job.yaml").write_text(job.read_text().replace("{home}", str(home)))
     r = overall(read_metrics(home / "results"), "r", model="ridge")
     cli("report", home / "results")
     assert f"{r:.3f}" in (home / "results/report.html").read_text()

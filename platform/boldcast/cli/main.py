@@ -27,12 +27,13 @@ for module in iter_modules(commands.__path__):
 
 
 def _skip_last_collection() -> None:
-    """It would walk all of torch's objects for nothing. But triton reports those that it then misses as leaks."""
+    """Skip the collection at exit, which walks all of torch's objects, unless triton would then report leaks."""
     if "triton" not in sys.modules:
         gc.freeze()
 
 
 def main() -> None:
+    """Run the command line. A mistake in the input exits with status 2, and failed work with status 1."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # batch jobs often run in an ASCII locale
     gc.set_threshold(COLLECT_EVERY)

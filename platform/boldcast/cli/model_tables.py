@@ -7,6 +7,7 @@ from boldcast.errors import some
 
 
 def print_models(models: Sequence[Mapping[str, Any]]) -> None:
+    """Print a row for each model that `catalogue.list_models` returns."""
     rows = [
         [
             model["name"],
@@ -21,6 +22,7 @@ def print_models(models: Sequence[Mapping[str, Any]]) -> None:
 
 
 def print_version(version: Mapping[str, Any]) -> None:
+    """Print a version as `catalogue.describe` returns it."""
     data, subject = version["data"], version["subject"]
     sections = {
         "Model": [f"{version['name']}/{version['version']}"],

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import quote, unquote
 
+from sqlalchemy import URL, make_url
+
 from boldcast.errors import InputError
 from boldcast.store.home import Store
 
@@ -14,47 +16,62 @@ CREDENTIALS = re.compile(r"(?:[\w+]+://)?(?P<all>[^:/]*(?::(?P<password>.*))?@)"
 DATABASE_SERVERS = ("postgresql", "mysql")
 
 
+def embedded_file(store: Store) -> Path:
+    """Return the path of the home's own SQLite database."""
+    return store.registry_folder / "mlflow.db"
+
+
+def sqlite_uri(file: Path) -> str:
+    """Return the URI of a SQLite file, whatever characters its path holds."""
+    return URL.create("sqlite", database=str(file)).render_as_string()
+
+
 @dataclass(frozen=True)
 class Address:
+    """The URI of an MLflow store. Its text form never shows a password."""
+
     uri: str = field(repr=False)
 
     @staticmethod
     def configured(store: Store) -> "Address":
-        """Embedded SQLite, unless `MLFLOW_TRACKING_URI` names another store."""
-        address = Address(os.environ.get("MLFLOW_TRACKING_URI") or Address.embedded(store).uri)
+        """Return the address in `MLFLOW_TRACKING_URI`, or else that of the home's own SQLite database."""
+        address = Address(os.environ.get("MLFLOW_TRACKING_URI") or sqlite_uri(embedded_file(store)))
         if address.is_http and re.search(r"[/?#\\]", address._credentials("password")):
             raise InputError(
                 "MLFLOW_TRACKING_URI: the password holds one of / ? # \\; give it in MLFLOW_TRACKING_PASSWORD instead"
             )
         return address
 
-    @staticmethod
-    def embedded(store: Store) -> "Address":
-        """The SQLite database inside a store."""
-        return Address(f"sqlite:///{store.registry_folder / 'mlflow.db'}")
+    def is_embedded_in(self, store: Store) -> bool:
+        """Return whether this is the home's own database, by any path. A link to one outside the home is not."""
+        own = embedded_file(store)
+        return self.file is not None and self.file.resolve() == own.parent.resolve() / own.name
 
     def __str__(self) -> str:
         return self.uri if self.file else self.uri.replace(self._credentials("all"), "", 1).partition("?")[0]
 
     @property
     def is_http(self) -> bool:
+        """Whether the store is an MLflow server that is reached over HTTP."""
         return self.uri.startswith(("http://", "https://"))
 
     @property
     def is_served(self) -> bool:
-        """If so, the server decides where files go."""
+        """Whether a tracking server holds the store, and so decides where its files go."""
         return self.is_http or self.uri.startswith("databricks")
 
     @property
     def is_database_server(self) -> bool:
+        """Whether the store is PostgreSQL or MySQL, with no MLflow server in front of it."""
         return self.uri.startswith(DATABASE_SERVERS)
 
     @property
     def file(self) -> Path | None:
-        """The database, if it is SQLite."""
-        return Path(self.uri.removeprefix("sqlite:///")).absolute() if self.uri.startswith("sqlite:///") else None
+        """The path of the database if it is SQLite, and otherwise None."""
+        return Path(make_url(self.uri).database or "").absolute() if self.uri.startswith("sqlite:///") else None
 
     def without_password(self, text: str) -> str:
+        """Return the text with this address's password hidden, whether it is URL-quoted or not."""
         for password in filter(None, [self._credentials("password"), *re.findall(r"password=([^&]*)", self.uri)]):
             for form in (password, unquote(password), quote(unquote(password), safe="")):
                 text = text.replace(form, "***")

@@ -26,7 +26,7 @@ HEADLINES = ("kind", "decodes", "scores")
 
 
 def list_models(client: Client) -> list[dict[str, Any]]:
-    """Every boldcast model, by name.
+    """Return every boldcast model, sorted by name.
 
     Each has `name`, `latest` (a number), `aliases` (alias → number), `versions` (oldest first, each as `describe` gives
     it), and the latest version's `kind`, `decodes` and `scores`.
@@ -50,7 +50,7 @@ def list_models(client: Client) -> list[dict[str, Any]]:
 
 
 def describe(client: Client, reference: str) -> dict[str, Any]:
-    """One version.
+    """Return the description of the version that `reference` names.
 
     It has `name`, `version`, `aliases`, `created`, `run`, `kind`, `decodes`, `subject`, `scores` (as `test_r`), `tr`
     (of the raw BOLD), `targets` (a count), `has_cortex`, `features` (name → options and `width`), `model` and `bold`
@@ -62,7 +62,7 @@ def describe(client: Client, reference: str) -> dict[str, Any]:
 
 
 def job_file(client: Client, reference: str) -> str:
-    """The resolved job that first fitted a version."""
+    """Return the text of the resolved job file that first fitted a version."""
     with reading(client):
         run = find(client, reference).run_id
         if not (parent := run and client.get_parent_run(run)):
@@ -71,7 +71,7 @@ def job_file(client: Client, reference: str) -> str:
 
 
 def bundle_summary(description: dict[str, Any]) -> dict[str, Any]:
-    """The part of a summary that a bundle's description gives."""
+    """Return the part of a version's summary that comes from its bundle's description."""
     widths = description["shape"]["features"]
     return {
         "kind": description["model"]["kind"],
@@ -97,7 +97,7 @@ def _describe(client: Client, version: ModelVersion, aliases: dict[str, Any]) ->
     else:
         try:
             key = key_of(SUMMARY_TAG, version.source)
-            summary = client.store.facts.recall(key, lambda: _recovered(client, version))
+            summary = client.facts.recall(key, lambda: _recovered(client, version))
         except (MlflowException, OSError, ValueError, KeyError):  # one lost version must not hide the others
             summary = UNREADABLE
     return {

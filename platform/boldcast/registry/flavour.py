@@ -18,7 +18,10 @@ MLMODEL = "MLmodel"
 
 
 def write_mlmodel(folder: Path, decodes: bool) -> Path:
-    """The signature names no inputs: MLflow would then refuse all but one type of float, and any missing feature."""
+    """Write the file that makes a bundle's folder an MLflow model, and return its path.
+
+    The signature names no inputs, since MLflow would then refuse all but one type of float, and any missing feature.
+    """
     options = [("top", "long", 10)] if decodes else [("allow_missing", "boolean", False)]
     params = [{"name": name, "type": kind, "default": default, "shape": None} for name, kind, default in options]
     document = {
@@ -30,16 +33,20 @@ def write_mlmodel(folder: Path, decodes: bool) -> Path:
 
 
 class PythonFunction:
-    """Takes arrays only, so that a request to `mlflow models serve` cannot name a file."""
+    """A predictor as MLflow calls it. It takes only arrays, so that a request to MLflow's server cannot name a file."""
 
     def __init__(self, predictor: Predictor) -> None:
         self.predictor = predictor
 
     def get_raw_model(self) -> Predictor:
+        """Return the predictor, which takes media files too."""
         return self.predictor
 
     def predict(self, model_input: Any, params: Mapping[str, Any] | None = None) -> Any:
-        """An encoder takes features by name, one row per TR; a decoder takes a run's BOLD as (rows, targets)."""
+        """Return an encoder's BOLD of shape (rows, targets), or a decoder's table of ranked segments.
+
+        An encoder takes features by name, each of shape (rows, columns). A decoder takes BOLD of shape (rows, targets).
+        """
         try:
             if self.predictor.is_decoder:
                 return self.predictor.decode(model_input, **params or {}).to_pandas()

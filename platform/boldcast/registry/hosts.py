@@ -2,6 +2,8 @@
 
 A process announces itself with a file, and goes on only if it then sees no file of another host. Of two that come
 together, at least one sees the other and steps back. Within a host, SQLite's own locks hold.
+
+`flufl.lock` does not fit: it keeps out this host's other callers too, and it dates a lock by each host's own clock.
 """
 
 import os
@@ -25,7 +27,7 @@ BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 @contextmanager
 def claimed(database: Path) -> Iterator[None]:
-    """Within this, no other host uses `database`."""
+    """Wait until no other host uses `database`, and keep the others out while the block runs."""
     folder = database.with_name(f".{database.name}.hosts")
     folder.mkdir(parents=True, exist_ok=True)
     claim, done = folder / f"{_this_host()}@{uuid.uuid4().hex}", threading.Event()
@@ -39,7 +41,7 @@ def claimed(database: Path) -> Iterator[None]:
 
 
 def _this_host() -> str:
-    """The boot id tells apart machines that share a name, such as localhost."""
+    """Return a name for this host. The boot id tells apart machines that share a name, such as localhost."""
     boot = BOOT_ID.read_text()[:8] if BOOT_ID.exists() else ""
     return f"{file_name(socket.gethostname())}+{boot}"
 
@@ -59,7 +61,7 @@ def _wait_for_turn(claim: Path, database: Path) -> None:
 
 
 def _rival(claim: Path) -> str | None:
-    """Another host with a live claim. Ages are on the file server's clock, since hosts' clocks may differ."""
+    """Return another host with a live claim. Ages are on the file server's clock, since hosts' clocks may differ."""
     now, own_host = _renewed(claim), claim.name.partition("@")[0]
     for other in claim.parent.glob("*@*"):
         with suppress(FileNotFoundError):

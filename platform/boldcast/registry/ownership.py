@@ -1,4 +1,4 @@
-"""Whose a registered model is. A job adds versions only to the models of its own study."""
+"""Deciding which study a registered model belongs to. A job adds versions only to its own study's models."""
 
 import json
 from dataclasses import asdict
@@ -17,7 +17,7 @@ MOST_FILES = 24
 
 
 class Ownership:
-    """The registered models that have the names of one job's."""
+    """The registered models whose names one job would use."""
 
     def __init__(self, client: Client, identity: StudyIdentity) -> None:
         self.client, self.identity, self.job = client, identity, identity.inputs.job
@@ -27,7 +27,7 @@ class Ownership:
             self.models = {model.name: model for model in found if model.name in self.names}
 
     def require(self) -> None:
-        """Refuse if any of them is another study's, or another job's."""
+        """Raise `InputError` if any of these models belongs to another study or another job."""
         taken: dict[str, list[str]] = {}
         for name, model in sorted(self.models.items()):
             if owner := self._other_owner(self.names[name], model):
@@ -42,7 +42,7 @@ class Ownership:
             )
 
     def claim(self, name: str) -> None:
-        """Make the model if it is new, and keep its record of the study up to date."""
+        """Create the model if it is new, and bring its record of the study up to date."""
         record = json.dumps(asdict(self.identity.brief_record(self.names[name].subject, MOST_FILES)))
         if name not in self.models:
             with ignoring("RESOURCE_ALREADY_EXISTS"):
@@ -72,5 +72,5 @@ class Ownership:
 
 
 def _summary(version: ModelVersion | None) -> dict[str, Any]:
-    """Empty for a version from 0.1.0, which says nothing of its study."""
+    """Return a version's summary. It is empty for a version from 0.1.0, which says nothing of its study."""
     return json.loads(version.tags.get(SUMMARY_TAG, "{}")) if version else {}

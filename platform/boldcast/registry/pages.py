@@ -16,6 +16,7 @@ from boldcast.network.callers import digest, is_from_user, is_token, read_token
 from boldcast.registry import MLFLOW_SETTINGS
 from boldcast.registry.address import Address
 from boldcast.registry.client import turn_at
+from boldcast.registry.internals import pages_application
 from boldcast.registry.moving import artifact_root
 from boldcast.settings import unset
 from boldcast.store.home import Store
@@ -24,25 +25,17 @@ LOOPBACK = "127.0.0.1"
 
 
 def page_server(address: Address, store: Store, port: int) -> BaseWSGIServer:
-    """Listening, and ready for `serve_forever`.
-
-    This is MLflow's Flask application alone. The one that `mlflow ui` starts adds an assistant that runs commands for
-    any local caller, which does not suit a shared login node.
-    """
+    """Return a server of MLflow's pages that listens on loopback. It changes the process, which must be its own."""
     try:
         listener = socket.create_server((LOOPBACK, port))
     except OSError as error:
         raise InputError(f"--port: cannot listen on {port} ({os.strerror(error.errno or 0)}); choose another") from None
     os.environ.update(
         unset(MLFLOW_SETTINGS) | SILENT,
-        _MLFLOW_SERVER_FILE_STORE=address.uri,
-        _MLFLOW_SERVER_ARTIFACT_ROOT=artifact_root(store),
         MLFLOW_ENABLE_AI_GATEWAY="false",
         MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false",
     )
-    from mlflow.server import app  # reads those settings as it is imported
-
-    token = read_token()
+    app, token = pages_application(address.uri, artifact_root(store)), read_token()
 
     def in_turn(environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
         """The store is claimed for each request only, so that open pages do not hold up jobs on other hosts."""
@@ -61,7 +54,7 @@ def page_server(address: Address, store: Store, port: int) -> BaseWSGIServer:
 
 
 def _refusal(environ: dict[str, Any], token: str | None) -> Response | None:
-    """None for the user who started the server, and for anyone who has its token."""
+    """Return the reply that turns a caller away, or None for the server's own user and for holders of its token."""
     client, server = (environ["REMOTE_ADDR"], int(environ["REMOTE_PORT"])), (LOOPBACK, int(environ["SERVER_PORT"]))
     if is_from_user(os.geteuid(), client, server):
         return None

@@ -12,27 +12,27 @@ from boldcast.fitting.result import FitResult
 from boldcast.job.fit import Fit
 from boldcast.job.inputs import Inputs
 from boldcast.registry.catalogue import bundle_summary
-from boldcast.registry.privacy import Discretion
+from boldcast.registry.privacy import PrivacyFilter
 from boldcast.registry.tracking import mean_scores
 
 MOST_NAMES = 50
 
 
 def summarise(
-    inputs: Inputs, fit: Fit, outcome: FitResult, description: dict[str, Any], discretion: Discretion
+    inputs: Inputs, fit: Fit, result: FitResult, description: dict[str, Any], privacy: PrivacyFilter
 ) -> dict[str, Any]:
-    """`description` is the registered bundle's. The scores are its subject's own, also where the fit was pooled."""
+    """Return a version's summary, given its bundle's `description`. A pooled fit's scores are this subject's own."""
     layout, job = fit.cohort.layout, inputs.job.document()
-    scores = mean_scores(outcome, description["subject"])
-    data = {"study": discretion.study(job["study"]), "split": discretion.split(job["split"]), "key": fit.cohort.key}
+    scores = mean_scores(result, description["subject"])
+    data = {"study": privacy.study(job["study"]), "split": privacy.split(job["split"]), "key": fit.cohort.key}
     for side, rows in {"train": fit.partition.train, "test": fit.partition.test}.items():
         subjects, stimuli = layout.names("subject", rows), layout.names("stimulus", rows)
         data[side] = {
             "rows": int(rows.sum()),
             "subject_count": len(subjects),
-            "subjects": discretion.subjects(subjects),
+            "subjects": privacy.subjects(subjects),
             "stimulus_count": len(stimuli),
-            "stimuli": discretion.stimuli(stimuli)[:MOST_NAMES],
+            "stimuli": privacy.stimuli(stimuli)[:MOST_NAMES],
         }
     summary = bundle_summary(description)
     return summary | {

@@ -21,21 +21,21 @@ LONGEST_PARAMETER = 6000
 
 
 class Tracker:
-    """A run that a killed job left unfinished is taken up again, rather than left beside a new one."""
+    """Records one job and its fits as runs. It finishes any run that a killed job left open."""
 
-    def __init__(self, client: Client, job_name: str, outcomes: Mapping[Fit, FitResult]) -> None:
-        self.client, self.job_name, self.outcomes = client, job_name, outcomes
+    def __init__(self, client: Client, job_name: str, results: Mapping[Fit, FitResult]) -> None:
+        self.client, self.job_name, self.results = client, job_name, results
         self.experiment = experiment_id(client, job_name)
-        self.keys = {fit: key_of(fit.key, _labels(fit)) for fit in outcomes}
+        self.keys = {fit: key_of(fit.key, _labels(fit)) for fit in results}
         self.job_key = key_of(sorted(self.keys.values()))
 
     def is_recorded(self) -> bool:
-        """The job's own run is finished last."""
+        """Return whether the job's own run is finished, which happens after all its fits' runs."""
         wanted = f"tags.`{KEY_TAG}` = '{self.job_key}' and status = '{FINISHED}'"
         return bool(self.client.search_runs([self.experiment], wanted, max_results=1))
 
     def record(self, files: list[Path]) -> dict[Fit, RunInfo]:
-        """Returns each fit's run. The job's own run gets `files`."""
+        """Record what is missing, attach `files` to the job's own run, and return each fit's run."""
         runs = sorted(every(self.client.search_runs, [self.experiment]), key=lambda run: run.info.status == FINISHED)
         known = {run.data.tags.get(KEY_TAG): run.info for run in runs}
 
@@ -47,19 +47,19 @@ class Tracker:
         for fit, key in self.keys.items():
             children[fit] = run_of(_run_name(fit), key, {PARENT_TAG: parent.run_id, "boldcast.fit": fit.key})
             if children[fit].status != FINISHED:
-                self._fill(children[fit], fit, self.outcomes[fit])
+                self._fill(children[fit], fit, self.results[fit])
         if parent.status != FINISHED:
             for path in files:
                 self.client.log_artifact(parent.run_id, str(path))
             self.client.set_terminated(parent.run_id)
         return children
 
-    def _fill(self, run: RunInfo, fit: Fit, outcome: FitResult) -> None:
+    def _fill(self, run: RunInfo, fit: Fit, result: FitResult) -> None:
         parameters = fit.model.model_dump(exclude_none=True) | _labels(fit)
         now = run.start_time  # MLflow drops a point that it has already, if the time is the same too
-        metrics = [Metric(name, value, now, 0) for name, value in mean_scores(outcome).items()]
+        metrics = [Metric(name, value, now, 0) for name, value in mean_scores(result).items()]
         metrics += [
-            Metric(name, value, now, epoch) for epoch, row in enumerate(outcome.curve, 1) for name, value in row.items()
+            Metric(name, value, now, epoch) for epoch, row in enumerate(result.curve, 1) for name, value in row.items()
         ]
         params = [Param(name, str(value)[:LONGEST_PARAMETER]) for name, value in parameters.items()]
         try:
@@ -84,10 +84,10 @@ def _run_name(fit: Fit) -> str:
     return f"{fit.name}{variation}, subject {_labels(fit)['subject']}, fold {fit.fold}, seed {fit.seed}"
 
 
-def mean_scores(outcome: FitResult, subject: str | None = None) -> dict[str, float]:
-    """As `test_r`: the overall scores, of one subject or averaged over the fit's."""
+def mean_scores(result: FitResult, subject: str | None = None) -> dict[str, float]:
+    """Return the overall scores under names such as `test_r`, for one subject or averaged over the fit's."""
     values: dict[str, list[float]] = {}
-    for row in outcome.overall():
+    for row in result.overall():
         if subject in (None, row["subject"]):
             values.setdefault(f"{row['split']}_{row['metric']}", []).append(row["value"])
     return {name: fmean(found) for name, found in values.items()}

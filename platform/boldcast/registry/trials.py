@@ -20,6 +20,8 @@ STATUSES = {"complete": "FINISHED", "stopped": "KILLED", "failed": "FAILED"}
 
 
 class TrialLog:
+    """Records the trials of one search. If the registry fails, it stops and keeps the cause in `failure`."""
+
     def __init__(self, job_name: str, experiment: Experiment, store: Store) -> None:
         self.job_name, self.experiment, self.store = job_name, experiment, store
         self._recorded: set[int] = set()

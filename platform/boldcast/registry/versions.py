@@ -8,10 +8,10 @@ from pathlib import Path
 
 from mlflow.artifacts import download_artifacts
 from mlflow.entities.model_registry import ModelVersion
-from mlflow.utils.file_utils import local_file_uri_to_path
 
 from boldcast.errors import InputError, WorkFailed, suggest
 from boldcast.registry.client import Client, every, explained, ignoring, reading, writing_lock
+from boldcast.registry.moving import local_path
 from boldcast.store.facts import Facts
 from boldcast.store.files import atomic
 from boldcast.store.keys import key_of
@@ -22,7 +22,7 @@ ABSENT = ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE")
 
 
 def find(client: Client, reference: str) -> ModelVersion:
-    """`reference` is `name` for the latest version, `name@alias` or `name/version`."""
+    """Return the version that `reference` names, as `name` for the latest, `name@alias` or `name/version`."""
     if FIT_TAG not in (version := _look_up(client, reference)).tags:
         raise InputError(f"{reference} was not registered by boldcast; `boldcast models list` shows those that were")
     return version
@@ -48,7 +48,7 @@ def _look_up(client: Client, reference: str) -> ModelVersion:
 
 
 def promote(client: Client, name: str, version: str, alias: str) -> tuple[int | None, int]:
-    """Point `name@alias` at a version. Returns the versions that it named before, and names now."""
+    """Point `name@alias` at a version. Returns the numbers of the versions that it named before and names now."""
     if not re.fullmatch(r"[\w-]{1,255}", alias, re.ASCII) or re.fullmatch(r"latest|v\d+", alias, re.IGNORECASE):
         raise InputError(
             f"'{alias}' cannot be an alias; use letters, digits, - and _, as in champion, but not latest or v1, v2, ..."
@@ -63,8 +63,8 @@ def promote(client: Client, name: str, version: str, alias: str) -> tuple[int | 
 
 
 def download(client: Client, version: ModelVersion) -> Path:
-    """The version's bundle, as a local folder. A copy that has been damaged is fetched again."""
-    address, facts, label = client.address, client.store.facts, f"{version.name}/{version.version}"
+    """Return a local folder with the version's bundle. A downloaded copy that is damaged is fetched again."""
+    address, facts, label = client.address, client.facts, f"{version.name}/{version.version}"
     if folder := local_folder(client, version):
         if not is_intact(folder, version, facts):
             raise WorkFailed(f"the files of {label} in {folder} are missing or damaged; run its job again")
@@ -91,19 +91,17 @@ def download(client: Client, version: ModelVersion) -> Path:
 
 
 def local_folder(client: Client, version: ModelVersion) -> Path | None:
-    """Where the store itself keeps the files, if that is on a disk and not behind a server."""
+    """Return the folder in which the registry keeps the version's files, or None if they are behind a server."""
     assert version.source
-    source = client.current(version.source)
-    return Path(local_file_uri_to_path(source)) if source.startswith(("file:", "/")) else None
+    return local_path(client.current(version.source))
 
 
 def is_intact(folder: Path, version: ModelVersion, facts: Facts) -> bool:
+    """Return whether the folder holds the version's files undamaged."""
     if hashes := json.loads(version.tags.get(FILES_TAG, "{}")):
         return all((folder / name).is_file() and facts.content_key(folder / name) == hashes[name] for name in hashes)
-    from boldcast.inference.bundle import (  # imports torch, which listing models does not need
-        DamagedBundle,
-        check_whole,
-    )
+    # This imports torch, which listing models does not need.
+    from boldcast.inference.bundle import DamagedBundle, check_whole
 
     with suppress(DamagedBundle):
         check_whole(folder)

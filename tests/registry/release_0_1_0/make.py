@@ -31,7 +31,7 @@ ranked = boldcast.load("planted-noema-01").decode(arrays["01"], top=3)
 np.savez(home / "expected.npz", **arrays, cosine=ranked["cosine"].to_numpy(), end=ranked["end"].to_numpy())
 
 with sqlite3.connect(home / "mlflow/mlflow.db") as database:
-    sql = "\n".join(database.iterdump()).replace(str(home), "{home}").replace(str(Path.cwd()), "{home}")
+    sql = "\n".join(database.iterdump()).replace(str(home), "/former/home").replace(str(Path.cwd()), "/former/home")
 (home / "mlflow/mlflow.sql").write_text(sql)
 with tarfile.open("home.tar.xz", "w:xz") as archive:
     for name in ("expected.npz", "mlflow/mlflow.sql", "mlflow/artifacts"):

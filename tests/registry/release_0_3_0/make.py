@@ -33,7 +33,7 @@ for made_again in ("figures", "features"):
     shutil.rmtree(home / "results" / made_again)
 (home / "results/report.html").unlink()
 for path in (path for ending in ("sql", "yaml", "json") for path in home.rglob(f"*.{ending}")):
-    path.write_text(path.read_text().replace(str(home), "{home}").replace(str(Path.cwd()), "{home}"))
+    path.write_text(path.read_text().replace(str(home), "/former/home").replace(str(Path.cwd()), "/former/home"))
 with tarfile.open("home.tar.xz", "w:xz") as archive:
     for name in ("expected.npz", "mlflow/mlflow.sql", "mlflow/artifacts", "results"):
         archive.add(home / name, name)

@@ -60,6 +60,7 @@ def _print_items(items: Sequence["Item"]) -> None:
 
 
 def add(app: typer.Typer) -> None:
+    """Add the `cache` commands to the application."""
     group = typer.Typer(help="Show and prune the caches.", rich_markup_mode=None)
     group.command()(show)
     group.command()(prune)

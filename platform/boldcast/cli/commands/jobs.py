@@ -38,7 +38,7 @@ def init(
 
 
 def check(job: JobFile, out: Out = None, overrides: Overrides = None) -> None:
-    """Show a job's runs, mistakes, plan and needs, from headers alone."""
+    """Show a job's runs, mistakes, plan and required resources, from headers alone."""
     from boldcast.api import check as checking
     from boldcast.cli.printing import print_plan, print_runs
 
@@ -86,5 +86,6 @@ def predict(
 
 
 def add(app: typer.Typer) -> None:
+    """Add the commands that run a job, or a part of one, to the application."""
     for command in (demo, init, check, fetch, extract, run, predict):
         app.command()(command)

@@ -82,6 +82,7 @@ def ui(port: Annotated[int, typer.Option(min=0, max=65535, help="On this machine
 
 
 def add(app: typer.Typer) -> None:
+    """Add the `models` commands and `ui` to the application."""
     models = typer.Typer(help="List, show and promote registered models.", no_args_is_help=True, rich_markup_mode=None)
     models.command("list")(list_models)
     models.command()(show)

@@ -20,4 +20,5 @@ def report(
 
 
 def add(app: typer.Typer) -> None:
+    """Add the `report` command to the application."""
     app.command()(report)

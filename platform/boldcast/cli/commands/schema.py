@@ -14,4 +14,5 @@ def schema(page: Annotated[bool, typer.Option("--page", help="As a Markdown refe
 
 
 def add(app: typer.Typer) -> None:
+    """Add the `schema` command to the application."""
     app.command()(schema)

@@ -12,7 +12,7 @@ from boldcast.errors import InputError
 
 
 def serve(
-    port: Annotated[int, typer.Option(min=1, max=65535, metavar="N")] = 8000,
+    port: Annotated[int, typer.Option(min=1, max=65535, metavar="N", help="The port to listen on.")] = 8000,
     host: Annotated[str, typer.Option(metavar="ADDRESS", help="Any but loopback needs $BOLDCAST_TOKEN.")] = "127.0.0.1",
     settings: Annotated[
         list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A limit or size, such as max_upload_mb=100.")
@@ -33,4 +33,5 @@ def serve(
 
 
 def add(app: typer.Typer) -> None:
+    """Add the `serve` command to the application."""
     app.command()(serve)

@@ -16,4 +16,5 @@ def tune(job: JobFile, out: Out = None, overrides: Overrides = None, verbose: Ve
 
 
 def add(app: typer.Typer) -> None:
+    """Add the `tune` command to the application."""
     app.command()(tune)
