@@ -40,6 +40,7 @@ def is_loopback(host):
 def test_by_default_nothing_reaches_or_listens_beyond_loopback(tmp_path, cli):
     job = planted_study(tmp_path, subjects=["01", "02"])
     job["models"]["net"] = {"kind": "attention", "epochs": 30}
+    job["resources"] = {"execution": "ray"}
     (tmp_path / "job.yaml").write_text(yaml.safe_dump(job))
     (tmp_path / "user").mkdir()
     (tmp_path / "sitecustomize.py").write_text(AUDIT)

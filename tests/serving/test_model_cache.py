@@ -1,4 +1,4 @@
-"""Following a real registry that misbehaves."""
+"""The server's loaded models, in front of a real registry."""
 
 import asyncio
 import shutil
@@ -6,6 +6,7 @@ import sqlite3
 
 import pytest
 
+import registered
 from boldcast.registry.versions import download, find, promote
 from boldcast.serving import model_cache
 from boldcast.serving.metrics import ApiMetrics
@@ -50,3 +51,18 @@ def test_a_loaded_version_outlasts_a_broken_successor_and_registry_but_not_its_a
             await version_of(NAME)
 
     asyncio.run(story())
+
+
+@pytest.mark.parametrize("limit", [{"max_models": 2}, {"max_models_mb": 1}])
+def test_the_model_that_has_gone_longest_unused_makes_room(tmp_path, limit):
+    job = planted_study(tmp_path, width=50, targets=1000)  # 0.4 MB of weights
+    registered.register(job | {"models": {name: {"kind": "ridge", "lags": [2]} for name in "xyz"}})
+    models = model_cache.ModelCache(Settings(**limit), ApiMetrics("test"), Store.configured())
+
+    async def story():
+        for name in "xyxz":
+            await models.get(f"planted-{name}-01")
+
+    asyncio.run(story())
+    (gauge,) = models.metrics.loaded.collect()
+    assert {sample.labels["model"] for sample in gauge.samples} == {"planted-x-01", "planted-z-01"}

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pytest
 from polars.testing import assert_frame_equal
 
+from boldcast.engine.cluster.internals import HEAD_NODE
 from boldcast.errors import InputError
 from boldcast.inference.predictor import Predictor
 from boldcast.inference.tracks import group_inputs, track_of
@@ -27,6 +28,12 @@ from served import as_arrow, write_stimulus
 from studies import bundle_of, facts, fit_here, planted_study
 
 ROWS = np.arange(12.0).reshape(4, 3)
+
+
+def test_ray_still_gives_its_head_the_resource_that_api_replicas_ask_for():
+    from ray._common.constants import HEAD_NODE_RESOURCE_NAME
+
+    assert HEAD_NODE == HEAD_NODE_RESOURCE_NAME
 
 
 def test_another_address_needs_a_token(monkeypatch):

@@ -1,4 +1,4 @@
-"""What may be reached. Ray, MLflow and the model hub report no usage; they are imported and called under `SILENT`."""
+"""Keeping libraries from reporting usage. Ray, MLflow and the model hub are imported and called under `SILENT`."""
 
 import os
 
@@ -13,6 +13,6 @@ SILENT = {
 
 
 def cluster_address() -> str | None:
-    """The Ray cluster that `RAY_ADDRESS` names, if it names one."""
+    """Return the address of the Ray cluster in `RAY_ADDRESS`, or None if it names none."""
     address = os.environ.get("RAY_ADDRESS", "").strip()
     return None if address in ("", "local") else address

@@ -22,20 +22,22 @@ ANY_STATE, NO_COOKIE = 2**32 - 1, b"\xff" * 8
 
 
 def read_token() -> str | None:
+    """Return the secret in `BOLDCAST_TOKEN`, or None if it is unset or blank."""
     return os.environ.get("BOLDCAST_TOKEN", "").strip() or None
 
 
 def digest(token: str) -> str:
-    """Stands in for a token where others could see it, as in the arguments of a Ray actor."""
+    """Return a hash that stands in for a token where others could see it, as in the arguments of a Ray actor."""
     return hashlib.sha256(token.encode()).hexdigest()
 
 
 def is_token(given: str, token_digest: str) -> bool:
+    """Return whether `given` is the token with this digest. The comparison takes constant time."""
     return hmac.compare_digest(digest(given.strip()), token_digest)
 
 
 def is_from_user(uid: int, client: Endpoint, server: Endpoint) -> bool:
-    """Whether the client's socket is open on this machine and is that user's. False wherever that cannot be shown."""
+    """Return whether the client's socket is open on this machine and is that user's. Doubt counts as no."""
     if sys.platform == "linux":
         with suppress(OSError):  # a sandbox may lack sock_diag
             return _owner_by_kernel(client, server) == uid

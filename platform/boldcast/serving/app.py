@@ -6,6 +6,7 @@ from typing import Any
 
 from ray import serve
 
+from boldcast.engine.cluster.internals import HEAD_NODE
 from boldcast.network.callers import digest, read_token
 from boldcast.options import parse
 from boldcast.serving.replicas import UPLOADS_AT_ONCE, Api, Extractors
@@ -15,16 +16,17 @@ LOGGING = {"enable_access_log": False, "log_level": "WARNING"}
 # Each hand-over between threads, and each collection that walks torch's objects, costs as much as a small prediction.
 QUICK = {"RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0", "RAY_SERVE_FREEZE_GC_ON_STARTUP": "1"}
 # Only the machine that a caller is on knows whose socket is calling, and the server listens on the head.
-ON_HEAD: dict[str, Any] = {"resources": {"node:__internal_head__": 0.001}}
+ON_HEAD: dict[str, Any] = {"resources": {HEAD_NODE: 0.001}}
 WATCHED: dict[str, Any] = {"health_check_period_s": 2, "health_check_timeout_s": 60, "logging_config": LOGGING}
 
 
 def build(args: Mapping[str, Any]) -> serve.Application:
+    """Return the application for a Serve configuration, whose `args` are the fields of `Settings`."""
     return application(parse(Settings, dict(args), "args"), {})
 
 
 def application(settings: Settings, environment: dict[str, str]) -> serve.Application:
-    """`environment` is set in each replica, on top of its node's."""
+    """Return the API replicas, bound to their extractors. `environment` is added to each replica's own."""
     token = read_token()
     extractors = serve.deployment(Extractors).options(
         ray_actor_options={"num_cpus": settings.extractor_cpus, "num_gpus": settings.extractor_gpus},

@@ -12,6 +12,7 @@ ARROW = "application/vnd.apache.arrow.stream"
 
 
 def read_matrices(body: bytes) -> dict[str, np.ndarray]:
+    """Return each column of an uncompressed Arrow stream as an array of shape (rows, values)."""
     try:
         reader = pa.ipc.open_stream(body)
         for field in reader.schema:
@@ -26,10 +27,12 @@ def read_matrices(body: bytes) -> dict[str, np.ndarray]:
 
 
 def matrix_table(name: str, values: np.ndarray) -> pa.Table:
+    """Return a table whose one column holds `values`, of shape (rows, values), as a list in each row."""
     return pa.table({name: pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])})
 
 
 def write_table(table: pa.Table, metadata: dict[str, str]) -> bytes:
+    """Return the table as an Arrow stream with this metadata."""
     sink, table = pa.BufferOutputStream(), table.replace_schema_metadata(metadata)
     with pa.ipc.new_stream(sink, table.schema) as writer:
         writer.write_table(table)

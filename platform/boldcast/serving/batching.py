@@ -1,4 +1,4 @@
-"""Working on the requests that have gathered together."""
+"""Grouping concurrent requests into batches."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -11,19 +11,20 @@ Result = TypeVar("Result")
 class Batcher(Generic[Item, Result]):
     """Runs `work` on a thread, one batch at a time. A batch is what arrived during the last one, so none waits to fill.
 
-    `work` returns an exception in the place of an item that failed. A batch no larger than `slight` is not worth a
-    thread, and runs in the event loop.
+    `work` returns an exception in the place of an item that failed. The sizes in a batch add up to at most `capacity`,
+    unless it has one item. A batch no larger than `inline_size` is not worth a thread, and runs in the event loop.
     """
 
     def __init__(
-        self, work: Callable[[list[Item]], Sequence[Result | Exception]], capacity: int, slight: int = 0
+        self, work: Callable[[list[Item]], Sequence[Result | Exception]], capacity: int, inline_size: int = 0
     ) -> None:
-        self.work, self.capacity, self.slight = work, capacity, slight
+        self.work, self.capacity, self.inline_size = work, capacity, inline_size
         self.waiting: dict[asyncio.Future[Result], tuple[Item, int]] = {}
         self.worker: asyncio.Task[None] | None = None
 
     async def submit(self, item: Item, size: int = 1) -> Result:
-        if size <= self.slight and not self.worker:  # at once, since a turn of the loop lets Serve call its proxy
+        """Return the item's result once its batch has run, or raise its exception."""
+        if size <= self.inline_size and not self.worker:  # at once, since a turn of the loop lets Serve call its proxy
             (result,) = self.work([item])
             if isinstance(result, Exception):
                 raise result
@@ -41,7 +42,7 @@ class Batcher(Generic[Item, Result]):
             batch, size = self._take()
             items = list(batch.values())
             try:
-                results = self.work(items) if size <= self.slight else await asyncio.to_thread(self.work, items)
+                results = self.work(items) if size <= self.inline_size else await asyncio.to_thread(self.work, items)
             except Exception as error:
                 results = [error] * len(batch)
             for answer, result in zip(batch, results, strict=True):

@@ -17,7 +17,7 @@ from boldcast.inference.predictor import Predictor
 from boldcast.inference.requirements import as_matrix
 from boldcast.serving.arrow import ARROW, matrix_table, read_matrices, write_table
 from boldcast.serving.refusals import Malformed, Unsupported
-from boldcast.serving.schemas import Sent
+from boldcast.serving.schemas import RequestBody
 from boldcast.serving.uploads import Upload
 
 JSON, FILES, NPY = "application/json", "multipart/form-data", "application/x-npy"
@@ -27,6 +27,7 @@ LARGEST_VALUE = 1e30  # larger ones overflow inside a model
 
 
 def sent_as(request: Request, *allowed: str) -> str:
+    """Return the request's content type, which must be one of `allowed`."""
     kind = request.headers.get("content-type", JSON).partition(";")[0].strip().lower()
     if kind not in allowed:
         raise Unsupported(f"the Content-Type '{kind}' is not taken here; send {' or '.join(allowed)}")
@@ -34,34 +35,35 @@ def sent_as(request: Request, *allowed: str) -> str:
 
 
 def wanted_as(request: Request, *offered: str) -> str:
-    """The first on offer that `Accept` names. Failing that, Arrow is answered with Arrow, and the rest with JSON."""
+    """Return the reply's type: the first offered one in `Accept`, or else Arrow for Arrow and JSON for the rest."""
     accepted = request.headers.get("accept", "")
     named = sorted((kind for kind in offered if kind in accepted), key=accepted.index)
     return named[0] if named else ARROW if ARROW in request.headers.get("content-type", "") else JSON
 
 
-def read_arrays(schema: type[Sent], kind: str, body: bytes) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-    """The matrices by name, and what else the body says."""
+def read_arrays(schema: type[RequestBody], kind: str, body: bytes) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    """Return the body's arrays by name, each of shape (rows, columns), and its other fields."""
     if kind == ARROW:
         return read_matrices(body), {}
     try:
-        said = dict(schema.model_validate_json(body))
+        fields = dict(schema.model_validate_json(body))
     except ValidationError as invalid:
         errors = invalid.errors(include_input=False)
         if errors[0]["type"] == "json_invalid":
             raise Malformed(f"{errors[0]['msg']}; correct the body") from None
         raise InputError(*map(describe_invalid, errors[:5])) from None
-    lists = said.pop("features", None) or {"bold": said.pop("bold")}
-    return {name: as_matrix(rows, len(rows[0]), f"'{name}'", float) for name, rows in lists.items()}, said
+    lists = fields.pop("features", None) or {"bold": fields.pop("bold")}
+    return {name: as_matrix(rows, len(rows[0]), f"'{name}'", float) for name, rows in lists.items()}, fields
 
 
 def describe_invalid(error: Any) -> str:
+    """Return one of pydantic's validation errors as a sentence for the sender."""
     advice = "; give a list of rows, each a list of numbers" if error["type"] == "list_type" else ""
     return f"{'.'.join(map(str, error['loc'])) or 'the body'}: {error['msg']}{advice}"
 
 
 async def read_files(request: Request) -> tuple[list[Upload], dict[str, bool]]:
-    """The uploads, and those of `SWITCHES` that the form sets."""
+    """Return the form's uploads, and the values that it gives to any of `SWITCHES`."""
     uploads, switches = [], {}
     try:
         async with request.form(max_files=MOST_FILES, max_fields=MOST_FILES) as form:
@@ -86,7 +88,10 @@ async def read_files(request: Request) -> tuple[list[Upload], dict[str, bool]]:
 
 
 def check_numbers(values: np.ndarray, what: str, allow_missing: bool) -> None:
-    """Over HTTP a NaN is more often a mistake than a gap, so it counts as missing only if the request says so."""
+    """Refuse an array of shape (rows, columns) that has huge values, or NaN without `allow_missing`.
+
+    Over HTTP a NaN is more often a mistake than a gap.
+    """
     if values.size and not -LARGEST_VALUE < float(values.min()) <= float(values.max()) < LARGEST_VALUE:
         if (huge := (np.abs(values, dtype=float) >= LARGEST_VALUE).any(axis=1)).any():
             raise InputError(f"{what} has an infinite or huge value in row {huge.argmax()}; correct it")
@@ -96,6 +101,7 @@ def check_numbers(values: np.ndarray, what: str, allow_missing: bool) -> None:
 
 
 def encoded(predictor: Predictor, bold: np.ndarray, kind: str) -> Response:
+    """Return the reply that carries predicted BOLD of shape (rows, targets), in the content type `kind`."""
     if kind == ARROW:
         return _reply(predictor, write_table(matrix_table("bold", bold), _as_text(versioned(predictor))), kind)
     if kind == NPY:
@@ -105,6 +111,7 @@ def encoded(predictor: Predictor, bold: np.ndarray, kind: str) -> Response:
 
 
 def decoded(predictor: Predictor, ranking: pl.DataFrame, kind: str) -> Response:
+    """Return the reply that carries a decoder's ranked segments, in the content type `kind`."""
     if kind == ARROW:
         return _reply(predictor, write_table(ranking.to_arrow(), _as_text(versioned(predictor))), kind)
     steps = ranking.group_by("time", maintain_order=True).agg(segments=pl.struct(pl.exclude("time")))
@@ -114,10 +121,12 @@ def decoded(predictor: Predictor, ranking: pl.DataFrame, kind: str) -> Response:
 
 
 def json_reply(predictor: Predictor, content: dict[str, Any]) -> Response:
+    """Return a JSON reply with this content and the model's name, version and TR."""
     return _reply(predictor, orjson.dumps(versioned(predictor) | content, option=orjson.OPT_SERIALIZE_NUMPY), JSON)
 
 
 def versioned(predictor: Predictor) -> dict[str, Any]:
+    """Return the model's name, version and TR, which every reply about it carries."""
     return {"model": predictor.name, "version": predictor.version, "tr": predictor.tr}
 
 

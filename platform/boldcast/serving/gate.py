@@ -12,14 +12,13 @@ from dataclasses import dataclass
 from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect
 from starlette.responses import JSONResponse
-from starlette.routing import get_route_path
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from boldcast.errors import BoldcastError
 from boldcast.network.callers import is_from_user, is_token
 from boldcast.serving.arrow import ARROW
 from boldcast.serving.metrics import ApiMetrics
-from boldcast.serving.proxy import ENCLOSED
+from boldcast.serving.proxy import PREFETCHED
 from boldcast.serving.refusals import Forbidden, TooLarge, TooSlow, Unauthorised, Unavailable, status_of
 from boldcast.serving.settings import MEGABYTE, Settings
 
@@ -33,6 +32,7 @@ log = logging.getLogger("ray.serve")
 
 
 def is_loopback(host: str) -> bool:
+    """Return whether a host's name or address can be reached only from this machine."""
     try:
         return ipaddress.ip_address(host.strip("[]")).is_loopback
     except ValueError:
@@ -40,13 +40,14 @@ def is_loopback(host: str) -> bool:
 
 
 class Load:
-    """The requests and bytes that one replica holds."""
+    """Counts the requests and bytes that one replica holds."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings, self.requests, self.bytes = settings, 0, 0
 
     @contextmanager
-    def admit(self, ticket: "Ticket") -> Iterator[None]:
+    def admit(self, usage: "RequestUsage") -> Iterator[None]:
+        """Count a request while the block runs, or refuse it if the replica is full."""
         if self.requests >= self.settings.max_requests:
             raise Unavailable(f"the server is overloaded, with {self.requests} requests in hand; try again shortly")
         self.requests += 1
@@ -54,12 +55,12 @@ class Load:
             yield
         finally:
             self.requests -= 1
-            self.bytes -= ticket.bytes
+            self.bytes -= usage.bytes
 
 
 @dataclass
-class Ticket:
-    """One request's share of the load, and its labels. Routes find it in the scope."""
+class RequestUsage:
+    """One request's share of the load, and its labels for the metrics. Routes find it in the scope, as `usage`."""
 
     load: Load
     bytes: int = 0
@@ -67,6 +68,7 @@ class Ticket:
     status: int = 0
 
     def hold(self, count: int) -> None:
+        """Reserve this many more bytes, or refuse if they do not fit beside those of other requests."""
         if self.load.bytes > self.bytes and self.load.bytes + count > self.load.settings.held_bytes:
             raise Unavailable("the server is overloaded with large requests; try again shortly")
         self.bytes += count
@@ -74,10 +76,14 @@ class Ticket:
 
 
 class Gate:
+    """The middleware that checks the caller and the limits, counts the request, and turns errors into JSON.
+
+    Without a token, only the user whose uid is `owner` is answered. By default that is this process's own user.
+    """
+
     def __init__(
         self, app: ASGIApp, settings: Settings, token_digest: str | None, metrics: ApiMetrics, owner: int | None = None
     ) -> None:
-        """Without a token, only the user whose uid is `owner` is answered; by default, this process's own."""
         self.owner = os.geteuid() if owner is None else owner
         self.app, self.settings, self.token_digest, self.metrics = app, settings, token_digest, metrics
         self.load = Load(settings)
@@ -86,15 +92,15 @@ class Gate:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self.app(scope, receive, send)
-        start, ticket = time.perf_counter(), Ticket(self.load)
-        scope["ticket"] = ticket
+        start, usage = time.perf_counter(), RequestUsage(self.load)
+        scope["usage"] = usage
 
         async def reply(message: Message) -> None:
-            ticket.status = message.get("status", ticket.status)
+            usage.status = message.get("status", usage.status)
             await send(message)
 
         try:
-            await self._pass(scope, receive, reply, ticket)
+            await self._pass(scope, receive, reply, usage)
         except ClientDisconnect:
             pass
         except Exception as error:
@@ -105,12 +111,12 @@ class Gate:
             detail = str(error)[:2000].encode(errors="replace").decode()
             await JSONResponse({"detail": detail}, status, ADVICE.get(status))(scope, receive, reply)
         finally:
-            if get_route_path(scope).startswith("/v1/"):
-                self._count(scope["path"].rpartition("/")[2], ticket, time.perf_counter() - start)
+            if _route_path(scope).startswith("/v1/"):
+                self._count(scope["path"].rpartition("/")[2], usage, time.perf_counter() - start)
 
-    async def _pass(self, scope: Scope, receive: Receive, send: Send, ticket: Ticket) -> None:
+    async def _pass(self, scope: Scope, receive: Receive, send: Send, usage: RequestUsage) -> None:
         headers = Headers(scope=scope)
-        if get_route_path(scope).startswith(GUARDED):
+        if _route_path(scope).startswith(GUARDED):
             if self.token_digest:
                 _check_token(headers, self.token_digest)
             else:
@@ -118,10 +124,10 @@ class Gate:
                 _check_user(scope, headers, self.owner)
         if scope["method"] != "POST":
             return await self.app(scope, receive, send)
-        with self.load.admit(ticket):
-            await self.app(scope, self._bounded(receive, scope.pop(ENCLOSED, []), headers, ticket), send)
+        with self.load.admit(usage):
+            await self.app(scope, self._bounded(receive, scope.pop(PREFETCHED, []), headers, usage), send)
 
-    def _bounded(self, receive: Receive, enclosed: list[Message], headers: Headers, ticket: Ticket) -> Receive:
+    def _bounded(self, receive: Receive, prefetched: list[Message], headers: Headers, usage: RequestUsage) -> Receive:
         """A body is refused by its stated length or, if it states none, as soon as too much has arrived."""
         is_binary = headers.get("content-type", "").lower().startswith(("multipart/", ARROW))
         limit = self.settings.upload_bytes if is_binary else self.settings.text_bytes
@@ -135,12 +141,12 @@ class Gate:
                 )
             if size > UNSTATED_BYTES and "content-length" not in headers:
                 raise TooLarge(f"a body over {UNSTATED_BYTES // MEGABYTE} MB must state its size; send Content-Length")
-            if size > ticket.bytes:
-                ticket.hold(size - ticket.bytes)
+            if size > usage.bytes:
+                usage.hold(size - usage.bytes)
 
         async def bounded() -> Message:
             nonlocal received
-            message = enclosed.pop(0) if enclosed else await _next_message(receive)
+            message = prefetched.pop(0) if prefetched else await _next_message(receive)
             received += len(message.get("body", b""))
             allow(received)
             return message
@@ -148,12 +154,18 @@ class Gate:
         allow(int(headers.get("content-length", 0)))
         return bounded
 
-    def _count(self, last_of_path: str, ticket: Ticket, seconds: float) -> None:
+    def _count(self, last_of_path: str, usage: RequestUsage, seconds: float) -> None:
         endpoint = last_of_path if last_of_path in ("encode", "decode") else "models"
-        self.metrics.requests.labels(endpoint, ticket.model, ticket.status or 499).inc()  # 499: the client left
-        self.metrics.latency.labels(endpoint, ticket.model).observe(seconds)
-        if ticket.status >= 400:
-            self.metrics.errors.labels(ticket.status).inc()
+        self.metrics.requests.labels(endpoint, usage.model, usage.status or 499).inc()  # 499: the client left
+        self.metrics.latency.labels(endpoint, usage.model).observe(seconds)
+        if usage.status >= 400:
+            self.metrics.errors.labels(usage.status).inc()
+
+
+def _route_path(scope: Scope) -> str:
+    """The path that the routes see, which lacks any prefix that the application is served under."""
+    path, prefix = scope["path"], scope.get("root_path", "")
+    return path.removeprefix(prefix) if path.startswith(f"{prefix}/") else path
 
 
 async def _next_message(receive: Receive) -> Message:

@@ -11,25 +11,33 @@ Snapshot = tuple[str, list[Metric]]  # a replica's name and metrics
 
 
 class ReplicaMetrics:
+    """The metrics that every replica has. A subclass adds its own in its constructor."""
+
     def __init__(self, replica: str) -> None:
         self.replica, self.registry = replica, CollectorRegistry()
         ProcessCollector(PREFIX, registry=self.registry)
         self.batch_size = self.histogram("batch_size", "Requests that were worked on together", (1, 2, 4, 8, 16, 32))
 
     def counter(self, name: str, meaning: str, *labels: str) -> Counter:
+        """Add a counter to this replica's metrics, and return it."""
         return Counter(name, meaning, labels, PREFIX, registry=self.registry)
 
     def gauge(self, name: str, meaning: str, *labels: str) -> Gauge:
+        """Add a gauge to this replica's metrics, and return it."""
         return Gauge(name, meaning, labels, PREFIX, registry=self.registry)
 
     def histogram(self, name: str, meaning: str, buckets: tuple[float, ...], *labels: str) -> Histogram:
+        """Add a histogram to this replica's metrics, and return it."""
         return Histogram(name, meaning, labels, PREFIX, registry=self.registry, buckets=buckets)
 
     def snapshot(self) -> Snapshot:
+        """Return the replica's name and the current values of its metrics."""
         return self.replica, list(self.registry.collect())
 
 
 class ApiMetrics(ReplicaMetrics):
+    """The metrics of an API replica."""
+
     def __init__(self, replica: str) -> None:
         super().__init__(replica)
         self.requests = self.counter("requests", "Requests answered", "endpoint", "model", "status")
@@ -43,6 +51,8 @@ class ApiMetrics(ReplicaMetrics):
 
 
 class ExtractorMetrics(ReplicaMetrics):
+    """The metrics of an extractor replica."""
+
     def __init__(self, replica: str) -> None:
         super().__init__(replica)
         self.queue_depth = self.gauge("extraction_queue_depth", "Uploads that wait for or are in extraction")
@@ -50,7 +60,7 @@ class ExtractorMetrics(ReplicaMetrics):
         self.seconds = self.counter("stimulus_seconds", "Seconds of uploaded stimuli that were extracted")
 
 
-class Gathered:
+class CombinedMetrics:
     """Several replicas' metrics, told apart by a `replica` label."""
 
     def __init__(self, snapshots: Iterable[Snapshot]) -> None:
@@ -63,7 +73,9 @@ class Gathered:
                         family.add_sample(sample.name, sample.labels | {"replica": replica}, sample.value)
 
     def collect(self) -> Iterable[Metric]:
+        """Return the metric families, as Prometheus asks of a collector."""
         return self.families.values()
 
     def text(self) -> bytes:
+        """Return the metrics in Prometheus's text format."""
         return generate_latest(self)

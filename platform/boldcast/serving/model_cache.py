@@ -4,12 +4,13 @@ import asyncio
 import logging
 import math
 import time
-from collections import OrderedDict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
+
+from cachetools import LRUCache
 
 from boldcast.errors import BoldcastError, InputError, describe
 from boldcast.inference.bundle import Bundle
@@ -28,44 +29,50 @@ PATIENCE = 2.0  # how long it waits, if there is a version to go on with
 LONGEST_WAIT = 20.0  # and if there is none
 MOST_REFERENCES = 1024
 BATCH_ROWS = 1024
-SLIGHT_ROWS, SLIGHT_WORK = 32, 2**27  # rows, and rows × bytes of weights, that take about a millisecond
+INLINE_ROWS, INLINE_WORK = 32, 2**27  # rows, and rows × bytes of weights, that take about a millisecond
 
 Answer = TypeVar("Answer")
-Key = tuple[str, int, str]  # name, version and source: the numbers start again if a model is deleted
+Key = tuple[str, int, int]  # name, version and time of creation: the numbers start again if a model is deleted
 log = logging.getLogger("ray.serve")
 
 
 @dataclass(frozen=True)
-class Loaded:
+class LoadedModel:
+    """A model version in memory, with the batcher that runs it."""
+
     predictor: Predictor
-    batcher: Batcher[Any, Any]  # of runs' features, or of a decoder's questions
+    batcher: Batcher[Any, Any]  # takes runs' features, or a decoder's questions
     size_bytes: int
 
 
 @dataclass
-class Resolution:
-    """What a reference, such as `name@alias`, stood for when the registry was last asked."""
+class ResolvedReference:
+    """The version that a reference, such as `name@alias`, named when the registry was last asked."""
 
     version: Any = None
     asked: float = -math.inf
     answered: float = -math.inf
-    asking: asyncio.Task[Loaded] | None = None
+    asking: asyncio.Task[LoadedModel] | None = None
 
 
 class ModelCache:
+    """Resolves references to model versions, and keeps the most recently used versions in memory."""
+
     def __init__(self, settings: Settings, metrics: ApiMetrics, store: Store) -> None:
         self.settings, self.metrics, self.store = settings, metrics, store
-        self.resolutions: OrderedDict[str, Resolution] = OrderedDict()
-        self.loaded: OrderedDict[Key, Loaded] = OrderedDict()
+        self.resolutions: LRUCache[str, ResolvedReference] = LRUCache(MOST_REFERENCES)
+        self.loaded: LRUCache[Key, LoadedModel] = LRUCache(settings.max_models)
+        self.sizes: dict[Key, int] = {}  # in bytes; apart from the models, since reading one counts as a use of it
         self.loading = asyncio.Lock()
         self.threads = ThreadPoolExecutor(4)  # of its own, so that a registry that hangs holds up no prediction
 
     @cached_property
     def client(self) -> Any:
+        """The registry's client, which is opened on first use."""
         return open_client(self.store)
 
     async def ask(self, question: Callable[[Any], Answer]) -> Answer:
-        """Put a question to the registry's client."""
+        """Return `question(client)`, run on a thread. A failure is raised as `NotFound` or `Unavailable`."""
         try:
             async with asyncio.timeout(LONGEST_WAIT):
                 return await asyncio.get_running_loop().run_in_executor(self.threads, lambda: question(self.client))
@@ -76,12 +83,9 @@ class ModelCache:
             cause = error if isinstance(error, BoldcastError) else type(error).__name__
             raise Unavailable(f"the model registry cannot be read ({cause}); try again") from None
 
-    async def get(self, reference: str) -> Loaded:
-        """When an alias moves, the old version goes on answering until the new one is loaded."""
-        known, now = self.resolutions.setdefault(reference, Resolution()), time.monotonic()
-        self.resolutions.move_to_end(reference)
-        if len(self.resolutions) > MOST_REFERENCES:
-            self.resolutions.popitem(last=False)
+    async def get(self, reference: str) -> LoadedModel:
+        """Return the model that a reference names. When an alias moves, the old one answers until the new one loads."""
+        known, now = self.resolutions.setdefault(reference, ResolvedReference()), time.monotonic()
         if not known.asking and (known.version is None or now - known.answered > FRESH):
             known.asked, known.asking = now, asyncio.create_task(self._resolve(reference, known))
             known.asking.add_done_callback(lambda task: task.cancelled() or task.exception())  # none may await it
@@ -92,7 +96,7 @@ class ModelCache:
                 return await asyncio.shield(asking)
         return await self._load(known.version)
 
-    async def _resolve(self, reference: str, known: Resolution) -> Loaded:
+    async def _resolve(self, reference: str, known: ResolvedReference) -> LoadedModel:
         try:
             version = await self.ask(lambda client: find(client, reference))
             loaded = await self._load(version)
@@ -104,16 +108,15 @@ class ModelCache:
         finally:
             known.answered, known.asking = time.monotonic(), None
 
-    async def _load(self, version: Any) -> Loaded:
-        key = (version.name, int(version.version), version.source)
+    async def _load(self, version: Any) -> LoadedModel:
+        key = (version.name, int(version.version), version.creation_timestamp)
         if key not in self.loaded:
             async with self.loading:  # one at a time, which bounds memory and reads none twice
                 if key not in self.loaded:
                     self._add(key, await asyncio.to_thread(self._read, version))
-        self.loaded.move_to_end(key)
         return self.loaded[key]
 
-    def _read(self, version: Any) -> Loaded:
+    def _read(self, version: Any) -> LoadedModel:
         try:
             bundle = Bundle.load(download(self.client, version))
         except Exception as error:
@@ -121,7 +124,6 @@ class ModelCache:
             cause = describe(error)
             raise Unavailable(f"version {version.version} of '{version.name}' cannot be loaded: {cause}") from None
         predictor = Predictor(bundle, version.name, int(version.version))
-
         work: Callable[[list[Any]], list[Any]] = (
             predictor.decode_many if predictor.is_decoder else predictor.predict_many
         )
@@ -133,15 +135,15 @@ class ModelCache:
         size = sum(tensor.nbytes for tensor in bundle.module.state_dict().values())
         if bundle.candidates is not None:
             size += 2 * int(bundle.candidates.estimated_size())  # as they were saved, and at unit length
-        return Loaded(predictor, Batcher(counted, BATCH_ROWS, min(SLIGHT_ROWS, SLIGHT_WORK // size)), size)
+        return LoadedModel(predictor, Batcher(counted, BATCH_ROWS, min(INLINE_ROWS, INLINE_WORK // size)), size)
 
-    def _add(self, key: Key, loaded: Loaded) -> None:
-        self.loaded[key] = loaded
-        while len(self.loaded) > 1 and (
-            len(self.loaded) > self.settings.max_models
-            or sum(model.size_bytes for model in self.loaded.values()) > self.settings.max_models_mb * MEGABYTE
+    def _add(self, key: Key, loaded: LoadedModel) -> None:
+        self.loaded[key], self.sizes[key] = loaded, loaded.size_bytes
+        while (
+            len(self.loaded) > 1 and sum(self.sizes[at] for at in self.loaded) > self.settings.max_models_mb * MEGABYTE
         ):
-            self.loaded.popitem(last=False)
+            self.loaded.popitem()
+        self.sizes = {at: self.sizes[at] for at in self.loaded}
         self.metrics.loads.inc()
         self.metrics.loaded.clear()
         for name, version, _ in self.loaded:

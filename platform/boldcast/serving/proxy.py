@@ -7,7 +7,7 @@ from starlette.datastructures import Headers
 from starlette.middleware import Middleware
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-ENCLOSED = "boldcast.enclosed"  # in the scope, the messages that the proxy has already taken
+PREFETCHED = "boldcast.prefetched"  # in the scope, the messages that the proxy has already taken
 PROXY_SETTINGS = {
     "RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH": f"{__name__}.middlewares",
     "RAY_SERVE_PROXY_USE_GRPC": "1",  # in place of a Ray task for each request
@@ -18,8 +18,8 @@ LARGEST_BYTES = 2**18
 PATIENCE = 0.05  # seconds; the rest of a slower body goes the usual way
 
 
-class Enclosing:
-    """Sends a small body along with its request. Otherwise the replica calls back for it."""
+class BodyPrefetch:
+    """The proxy's middleware that sends a small body along with its request, so that no replica calls back for it."""
 
     def __init__(self, app: ASGIApp) -> None:
         self.app = app
@@ -28,7 +28,7 @@ class Enclosing:
         if scope.get("method") == "POST" and "/v1/models/" in scope["path"]:
             stated = Headers(scope=scope).get("content-length", "")
             if stated.isdecimal() and int(stated) <= LARGEST_BYTES:
-                scope[ENCLOSED] = await _arriving(receive)
+                scope[PREFETCHED] = await _arriving(receive)
         await self.app(scope, receive, send)
 
 
@@ -42,4 +42,5 @@ async def _arriving(receive: Receive) -> list[Message]:
 
 
 def middlewares() -> list[Middleware]:
-    return [Middleware(Enclosing)]
+    """Return the middleware for Serve's proxy, which finds this function through `PROXY_SETTINGS`."""
+    return [Middleware(BodyPrefetch)]

@@ -18,10 +18,10 @@ from boldcast.devices import worker_device
 from boldcast.errors import BoldcastError
 from boldcast.network import SILENT
 from boldcast.serving.batching import Batcher
-from boldcast.serving.metrics import ApiMetrics, ExtractorMetrics, Gathered, Snapshot
+from boldcast.serving.metrics import ApiMetrics, CombinedMetrics, ExtractorMetrics, Snapshot
 from boldcast.serving.refusals import Unavailable
 from boldcast.serving.settings import Settings
-from boldcast.serving.uploads import Extraction, Features, Order
+from boldcast.serving.uploads import ExtractionRequest, Features, UploadExtractor
 from boldcast.settings import unset
 from boldcast.store.home import Store
 
@@ -30,25 +30,31 @@ SCRAPE_PATIENCE = 3.0
 
 
 class Extractors:
+    """The Serve deployment that holds the pretrained models, and turns uploaded files into features."""
+
     def __init__(self, settings: Settings, environment: dict[str, str]) -> None:
         os.environ.update(unset(SILENT) | environment)
         self.metrics = ExtractorMetrics(_replica_name())
         device = worker_device(settings.extractor_cpus, settings.extractor_gpus > 0)
-        extraction = Extraction(settings, device, self.metrics, _own_scratch(), Store.configured())
-        self.batcher: Batcher[Order, Features] = Batcher(extraction.run, UPLOADS_AT_ONCE)
+        extraction = UploadExtractor(settings, device, self.metrics, _own_scratch(), Store.configured())
+        self.batcher: Batcher[ExtractionRequest, Features] = Batcher(extraction.run, UPLOADS_AT_ONCE)
 
-    async def extract(self, order: Order) -> Features | BoldcastError:
+    async def extract(self, request: ExtractionRequest) -> Features | BoldcastError:
+        """Return each feature as an array of shape (rows, columns), or else the error to give the sender."""
         with self.metrics.queue_depth.track_inprogress():
             try:
-                return await self.batcher.submit(order)
+                return await self.batcher.submit(request)
             except BoldcastError as error:  # raised, it would arrive wrapped in Ray's traceback
                 return error
 
     async def snapshot(self) -> Snapshot:
+        """Return this replica's metrics."""
         return self.metrics.snapshot()
 
 
 class Api:
+    """The Serve deployment that answers HTTP requests and runs the fitted models."""
+
     def __init__(
         self,
         settings: Settings,
@@ -64,25 +70,27 @@ class Api:
         self.metrics = ApiMetrics(_replica_name())
 
     def __serve_build_asgi_app__(self) -> FastAPI:
+        """Return this replica's application. This is the hook that `serve.ingress` documents."""
         # Imported here, so that the extractors and the command do without the registry's client.
         from boldcast.registry import MLFLOW_SETTINGS
-        from boldcast.serving.answers import Answers
+        from boldcast.serving.endpoints import Endpoints
         from boldcast.serving.gate import Gate
         from boldcast.serving.model_cache import ModelCache
         from boldcast.serving.routes import create_api
 
         os.environ.update(unset(MLFLOW_SETTINGS))  # once and for all, since several threads use the registry
-        answers = Answers(self.settings, ModelCache(self.settings, self.metrics, Store.configured()), self._extract)
-        api = create_api(answers, self._gather_metrics, self.token_digest is not None)
+        endpoints = Endpoints(self.settings, ModelCache(self.settings, self.metrics, Store.configured()), self._extract)
+        api = create_api(endpoints, self._gather_metrics, self.token_digest is not None)
         api.add_middleware(Gate, self.settings, self.token_digest, self.metrics, self.owner)
         return api
 
     async def snapshot(self) -> Snapshot:
+        """Return this replica's metrics."""
         return self.metrics.snapshot()
 
-    async def _extract(self, order: Order) -> Features:
+    async def _extract(self, request: ExtractionRequest) -> Features:
         try:
-            result = await self.extractors.extract.remote(order)
+            result = await self.extractors.extract.remote(request)
         except (RayError, RayServeException) as error:
             raise Unavailable(f"extraction is overloaded or restarting ({type(error).__name__}); try again") from None
         if isinstance(result, BoldcastError):
@@ -93,7 +101,7 @@ class Api:
         context = serve.get_replica_context()
         peers = serve.get_deployment_handle(context.deployment, context.app_name)
         found = await asyncio.gather(_snapshots(peers), _snapshots(self.extractors))
-        return Gathered(dict([*found[0], *found[1], self.metrics.snapshot()]).items()).text()
+        return CombinedMetrics(dict([*found[0], *found[1], self.metrics.snapshot()]).items()).text()
 
 
 async def _snapshots(deployment: DeploymentHandle) -> list[Snapshot]:

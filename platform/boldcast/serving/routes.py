@@ -15,9 +15,9 @@ from starlette.responses import FileResponse
 from boldcast import __version__
 from boldcast.errors import InputError
 from boldcast.serving import schemas
-from boldcast.serving.answers import Answers
 from boldcast.serving.arrow import ARROW
 from boldcast.serving.bodies import FILES, JSON, NPY, SWITCHES, describe_invalid
+from boldcast.serving.endpoints import Endpoints
 from boldcast.serving.surface import surface_json
 
 PAGE = str(files("boldcast.serving") / "page")
@@ -42,10 +42,13 @@ Tail = Annotated[bool, Query(description="For files: run on after the stimulus, 
 
 
 class Reference(StringConvertor):
+    """Matches `name`, `name@alias` or `name/version` as one parameter of a path."""
+
     regex = "[^/]+(?:/[0-9]+|/latest)?"
 
 
-def create_api(answers: Answers, gather_metrics: Callable[[], Awaitable[bytes]], has_token: bool) -> FastAPI:
+def create_api(endpoints: Endpoints, gather_metrics: Callable[[], Awaitable[bytes]], has_token: bool) -> FastAPI:
+    """Return the FastAPI application, with its routes, its OpenAPI pages and the page for trying a model."""
     register_url_convertor("reference", Reference())
     api = FastAPIOffline(title="boldcast", version=__version__, redoc_url=None, redirect_slashes=False)
 
@@ -63,7 +66,7 @@ def create_api(answers: Answers, gather_metrics: Callable[[], Awaitable[bytes]],
         request: Request, model: Model, allow_missing: AllowMissing = False, tail: Tail = True
     ) -> Response:
         """Predict BOLD from one stimulus's files, or from its features with one row per TR."""
-        return await answers.encode(request, model, allow_missing, tail)
+        return await endpoints.encode(request, model, allow_missing, tail)
 
     @api.post(f"{MODEL}/decode", **documented(schemas.Decoded, ARROW, takes=_array_bodies(schemas.DecodeRequest)))
     async def decode(
@@ -74,26 +77,26 @@ def create_api(answers: Answers, gather_metrics: Callable[[], Awaitable[bytes]],
         allow_missing: AllowMissing = False,
     ) -> Response:
         """Rank the model's segments for each step of a run's raw BOLD."""
-        return await answers.decode(request, model, tr, top, allow_missing)
+        return await endpoints.decode(request, model, tr, top, allow_missing)
 
     @api.get("/v1/models", **documented(schemas.Listing))
     async def list_models() -> schemas.Listing:
         """The registered models."""
-        return await answers.listing()
+        return await endpoints.listing()
 
     @api.get(MODEL, **documented(schemas.Described))
     async def describe_model(request: Request, model: Model) -> Response:
         """What a model takes and gives. This loads it."""
-        return await answers.description(request, model)
+        return await endpoints.description(request, model)
 
     @api.get(f"{MODEL}/cortex", **documented(schemas.Cortex))
     async def cortex(request: Request, model: Model) -> Response:
         """Where a model's targets lie on fsaverage5."""
-        return await answers.cortex(request, model)
+        return await endpoints.cortex(request, model)
 
     @api.get("/health")
     async def health() -> schemas.Health:
-        """Answers while the server is up, without a token."""
+        """Endpoints while the server is up, without a token."""
         return schemas.Health()
 
     @api.get("/metrics", include_in_schema=False)
@@ -121,7 +124,7 @@ def _add_page(api: FastAPI) -> None:
     api.mount("/page", StaticFiles(directory=PAGE))
 
 
-def _array_bodies(schema: type[schemas.Sent]) -> dict[str, Any]:
+def _array_bodies(schema: type[schemas.RequestBody]) -> dict[str, Any]:
     return {JSON: {"schema": schema.model_json_schema()}, ARROW: BINARY}
 
 

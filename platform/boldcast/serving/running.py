@@ -29,7 +29,7 @@ CORES_PER_EXTRACTOR = 8
 
 @contextmanager
 def serving(host: str, port: int, given: Mapping[str, Any], verbose: bool = False) -> Iterator[str]:
-    """Yields the server's address once it answers."""
+    """Run a server with the `given` settings while the block runs. Yields its address once it answers."""
     parse(Settings, dict(given), "--set")
     if not is_loopback(host) and not read_token():
         raise InputError(

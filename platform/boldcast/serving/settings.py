@@ -8,30 +8,33 @@ MEGABYTE = 2**20
 
 
 class Settings(Options):
-    replicas: PositiveInt = 1  # of the API, which runs the fitted models
-    threads: PositiveInt = 1  # of each of those
-    max_models: PositiveInt = 8
-    max_models_mb: PositiveInt = 4096
+    """The sizes and limits of a server."""
 
-    extractors: PositiveInt = 1  # the most replicas that extraction grows to
-    extractor_cpus: PositiveInt = 1
-    extractor_gpus: float = Field(0, ge=0, le=1)
-    max_networks: PositiveInt = 6  # pretrained models that one extractor keeps loaded
+    replicas: PositiveInt = Field(1, description="The number of API replicas, which run the fitted models.")
+    threads: PositiveInt = Field(1, description="The number of threads that each API replica computes with.")
+    max_models: PositiveInt = Field(8, description="The most fitted models that an API replica keeps loaded.")
+    max_models_mb: PositiveInt = Field(4096, description="The most megabytes that those loaded models may take.")
 
-    max_upload_mb: PositiveInt = 512
-    max_seconds: PositiveFloat = 7200
-    max_requests: PositiveInt = 64  # that one replica works on or keeps waiting
+    extractors: PositiveInt = Field(1, description="The most extractor replicas that the server grows to.")
+    extractor_cpus: PositiveInt = Field(1, description="The number of cores that each extractor reserves.")
+    extractor_gpus: float = Field(0, ge=0, le=1, description="The share of a GPU that each extractor reserves.")
+    max_networks: PositiveInt = Field(6, description="The most pretrained models that an extractor keeps loaded.")
+
+    max_upload_mb: PositiveInt = Field(512, description="The largest request that is accepted, in megabytes.")
+    max_seconds: PositiveFloat = Field(7200, description="The longest stimulus or run that is accepted, in seconds.")
+    max_requests: PositiveInt = Field(64, description="The most predictions that an API replica has in hand at once.")
 
     @property
     def upload_bytes(self) -> int:
+        """The largest body of files or Arrow that is accepted."""
         return self.max_upload_mb * MEGABYTE
 
     @property
     def text_bytes(self) -> int:
-        """Parsed text takes many times its size."""
+        """The largest body or file of text that is accepted. Parsed text takes many times its size."""
         return min(self.upload_bytes, 64 * MEGABYTE)
 
     @property
     def held_bytes(self) -> int:
-        """Of all the bodies and replies that one replica holds."""
+        """The most that all the bodies and replies in one replica may take together."""
         return max(2 * self.upload_bytes, 512 * MEGABYTE)

@@ -8,7 +8,7 @@ import orjson
 
 @cache
 def surface_json() -> bytes:
-    """The left and the right hemisphere of fsaverage5, which nilearn ships."""
+    """Return the vertices, faces and sulcal depths of fsaverage5's left and right hemispheres as JSON."""
     from nilearn.datasets import load_fsaverage, load_fsaverage_data
 
     meshes, depths = load_fsaverage("fsaverage5")["inflated"], load_fsaverage_data("fsaverage5", data_type="sulcal")

@@ -3,7 +3,6 @@
 import logging
 import re
 import tempfile
-from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow.parquet as pq
 import torch
+from cachetools import LRUCache
 
 from boldcast.errors import BoldcastError, InputError, describe
 from boldcast.features.catalogue import Catalogue
@@ -23,7 +23,7 @@ from boldcast.inference.requirements import NEW, FeatureRequirements, require_un
 from boldcast.inference.tracks import TABLES, TRANSCRIPTS, Tracks, as_tracks
 from boldcast.media.probe import open_media
 from boldcast.serving.metrics import ExtractorMetrics
-from boldcast.serving.refusals import TooLarge, Unavailable, Unsupported, check_length, check_values
+from boldcast.serving.refusals import HttpError, TooLarge, Unavailable, Unsupported, check_length, check_values
 from boldcast.serving.settings import MEGABYTE, Settings
 from boldcast.store.facts import Facts
 from boldcast.store.home import Store
@@ -38,59 +38,70 @@ log = logging.getLogger("ray.serve")
 
 @dataclass(frozen=True)
 class Upload:
+    """One uploaded file."""
+
     field: str  # a track, or any other name to have the track guessed
     name: str  # the sender's, for messages only
     content: bytes
 
 
 @dataclass(frozen=True)
-class Order:
+class ExtractionRequest:
+    """The files of one stimulus, with the features that a model of this many targets requires of them."""
+
     requirements: FeatureRequirements
     targets: int
     uploads: list[Upload]
     allow_missing: bool
 
 
-class Extraction:
+class UploadExtractor:
+    """Computes the features of uploads, and keeps the most recently used pretrained models loaded."""
+
     def __init__(
         self, settings: Settings, device: torch.device, metrics: ExtractorMetrics, scratch: Path, home: Store
     ) -> None:
         self.home = home  # for the hashes of models that are folders, and for nothing of an upload
         self.settings, self.device, self.metrics, self.scratch = settings, device, metrics, scratch
-        self.networks: OrderedDict[str, Any] = OrderedDict()
+        self.networks: LRUCache[str, Any] = LRUCache(settings.max_networks)
         metrics.loaded.set_function(lambda: len(self.networks))
 
-    def run(self, orders: Sequence[Order]) -> list[Features | BoldcastError]:
-        """Not for two threads at once. The orders share the batches of their pretrained models."""
-        self.metrics.batch_size.observe(len(orders))
+    def run(self, requests: Sequence[ExtractionRequest]) -> list[Features | BoldcastError]:
+        """Return each request's features, as arrays of shape (rows, columns), or else its error.
+
+        The requests share the batches of their pretrained models. Only one thread may call this at a time.
+        """
+        self.metrics.batch_size.observe(len(requests))
         results: dict[int, Features | BoldcastError] = {}
         catalogues: dict[int, Catalogue] = {}
         models = Models(self.device)
         with tempfile.TemporaryDirectory(prefix="uploads", dir=self.scratch) as folder:
             store = Store.at(Path(folder))
-            paths = [_write(order.uploads, Path(folder, str(place))) for place, order in enumerate(orders)]
-            for place, order in enumerate(orders):
+            paths = [_write(request.uploads, Path(folder, str(place))) for place, request in enumerate(requests)]
+            for place, request in enumerate(requests):
                 try:
-                    catalogue = self._examine(order, paths[place], store)
-                    self._lend(models, [shard.extractor for shard in shards_of(plan_tasks(catalogue.entries()))])
+                    catalogue = self._examine(request, paths[place], store)
+                    self._share_networks(
+                        models, [shard.extractor for shard in shards_of(plan_tasks(catalogue.entries()))]
+                    )
                     catalogues[place] = catalogue
                 except Exception as error:
                     results[place] = _for_sender(error, paths[place])
-            if len(catalogues) > 1:  # what fails here is met again below, by the order that it belongs to
+            if len(catalogues) > 1:  # what fails here is met again below, by the request that it belongs to
                 extract_here(
                     [entry for catalogue in catalogues.values() for entry in catalogue.entries()], models, store
                 )
             for place, catalogue in catalogues.items():
                 try:
-                    orders[place].requirements.fill(catalogue, models, store)
-                    results[place] = orders[place].requirements.rows(catalogue)
+                    requests[place].requirements.fill(catalogue, models, store)
+                    results[place] = requests[place].requirements.rows(catalogue)
                     self.metrics.seconds.inc(catalogue.durations[NEW])
                 except Exception as error:
                     results[place] = _for_sender(error, paths[place])
-        return [results[place] for place in range(len(orders))]
+        return [results[place] for place in range(len(requests))]
 
-    def _examine(self, order: Order, paths: dict[Path, Upload], store: Store) -> Catalogue:
-        requirements = order.requirements
+    def _examine(self, request: ExtractionRequest, paths: dict[Path, Upload], store: Store) -> Catalogue:
+        requirements = request.requirements
         named: Tracks = {}
         for path, upload in paths.items():
             self._check_size(path)
@@ -98,10 +109,10 @@ class Extraction:
                 raise InputError(f"{named[upload.field]} and {path} are both the {upload.field}; send one of them")
         tracks = as_tracks([path for path in paths if path not in named.values()], named, store.facts)
         self._check_contents(tracks, requirements, store.facts)
-        catalogue = requirements.catalogue(tracks, order.allow_missing, store)
+        catalogue = requirements.catalogue(tracks, request.allow_missing, store)
         check_length(catalogue.durations[NEW], self.settings.max_seconds)
         rows = round(catalogue.durations[NEW] / requirements.tr)
-        check_values(rows * max(order.targets, *requirements.widths.values()), "the prediction")
+        check_values(rows * max(request.targets, *requirements.widths.values()), "the prediction")
         return catalogue
 
     def _check_size(self, path: Path, is_text: bool = False) -> None:
@@ -135,17 +146,16 @@ class Extraction:
                         raise TooLarge(f"{path} has a picture larger than 8K; scale it down")
                 check_length(track_end(kind, path, facts), self.settings.max_seconds)  # before its sound is examined
 
-    def _lend(self, models: Models, extractors: Iterable[Extractor]) -> None:
+    def _share_networks(self, models: Models, extractors: Iterable[Extractor]) -> None:
         """Give `models` these extractors' networks. Features that differ only in their timing share one."""
         for extractor in extractors:
             if extractor.has_model:
                 timing = {"step", "track", "reader"} if isinstance(extractor, HubModel) else None
                 key = extractor.model_dump_json(exclude=timing)
                 if key not in self.networks:
-                    while len(self.networks) >= self.settings.max_networks:
-                        self.networks.popitem(last=False)
+                    if len(self.networks) == self.networks.maxsize:
+                        self.networks.popitem()  # first, so that memory never holds one too many
                     self.networks[key] = self._load(extractor)
-                self.networks.move_to_end(key)
                 models.loaded[extractor.model_dump_json()] = self.networks[key]
 
     def _load(self, extractor: Extractor) -> Any:
@@ -158,7 +168,7 @@ class Extraction:
 
 
 def _write(uploads: Sequence[Upload], folder: Path) -> dict[Path, Upload]:
-    """Of the sender's name for a file, only a plain ending is used."""
+    """Write the uploads into a new folder. Of the sender's name for a file, only a plain ending is used."""
     folder.mkdir()
     paths = {}
     for number, upload in enumerate(uploads):
@@ -170,11 +180,11 @@ def _write(uploads: Sequence[Upload], folder: Path) -> dict[Path, Upload]:
 
 
 def _for_sender(error: Exception, paths: dict[Path, Upload]) -> BoldcastError:
-    """The error in the sender's names for the files."""
+    """Return the error with the sender's names for the files in place of the server's paths."""
     if not isinstance(error, BoldcastError):
         log.warning("An upload cannot be read", exc_info=error)
         error = InputError(f"the upload cannot be read ({describe(error)}); save it again")
     problems = error.problems
     for path, upload in paths.items():
         problems = tuple(problem.replace(str(path), upload.name or upload.field) for problem in problems)
-    return (type(error) if hasattr(error, "status") else InputError)(*problems)
+    return (type(error) if isinstance(error, HttpError) else InputError)(*problems)

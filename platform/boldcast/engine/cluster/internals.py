@@ -6,6 +6,10 @@ from typing import Any
 
 from ray._private import ray_constants, state
 
+# A resource of the head alone. A server without a token needs it to keep outside callers out: on any other node, it
+# could not tell whose socket is calling. Ray's public ways to find the head need the dashboard.
+HEAD_NODE = "node:__internal_head__"
+
 
 @contextmanager
 def on_loopback() -> Iterator[None]:

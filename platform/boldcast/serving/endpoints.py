@@ -13,34 +13,40 @@ from boldcast.registry.catalogue import list_models
 from boldcast.serving import bodies
 from boldcast.serving.arrow import ARROW
 from boldcast.serving.bodies import FILES, JSON, NPY
-from boldcast.serving.model_cache import Loaded, ModelCache
+from boldcast.serving.model_cache import LoadedModel, ModelCache
 from boldcast.serving.refusals import NotFound, check_length, check_values
 from boldcast.serving.schemas import DecodeRequest, EncodeRequest, Listed, Listing
 from boldcast.serving.settings import Settings
-from boldcast.serving.uploads import Features, Order
+from boldcast.serving.uploads import ExtractionRequest, Features
 
 BYTES_PER_VALUE = {JSON: 16, ARROW: 8, NPY: 8}  # of a prediction and its reply
 BYTES_PER_SEGMENT = 1000
 
 
-class Answers:
-    def __init__(self, settings: Settings, shelf: ModelCache, extract: Callable[[Order], Awaitable[Features]]) -> None:
-        self.settings, self.shelf, self.extract = settings, shelf, extract
+class Endpoints:
+    """Answers the requests that the routes have parsed. `extract` turns uploaded files into features."""
+
+    def __init__(
+        self, settings: Settings, models: ModelCache, extract: Callable[[ExtractionRequest], Awaitable[Features]]
+    ) -> None:
+        self.settings, self.models, self.extract = settings, models, extract
 
     async def encode(self, request: Request, model: str, allow_missing: bool, tail: bool) -> Response:
+        """Reply with the BOLD that an encoder predicts from uploaded files or from feature arrays."""
         if bodies.sent_as(request, JSON, ARROW, FILES) == FILES:
             loaded, features = await self._from_files(request, model, allow_missing, tail)
         else:
             loaded, features = await self._from_arrays(request, model, allow_missing)
         predictor, rows = loaded.predictor, len(next(iter(features.values())))
         wanted = bodies.wanted_as(request, JSON, ARROW, NPY)
-        request.scope["ticket"].hold(rows * len(predictor.targets) * BYTES_PER_VALUE[wanted])
+        request.scope["usage"].hold(rows * len(predictor.targets) * BYTES_PER_VALUE[wanted])
         return bodies.encoded(predictor, await loaded.batcher.submit(features, rows), wanted)
 
     async def decode(self, request: Request, model: str, tr: float | None, top: int, allow_missing: bool) -> Response:
-        arrays, said = bodies.read_arrays(DecodeRequest, bodies.sent_as(request, JSON, ARROW), await request.body())
-        tr, top = said.get("tr") or tr, said.get("top") or top
-        allow_missing = said.get("allow_missing") or allow_missing
+        """Reply with a decoder's `top` segments for each step of a run's BOLD."""
+        arrays, fields = bodies.read_arrays(DecodeRequest, bodies.sent_as(request, JSON, ARROW), await request.body())
+        tr, top = fields.get("tr") or tr, fields.get("top") or top
+        allow_missing = fields.get("allow_missing") or allow_missing
         if "bold" not in arrays:
             raise InputError(f"the table has the columns [{some(arrays)}]; send one named bold, with a list per row")
         loaded = await self._model(request, model, "decode")
@@ -50,21 +56,23 @@ class Answers:
         bold = as_matrix(arrays["bold"], len(predictor.targets), "the BOLD", float)
         check_length(len(bold) * tr, self.settings.max_seconds)
         bodies.check_numbers(bold, "the BOLD", allow_missing)
-        request.scope["ticket"].hold(bold.nbytes + len(bold) * top * BYTES_PER_SEGMENT)
+        request.scope["usage"].hold(bold.nbytes + len(bold) * top * BYTES_PER_SEGMENT)
         wanted = bodies.wanted_as(request, JSON, ARROW)
         question = await asyncio.to_thread(predictor.question, bold, tr, top)
         ranking = await loaded.batcher.submit(question, len(bold))
         return await asyncio.to_thread(bodies.decoded, predictor, ranking, wanted)
 
     async def listing(self) -> Listing:
+        """Return the registered models."""
         return Listing(
             models=[
                 Listed(**model, version=model["latest"], task="decode" if model["decodes"] else "encode")
-                for model in await self.shelf.ask(list_models)
+                for model in await self.models.ask(list_models)
             ]
         )
 
     async def description(self, request: Request, model: str) -> Response:
+        """Reply with a model's task, kind, features and targets."""
         predictor = (await self._model(request, model)).predictor
         requirements = predictor.requirements
         features = {
@@ -81,6 +89,7 @@ class Answers:
         return bodies.json_reply(predictor, description)
 
     async def cortex(self, request: Request, model: str) -> Response:
+        """Reply with the model's target at each vertex of fsaverage5."""
         predictor = (await self._model(request, model)).predictor
         if predictor.bundle.cortex is None:
             raise NotFound(f"the targets of '{model}' have no place on the cortex; fit it with an atlas or a surface")
@@ -88,16 +97,18 @@ class Answers:
 
     async def _from_files(
         self, request: Request, model: str, allow_missing: bool, tail: bool
-    ) -> tuple[Loaded, Features]:
+    ) -> tuple[LoadedModel, Features]:
         uploads, form = await bodies.read_files(request)
         loaded = await self._model(request, model, "encode")
         predictor, allow_missing = loaded.predictor, allow_missing or form.get("allow_missing", False)
-        features = await self.extract(Order(predictor.requirements, len(predictor.targets), uploads, allow_missing))
+        features = await self.extract(
+            ExtractionRequest(predictor.requirements, len(predictor.targets), uploads, allow_missing)
+        )
         return loaded, predictor.with_tail(features) if tail and form.get("tail", True) else features
 
-    async def _from_arrays(self, request: Request, model: str, allow_missing: bool) -> tuple[Loaded, Features]:
-        arrays, said = bodies.read_arrays(EncodeRequest, bodies.sent_as(request, JSON, ARROW), await request.body())
-        allow_missing = said.get("allow_missing") or allow_missing
+    async def _from_arrays(self, request: Request, model: str, allow_missing: bool) -> tuple[LoadedModel, Features]:
+        arrays, fields = bodies.read_arrays(EncodeRequest, bodies.sent_as(request, JSON, ARROW), await request.body())
+        allow_missing = fields.get("allow_missing") or allow_missing
         loaded = await self._model(request, model, "encode")
         requirements = loaded.predictor.requirements
         for name, values in arrays.items():
@@ -108,9 +119,9 @@ class Answers:
         check_values(rows * max(len(loaded.predictor.targets), *requirements.widths.values()), "the prediction")
         return loaded, features
 
-    async def _model(self, request: Request, model: str, task: str | None = None) -> Loaded:
-        loaded = await self.shelf.get(model)
-        request.scope["ticket"].model = loaded.predictor.name
+    async def _model(self, request: Request, model: str, task: str | None = None) -> LoadedModel:
+        loaded = await self.models.get(model)
+        request.scope["usage"].model = loaded.predictor.name
         what, own = ("a decoder", "decode") if loaded.predictor.is_decoder else ("an encoder", "encode")
         if task not in (None, own):
             raise InputError(f"'{model}' is {what}; post to /{own}")
