@@ -63,12 +63,12 @@ def test_a_different_study_is_refused_before_any_work(client, home, tmp_path):
 
 def test_a_study_is_followed_as_it_moves_and_changes(client, tmp_path):
     job = study(tmp_path / "a", subjects=["01", "02"])
-    boldcast.run(job)
+    folder = boldcast.run(job).folder
     (tmp_path / "a").rename(tmp_path / "moved")
     job = at(job, tmp_path / "moved")
     assert set(boldcast.run(job).models.values()) == {1}
     redo_bold(tmp_path / "moved")
-    require_own_names(gather_inputs(job, ["bold.detrend=false", "features.b=null", "study.subjects=02"]), None)
+    require_own_names(gather_inputs(job, ["bold.detrend=false", "features.b=null", "study.subjects=02"]), folder)
 
 
 def test_what_makes_a_study_the_same(tmp_path):
