@@ -66,3 +66,20 @@ class TwoRowsAgoNetwork(torch.nn.Module):
 
     def forward(self, stretch, subject):
         return self.heads(stretch[:, :-2], subject)
+
+
+class SpareWeight(TwoRowsAgo):
+    """Has a weight that no loss depends on, and a layer for each subject that a batch may leave unused."""
+
+    def network(self, widths, shape):
+        return SpareWeightNetwork(sum(widths.values()), shape)
+
+
+class SpareWeightNetwork(torch.nn.Module):
+    def __init__(self, width, shape):
+        super().__init__()
+        self.spare = torch.nn.Parameter(torch.ones(3))
+        self.own = torch.nn.ModuleList(torch.nn.Linear(width, shape.targets) for _ in range(shape.subjects))
+
+    def forward(self, stretch, subject):
+        return torch.stack([self.own[who](rows[:-2]) for rows, who in zip(stretch, subject, strict=True)])

@@ -124,7 +124,7 @@ def _fit_together(fits: Sequence[Fit], reader: FeatureReader, worker: Worker) ->
         unbiased = module
         if fit.is_member and not fit.decodes and fit.model.learns_from_validation:
             unbiased = fit.model.fit(data.without_validation(), context.part("unbiased"))
-        if context.group.leads:
+        if context.group.is_main:
             _finish(fit, data, context, module, unbiased, reader)
         yield
 

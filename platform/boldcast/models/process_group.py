@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 import torch
-import torch.distributed as distributed
+from torch import distributed, nn
+from torch.nn.parallel import DistributedDataParallel
 
 
 @dataclass(frozen=True)
@@ -12,7 +13,7 @@ class ProcessGroup:
     size: int = 1
 
     @property
-    def leads(self) -> bool:
+    def is_main(self) -> bool:
         """One worker alone scores and saves."""
         return self.rank == 0
 
@@ -25,14 +26,10 @@ class ProcessGroup:
             distributed.all_reduce(value := value.detach() / self.size)
         return value
 
-    def average_gradients(self, network: torch.nn.Module) -> None:
-        if self.size == 1:
-            return
-        weights = [weight for weight in network.parameters() if weight.requires_grad]
-        gradients = [torch.zeros_like(weight) if weight.grad is None else weight.grad for weight in weights]
-        joined = self.mean(torch.cat([gradient.flatten() for gradient in gradients]))
-        for weight, gradient in zip(weights, joined.split([weight.numel() for weight in weights]), strict=True):
-            weight.grad = gradient.view_as(weight)
+    def data_parallel(self, module: nn.Module) -> nn.Module:
+        """The module, wrapped so that a backward pass averages its gradients. Every worker must call this."""
+        # A worker's share may lack a subject, and so leave that subject's weights unused.
+        return DistributedDataParallel(module, find_unused_parameters=True) if self.size > 1 else module
 
     def gather(self, own: torch.Tensor, count: int) -> torch.Tensor:
         """All `count` rows from each worker's share. A loss on them has the right gradient once it is averaged."""

@@ -4,12 +4,12 @@ import math
 import time
 import zipfile
 from collections.abc import Sequence
-from copy import deepcopy
 from typing import Any, Literal, Protocol
 
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import nn
+from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
 from boldcast.devices import fast_dtype
 from boldcast.errors import WorkFailed
@@ -63,20 +63,32 @@ class Trained(Model):
     def train(self, network: nn.Module, objective: Objective, context: FitContext) -> None:
         """Leave `network` at its best epoch, carrying on from the context's checkpoint if there is one."""
         loop = _Loop(self, network, objective, context)
-        loop.restore()
         saved_at = time.monotonic()
         while not loop.is_over:
             loop.run_epoch()
             if context.on_epoch:
                 context.on_epoch(context.curve, loop.is_over)
-            if context.group.leads and time.monotonic() - saved_at >= CHECKPOINT_EVERY:
+            if context.group.is_main and time.monotonic() - saved_at >= CHECKPOINT_EVERY:
                 loop.save()
                 saved_at = time.monotonic()
         network.load_state_dict(loop.best)
         network.eval().zero_grad()
 
 
+class _Loss(nn.Module):
+    """The objective's loss as a forward pass, so that `DistributedDataParallel` sees a learnt temperature too."""
+
+    def __init__(self, network: nn.Module, objective: Objective, group: ProcessGroup) -> None:
+        super().__init__()
+        self.network, self.objective, self.group = network, objective, group
+
+    def forward(self, batch: torch.Tensor) -> torch.Tensor:
+        return self.objective.loss(self.network, batch, self.group)
+
+
 class _Loop:
+    """The state of one network's training, which starts from the checkpoint if there is one."""
+
     def __init__(self, options: Trained, network: nn.Module, objective: Objective, context: FitContext) -> None:
         assert options.learning_rate
         self.options, self.network, self.objective, self.context = options, network, objective, context
@@ -88,8 +100,14 @@ class _Loop:
         self.optimizer = torch.optim.AdamW(
             weights, options.learning_rate, options.betas, weight_decay=options.weight_decay, fused=True
         )
-        self.kept = deepcopy(network) if options.averaging else network
+        self.average = AveragedModel(network) if options.averaging else None
+        if self.average:
+            self.average.update_parameters(network)  # the first update copies, so it starts from the initial weights
+        self.kept = self.average.module if self.average else network
         self.best: dict[str, torch.Tensor] = {}
+        self._restore()
+        # This waits for all workers, so none can replace the checkpoint before another has read it.
+        self.loss = context.group.data_parallel(_Loss(network, objective, context.group))
 
     @property
     def epochs_since_best(self) -> int:
@@ -106,8 +124,10 @@ class _Loop:
         torch.manual_seed(seed)
         batches = self.objective.batches()
         torch.manual_seed(seed + (1 + group.rank) * 2**40)  # workers share the batches, but not their dropout
+        if self.average:  # the number of steps can differ between epochs
+            self.average.multi_avg_fn = get_ema_multi_avg_fn(max(0, 1 - 1 / (self.options.averaging * len(batches))))
         self.network.train()
-        loss = group.mean(torch.stack([self._step(batch, len(batches)) for batch in batches]).mean())
+        loss = group.mean(torch.stack([self._step(batch) for batch in batches]).mean())
         scores = {"loss": _finite(float(loss), context)}
         with torch.no_grad(), self.autocast:
             validation = loss.new_tensor(self.objective.validate(self.kept.eval()))
@@ -116,21 +136,15 @@ class _Loop:
         if self.epochs_since_best == 0:
             self.best = {name: value.clone() for name, value in self.kept.state_dict().items()}
 
-    def _step(self, batch: torch.Tensor, steps_per_epoch: int) -> torch.Tensor:
+    def _step(self, batch: torch.Tensor) -> torch.Tensor:
         with self.autocast:
-            loss = self.objective.loss(self.network, batch, self.context.group)
+            loss = self.loss(batch)
         self.optimizer.zero_grad()
         self.scaler.scale(loss).backward()
-        self.context.group.average_gradients(self.network)
         self.scaler.step(self.optimizer)
         self.scaler.update()
-        if self.options.averaging:
-            with torch.no_grad():
-                share = min(1.0, 1 / (self.options.averaging * steps_per_epoch))
-                for average, weight in zip(self.kept.parameters(), self.network.parameters(), strict=True):
-                    average.lerp_(weight, share)
-                for copy, buffer in zip(self.kept.buffers(), self.network.buffers(), strict=True):
-                    copy.copy_(buffer)
+        if self.average:
+            self.average.update_parameters(self.network)
         return loss.detach()
 
     def _parts(self) -> dict[str, Any]:
@@ -142,7 +156,7 @@ class _Loop:
             with atomic(self.context.checkpoint) as scratch, scratch.open("wb") as file:
                 torch.save(states | {"best": self.best, "curve": self.context.curve}, file)
 
-    def restore(self) -> None:
+    def _restore(self) -> None:
         if self.context.checkpoint and zipfile.is_zipfile(self.context.checkpoint):  # there, and not cut short
             saved = torch.load(self.context.checkpoint, self.context.device, weights_only=True)
             self.best, self.context.curve[:] = saved["best"], saved["curve"]
