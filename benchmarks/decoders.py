@@ -66,7 +66,7 @@ def speed(_: Path) -> None:
         return samples / seconds
 
     def plain_loss(network: nn.Module, batch: torch.Tensor) -> torch.Tensor:
-        return clip_loss(network(recording.frames(pairs.centres[batch], 7)), pairs.targets[batch], 0.0062)
+        return clip_loss(network(recording.frames(pairs.centres[batch], 7)), pairs.embeddings[batch], 0.0062)
 
     ours = rate(
         options.network(VERTICES, OUTPUTS),

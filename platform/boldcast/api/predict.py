@@ -46,9 +46,8 @@ def predict_files(
             if path.resolve() in sources:
                 raise InputError(f"--out: the prediction would replace the input {path}; choose another place")
             if pool:
-                (table,) = predictor.decode_many(
-                    [predictor.question(_read_bold(tracks["bold"], predictor), None, TOP)], pool
-                )
+                question = predictor.question(_read_bold(tracks["bold"], predictor), None, TOP)
+                (table,) = predictor.decode_many([question], pool)
                 description = f"for each of {table['time'].n_unique()} steps, the best of {pool}"
             else:
                 bold = predictor.predict(features=None, allow_missing=allow_missing, tail=tail, **tracks)
@@ -86,10 +85,13 @@ def _read_bold(path: Path, predictor: Predictor) -> np.ndarray:
 
 def _write(table: pl.DataFrame, path: Path, predictor: Predictor) -> list[Path]:
     if path.suffix == ".gii":
+        from boldcast.study.brain.geometry import Geometry
         from boldcast.study.brain.grids import Surface
 
-        by_target = np.pad(table.to_numpy().T, [(0, 1), (0, 0)], constant_values=np.nan)  # the last is for no target
-        return Surface().save(by_target[predictor.bundle.cortex], path.with_name(path.stem.removesuffix(".func")))
+        assert predictor.bundle.cortex is not None
+        cortex = Geometry(Surface(), predictor.bundle.cortex)
+        by_vertex = np.stack([cortex.paint(row) for row in table.to_numpy()], axis=1, dtype=np.float32)
+        return cortex.grid.save(by_vertex, path.with_name(path.stem.removesuffix(".func")))
     if path.suffix == ".tsv":
         write_tsv(table, path)
     elif path.suffix == ".npy":

@@ -102,11 +102,11 @@ def retrieval_ranks(predictions: torch.Tensor, candidates: torch.Tensor, true: t
 def overlapping(segments: np.ndarray, look_back_ticks: int) -> np.ndarray:
     """For each sorted (stimulus, start, end) row, the range of rows that share its context, itself included."""
     stimulus, starts, ends = segments.T
-    heard_from = np.minimum(starts, ends - look_back_ticks) + stimulus * 2**41
+    context_starts = np.minimum(starts, ends - look_back_ticks) + stimulus * 2**41
     ends = np.maximum.accumulate(ends + stimulus * 2**41)
     own = np.arange(len(segments))
-    first = np.minimum(np.searchsorted(ends, heard_from, side="right"), own)
-    return np.column_stack([first, np.maximum(np.searchsorted(np.sort(heard_from), ends), own + 1)])
+    first = np.minimum(np.searchsorted(ends, context_starts, side="right"), own)
+    return np.column_stack([first, np.maximum(np.searchsorted(np.sort(context_starts), ends), own + 1)])
 
 
 def retrieval_metrics(ranks: np.ndarray, candidates: np.ndarray | int, suffix: str = "") -> dict[str, float]:

@@ -172,9 +172,9 @@ class Split(Options):
             parts = divider.by_group(shared, _even_borders(count, groups))
         else:
             parts = divider.by_moment(shared, _evenly(count))
-        unheard = parts == (-1 - fold) % count
-        holdout = divider.hold_out(others, unheard & others, whole_groups=groups > 1)
-        return replace(holdout, held=chosen & (unheard | ~shared))
+        unseen = parts == (-1 - fold) % count
+        holdout = divider.hold_out(others, unseen & others, whole_groups=groups > 1)
+        return replace(holdout, held=chosen & (unseen | ~shared))
 
     def _inner(self, divider: Divider, train: np.ndarray, cuts: Sequence[float]) -> list[Holdout]:
         """Cut the training rows at these fractions: between subjects or groups if there are enough, else in time."""

@@ -25,7 +25,7 @@ SHOWN_STEPS, CURVE_POINTS = 24, 60
 class ScoredRun:
     bold: torch.Tensor  # NaN outside the test rows, so that no window crosses the split
     centres: torch.Tensor
-    targets: torch.Tensor
+    embeddings: torch.Tensor
     segments: np.ndarray
     cells: list[set[Cell]]
     blocks: list[Block]
@@ -46,7 +46,7 @@ class Retrieval:
             return None
         segments = np.concatenate([run.segments for run in runs])
         distinct, first, true = np.unique(segments, axis=0, return_index=True, return_inverse=True)
-        pool = torch.cat([run.targets for run in runs])[first]
+        pool = torch.cat([run.embeddings for run in runs])[first]
         return Retrieval(runs, distinct, pool, torch.from_numpy(true).to(pool.device))
 
 
@@ -67,12 +67,12 @@ def _test_runs(fit: Fit, decoder: Decoder, reader: FeatureReader, subject: str) 
             )
 
 
-def score_decoder(fit: Fit, decoder: Decoder, reader: FeatureReader, outcome: FitResult) -> dict[str, torch.Tensor]:
+def score_decoder(fit: Fit, decoder: Decoder, reader: FeatureReader, result: FitResult) -> dict[str, torch.Tensor]:
     """Returns what ranking against further candidates needs, so that the weights need not be kept."""
     kept = {f"inputs/{name}": value for name, value in decoder.inputs.state_dict().items()}
     for subject in fit.cohort.layout.names("subject", fit.partition.test):
         if not (found := Retrieval.of(fit, decoder, reader, subject)):
-            outcome.notes.append(f"subject {subject} has no test segment to retrieve, and is not scored")
+            result.notes.append(f"subject {subject} has no test segment to retrieve, and is not scored")
             continue
         predictions = torch.cat([decoder(run.bold, run.centres) for run in found.runs])
         queries = Queries.of(predictions, found.pool[found.true])
@@ -82,21 +82,21 @@ def score_decoder(fit: Fit, decoder: Decoder, reader: FeatureReader, outcome: Fi
         ranks_apart = 1 + queries.rivals(found.pool, neighbours)
         pool_apart = len(found.pool) + 1 - neighbours.diff(dim=1)[:, 0].cpu().numpy()
         chance, true = Chance.of(queries, found.pool), found.true.cpu().numpy()
-        lucky = chance.ranks()
+        chance_ranks = chance.ranks()
         pools = {
-            "": (ranks, lucky, np.full(len(ranks), len(found.pool))),
-            "_without_neighbours": (ranks_apart, lucky - chance.neighbours(sharing), pool_apart),
+            "": (ranks, chance_ranks, np.full(len(ranks), len(found.pool))),
+            "_without_neighbours": (ranks_apart, chance_ranks - chance.neighbours(sharing), pool_apart),
         }
         cells = [each for run in found.runs for each in run.cells]
         for cell in sorted(set().union(*cells)):
             chosen = np.array([cell in each for each in cells])
             for suffix, (real, by_chance, sizes) in pools.items():
-                outcome.add(subject, *cell, retrieval_metrics(real[chosen], sizes[chosen], suffix))
-                outcome.add(subject, *cell, chance_metrics(by_chance[:, true[chosen]], sizes[chosen], suffix))
-        outcome.extend("rank_chance", subject, _chance_curve(lucky[:, true], len(found.pool)))
-        outcome.ranks[subject] = ranks
-        outcome.extend("blocks", subject, _top10_by_block(found, ranks))
-        outcome.extend("retrieved", subject, _examples(fit, reader, found, queries, ranks))
+                result.add(subject, *cell, retrieval_metrics(real[chosen], sizes[chosen], suffix))
+                result.add(subject, *cell, chance_metrics(by_chance[:, true[chosen]], sizes[chosen], suffix))
+        result.extend("rank_chance", subject, _chance_curve(chance_ranks[:, true], len(found.pool)))
+        result.ranks[subject] = ranks
+        result.extend("blocks", subject, _top10_by_block(found, ranks))
+        result.extend("retrieved", subject, _examples(fit, reader, found, queries, ranks))
         kept |= {f"directions/{subject}": queries.directions, f"cosines/{subject}": queries.true_cosines}
         kept |= {f"chance_directions/{subject}": chance.directions, f"chance_cosines/{subject}": chance.cosines}
         kept[f"true/{subject}"] = found.true

@@ -19,6 +19,7 @@ from boldcast.fitting.sides import held_out_side
 from boldcast.inference.bundle import Bundle
 from boldcast.job.fit import Fit
 from boldcast.models.samples import FeatureReader
+from boldcast.study.side import Side
 
 Cell = tuple[str, str]  # condition, group
 Key = TypeVar("Key")
@@ -71,12 +72,15 @@ def tested_moments(fit: Fit, subject: str) -> list[np.ndarray]:
 
 def runs_with(fit: Fit, subject: str, rows: np.ndarray) -> Iterator[tuple[RunRows, np.ndarray, np.ndarray]]:
     """The same, with each run's BOLD, which is NaN elsewhere."""
-    usable = fit.cohort.subjects[subject].usable
     for run, mask in masks_of(fit, subject, rows):
-        bold = np.full((len(run), len(usable)), np.nan, np.float32)
-        bold[mask] = held_out_side(fit, run, mask).load()
-        bold[:, ~usable] = np.nan
-        yield run, mask, bold
+        yield run, mask, _measured(held_out_side(fit, run, mask), mask, fit.cohort.subjects[subject].usable)
+
+
+def _measured(side: Side, mask: np.ndarray, usable: np.ndarray) -> np.ndarray:
+    bold = np.full((len(mask), len(usable)), np.nan, np.float32)
+    bold[mask] = side.load()
+    bold[:, ~usable] = np.nan
+    return bold
 
 
 class Predicted(NamedTuple):
@@ -116,11 +120,12 @@ class Predicted(NamedTuple):
 def _predictions(fit: Fit, bundle: Bundle, reader: FeatureReader, rows: np.ndarray) -> Iterator[Predicted]:
     assert bundle.subject is not None
     unread = fit.trained_only - set(fit.cohort.layout.names("group", rows))
-    for run, mask, measured in runs_with(fit, bundle.subject, rows):
-        samples = reader.at_rows(run, unread)
+    for run, mask in masks_of(fit, bundle.subject, rows):
+        samples, side = reader.at_rows(run, unread), held_out_side(fit, run, mask)
+        measured = _measured(side, mask, fit.cohort.subjects[bundle.subject].usable)
         predicted = bundle.module(samples.features, samples.present, bundle.head).cpu().numpy()
         # A trend that is taken out of the measured rows would count against a prediction that kept it.
-        predicted[mask] = held_out_side(fit, run, mask).without_regressors(predicted[mask])
+        predicted[mask] = side.without_regressors(predicted[mask])
         yield Predicted(run, mask, predicted, measured, run_level(fit, run, mask))
 
 
@@ -151,15 +156,13 @@ def validation_scores(fit: Fit, bundle: Bundle, reader: FeatureReader) -> dict[s
     return {subject: torch.tensor(agreement.r).float() for subject, agreement in agreements.items()}
 
 
-def score_encoder(fit: Fit, bundle: Bundle, reader: FeatureReader, outcome: FitResult) -> None:
+def score_encoder(fit: Fit, bundle: Bundle, reader: FeatureReader, result: FitResult) -> None:
     """Takes all that any analysis needs from the predictions, so that neither they nor the weights need be kept."""
     for subject in fit.cohort.layout.names("subject", fit.partition.test):
-        _score_subject(
-            fit, subject, _predictions(fit, bundle.for_subject(subject), reader, fit.partition.test), outcome
-        )
+        _score_subject(fit, subject, _predictions(fit, bundle.for_subject(subject), reader, fit.partition.test), result)
 
 
-def _score_subject(fit: Fit, subject: str, predictions: Iterator[Predicted], outcome: FitResult) -> None:
+def _score_subject(fit: Fit, subject: str, predictions: Iterator[Predicted], result: FitResult) -> None:
     names, masks = fit.cohort.subjects[subject].targets, list(masks_of(fit, subject, fit.partition.test))
     lengths, some = [int(mask.sum()) for _, mask in masks], _thinned(len(names), INTERVAL_TARGETS)
     test = CorrelationTest([np.flatnonzero(mask) for _, mask in masks], tested_moments(fit, subject))
@@ -178,21 +181,21 @@ def _score_subject(fit: Fit, subject: str, predictions: Iterator[Predicted], out
         if index == longest:
             shown = run
     whole = cells[ALL, ALL]
-    outcome.scores[subject] = whole.r
-    outcome.z[subject] = np.where(np.isfinite(whole.r), test.z, np.nan).astype(np.float32)
-    outcome.r_by_part[subject] = np.zeros((PARTS, len(names)), np.float32)
+    result.scores[subject] = whole.r
+    result.z[subject] = np.where(np.isfinite(whole.r), test.z, np.nan).astype(np.float32)
+    result.r_by_part[subject] = np.zeros((PARTS, len(names)), np.float32)
     for part, piece in parts.items():
-        outcome.r_by_part[subject][part] = whole.r_in(piece)
+        result.r_by_part[subject][part] = whole.r_in(piece)
     for cell in sorted(cells):
-        outcome.add(subject, *cell, cells[cell].metrics())
+        result.add(subject, *cell, cells[cell].metrics())
     if (r := whole.metrics().get("r")) is None:
         return
     thin = whole.of_targets(some)
     values = {block: (part.rows, r + thin.influence(part) * whole.rows / part.rows) for block, part in blocks.items()}
-    outcome.extend("blocks", subject, block_table("r", values))
-    outcome.extend("groups", subject, _cell_scores(cells, names))
-    outcome.extend("time_courses", subject, shown.time_courses(whole.r, names))
-    outcome.extend("lag_scores", subject, pl.DataFrame({"lag": lags, "r": r + whole.in_units_of_r(gains)}))
+    result.extend("blocks", subject, block_table("r", values))
+    result.extend("groups", subject, _cell_scores(cells, names))
+    result.extend("time_courses", subject, shown.time_courses(whole.r, names))
+    result.extend("lag_scores", subject, pl.DataFrame({"lag": lags, "r": r + whole.in_units_of_r(gains)}))
 
 
 def _cell_scores(cells: Mapping[Cell, Agreement], names: list[str]) -> pl.DataFrame:

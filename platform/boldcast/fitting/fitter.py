@@ -18,6 +18,7 @@ from boldcast.fitting.result import (
     bundle_folder,
     checkpoint_file,
     is_finished,
+    is_weighted_member,
     queries_file,
     remove_checkpoints,
     validation_file,
@@ -122,7 +123,7 @@ def _fit_together(fits: Sequence[Fit], reader: FeatureReader, worker: Worker) ->
     )
     for fit, data, context, module in zip(fits, datasets, contexts, modules, strict=True):
         unbiased = module
-        if fit.is_member and not fit.decodes and fit.model.learns_from_validation:
+        if is_weighted_member(fit) and fit.model.learns_from_validation:
             unbiased = fit.model.fit(data.without_validation(), context.part("unbiased"))
         if context.group.is_main:
             _finish(fit, data, context, module, unbiased, reader)
@@ -168,18 +169,18 @@ def _finish(
         cohort.layout.runs[0].run.tr,
         next(iter(cohort.subjects.values())).targets,
         cohort.layout.names("subject", fit.partition.train) if data.has_own_heads else [],
-        candidate_table(fit, module, reader) if isinstance(module, Decoder) and fit.is_registered else None,
-        space=common_space(cohort.subjects.values()) if isinstance(module, Decoder) else None,
         feature_code={name: extractor.code_version() for name, extractor in fit.extractors.items()},
     )
-    outcome = FitResult(curve=context.curve, notes=context.notes)
+    result = FitResult(curve=context.curve, notes=context.notes)
     if isinstance(module, Decoder):
-        write_tensors(queries_file(fit), score_decoder(fit, module, reader, outcome))
+        candidates = candidate_table(fit, module, reader) if fit.is_registered else None
+        bundle = replace(bundle, candidates=candidates, space=common_space(cohort.subjects.values()))
+        write_tensors(queries_file(fit), score_decoder(fit, module, reader, result))
     else:
-        score_encoder(fit, bundle, reader, outcome)
+        score_encoder(fit, bundle, reader, result)
         if fit.is_member:
             write_tensors(validation_file(fit), validation_scores(fit, replace(bundle, module=unbiased), reader))
     if fit.keeps_weights:
         bundle.save(bundle_folder(fit))
-    outcome.save(fit.folder)
+    result.save(fit.folder)
     remove_checkpoints(fit)

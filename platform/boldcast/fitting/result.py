@@ -55,11 +55,11 @@ class FitResult:
     def load(folder: Path) -> "FitResult":
         recorded = read_json(folder / MANIFEST)
         tables = {name: pl.read_parquet(folder / f"{name}.parquet", glob=False) for name in recorded.pop("tables", [])}
-        outcome = FitResult(**recorded, tables=tables)
+        result = FitResult(**recorded, tables=tables)
         for key, values in sorted(safetensors.numpy.load_file(folder / SCORES).items()):
             part, _, subject = key.partition("/")
-            getattr(outcome, part)[subject] = values
-        return outcome
+            getattr(result, part)[subject] = values
+        return result
 
 
 def bundle_folder(fit: Fit) -> Path:
@@ -77,6 +77,11 @@ def remove_checkpoints(fit: Fit) -> None:
 
 def queries_file(fit: Fit) -> Path:
     return fit.folder / "queries.safetensors"
+
+
+def is_weighted_member(fit: Fit) -> bool:
+    """Whether an ensemble weighs this fit by its validation scores, as it does its encoders."""
+    return fit.is_member and not fit.decodes
 
 
 def validation_file(fit: Fit) -> Path:
@@ -109,7 +114,7 @@ def is_finished(fit: Fit) -> bool:
         bundle_folder(fit) / WEIGHTS: fit.keeps_weights,
         bundle_folder(fit) / CANDIDATES: fit.is_registered and fit.decodes,
         queries_file(fit): fit.decodes,
-        validation_file(fit): fit.is_member and not fit.decodes,
+        validation_file(fit): is_weighted_member(fit),
     }
     return all(is_whole(path) for path, is_needed in needed.items() if is_needed)
 

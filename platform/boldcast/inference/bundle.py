@@ -46,9 +46,7 @@ class Bundle:
     subject: str | None = None  # whose head predicts; None for the shared one
     cortex: np.ndarray | None = None  # the target at each vertex of fsaverage5, left then right, or −1
     space: Space | None = None  # of a decoder's targets, which a new run must be in
-    feature_code: Mapping[str, Any] = field(
-        default_factory=dict
-    )  # each feature's `code_version` at the time of the fit
+    feature_code: Mapping[str, Any] = field(default_factory=dict)  # each feature's `code_version` when fitted
     transcriber: str = TRANSCRIBER  # the study's, for `words=auto`
     language: str | None = None
 

@@ -155,14 +155,14 @@ class Predictor:
 
     @torch.no_grad()
     def _candidates(self, files: Sequence[str | Path], allow_missing: bool) -> pl.DataFrame:
-        heard, tables = look_back(self.bundle.features), []
+        window, tables = look_back(self.bundle.features), []
         for name, tracks in group_inputs([str(file) for file in files], self.store.facts).items():
             reader = self.requirements.reader(self._extract(tracks, allow_missing))
             starts, ends = reader.grid(NEW)
             vectors = self._decoder.embed(*reader.between([Placement(NEW)], starts, ends))
             filled = vectors.any(dim=1).cpu().numpy()
             tables.append(
-                describe_segments(Stimulus(name, name, tracks), starts[filled], ends[filled], heard, vectors[filled])
+                describe_segments(Stimulus(name, name, tracks), starts[filled], ends[filled], window, vectors[filled])
             )
         return pl.concat(tables)
 

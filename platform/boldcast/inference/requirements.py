@@ -121,12 +121,12 @@ class FeatureRequirements:
         return columns if len(columns) == self.widths[name] else ()
 
     def _check_missing(self, missing: Sequence[str], allow_missing: bool) -> None:
-        needs = [f"{name} ({self.extractors[name].track_name})" for name in missing]
+        lacking = [f"{name} ({self.extractors[name].track_name})" for name in missing]
         if len(missing) == len(self.extractors):
-            raise InputError(f"the input has none of the model's features: {some(needs)}; give their tracks")
+            raise InputError(f"the input has none of the model's features: {some(lacking)}; give their tracks")
         if missing and not allow_missing:
             raise InputError(
-                f"the input lacks {some(needs)}; add the files, or pass --allow-missing (in Python and over HTTP, "
+                f"the input lacks {some(lacking)}; add the files, or pass --allow-missing (in Python and over HTTP, "
                 "set allow_missing) to do without them"
             )
 
@@ -134,7 +134,9 @@ class FeatureRequirements:
 def _transcribed(tracks: Tracks, transcriber: Transcriber, models: Models, store: Store) -> Tracks:
     """With Whisper's transcript in place of each `auto`."""
     stimulus, worker = Stimulus(NEW, NEW, tracks), Worker(models.device.type == "cuda")
-    Problems(map(str, run_here(transcriber.assign(stimulus, store)[1], worker))).raise_any()
+    _, waiting = transcriber.assign(stimulus, store)
+    with store.lease(each.key for each in waiting):
+        Problems(map(str, run_here([each for each in waiting if not each.is_done], worker))).raise_any()
     return transcriber.assign(stimulus, store)[0].tracks
 
 

@@ -9,11 +9,13 @@ from boldcast.study.words import read_words
 
 
 def describe_segments(
-    stimulus: Stimulus, starts: np.ndarray, ends: np.ndarray, heard: float, vectors: torch.Tensor
+    stimulus: Stimulus, starts: np.ndarray, ends: np.ndarray, look_back: float, vectors: torch.Tensor
 ) -> pl.DataFrame:
-    """Rows of a candidate table, with the words of each step or of the `heard` seconds before its end."""
+    """Rows of a candidate table, with the words of each step or of the `look_back` seconds before its end."""
     transcript = stimulus.track("words")
-    words = read_words(transcript).between(np.minimum(starts, ends - heard), ends) if transcript else [""] * len(ends)
+    words = (
+        read_words(transcript).between(np.minimum(starts, ends - look_back), ends) if transcript else [""] * len(ends)
+    )
     names = [stimulus.name] * len(ends)
     return pl.DataFrame(
         {"stimulus": names, "start": starts, "end": ends, "words": words, "vector": vectors.cpu().numpy()}

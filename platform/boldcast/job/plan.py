@@ -100,7 +100,7 @@ def _first_seeds(
     entries = {feature: inputs.catalogue.features[source] for feature, source in variation.sources.items()}
     span = fmean(max(extractor.spacing, extractor.look_back) for extractor in extractors.values())
     for cohort in cohorts.of(variation.model):
-        model = variation.model.for_design(replace(cohort.size, span=span))
+        model = variation.model.sized(replace(cohort.size, span=span))
         reach = reach_of(model, extractors, cohort)
         candidates = cohorts.candidates(cohort) if isinstance(model, DecoderModel) else {}
         key = inputs_key(model, extractors, entries, cohort, {at: cohorts.transcript_keys[at] for at in candidates})

@@ -32,6 +32,10 @@ class Ensemble(Model):
     def _renamings(self) -> list[dict[str, str]]:
         return self.renamed or [{} for _ in self.fitted]
 
+    @property
+    def is_local(self) -> bool:
+        return all(model.is_local for model in self.models)
+
     def reach(self, spacing: float) -> float:
         return max(model.reach(spacing) for model in self.models)
 

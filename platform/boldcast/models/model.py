@@ -100,10 +100,6 @@ class Model(Plugin):
         """These options with every default that depends on the data filled in."""
         return self
 
-    def for_design(self, size: DataSize) -> Self:
-        """As `sized`, after the defaults that a whole family of models shares."""
-        return self.sized(size)
-
     def reach(self, spacing: float) -> float:
         """Seconds between the first and last rows that one prediction draws on."""
         raise NotImplementedError
@@ -134,7 +130,7 @@ class Model(Plugin):
     @property
     def is_local(self) -> bool:
         """Whether an output depends on the rows near it alone, so that runs can share a pass with gaps between them."""
-        return False
+        return self.is_builtin
 
     @property
     def learns_from_validation(self) -> bool:

@@ -35,9 +35,9 @@ def one_subject(model: Model, pooled: nn.Module, shape: Shape, head: int) -> nn.
 
 def _copy(pooled: nn.Module, single: nn.Module, head: int, subjects: int) -> None:
     """Whatever is larger in `pooled` has an entry for each subject, and perhaps a last one for an unseen subject."""
-    parts = dict(single.named_children()) | dict(single.named_parameters(recurse=False))
-    for name, part in (parts | dict(single.named_buffers(recurse=False))).items():
-        source = getattr(pooled, name, None)
+    sources, parts = _parts(pooled), _parts(single)
+    for name, part in parts.items():
+        source = sources.get(name)
         if isinstance(pooled, nn.ModuleList | nn.ParameterList) and len(pooled) > len(parts):
             source = pooled[head] if _has_entry(len(pooled), head, subjects) else None
         if isinstance(source, nn.Module) and isinstance(part, nn.Module):
@@ -48,19 +48,25 @@ def _copy(pooled: nn.Module, single: nn.Module, head: int, subjects: int) -> Non
         _add_own_head(pooled, single, head)
 
 
+def _parts(module: nn.Module) -> dict[str, nn.Module | torch.Tensor]:
+    return dict(
+        [*module.named_children(), *module.named_parameters(recurse=False), *module.named_buffers(recurse=False)]
+    )
+
+
 def _add_own_head(pooled: SubjectHeads, single: SubjectHeads, head: int) -> None:
     """Only the sum is kept: with two subjects, the shared head and one's own would give away the other's."""
     if pooled.own is not None and single.own is None:
         single.shared.weight += pooled.own_pace * pooled.own[head].T
 
 
-def _copy_tensor(source: torch.Tensor, target: torch.Tensor, head: int, subjects: int) -> None:
-    for axis, (size, kept) in enumerate(zip(source.shape, target.shape, strict=True)):
+def _copy_tensor(source: torch.Tensor, destination: torch.Tensor, head: int, subjects: int) -> None:
+    for axis, (size, kept) in enumerate(zip(source.shape, destination.shape, strict=True)):
         if size != kept:
             if not _has_entry(size, head, subjects):
                 return
             source = source.select(axis, head).unsqueeze(axis)
-    target.copy_(source)
+    destination.copy_(source)
 
 
 def _has_entry(size: int, head: int, subjects: int) -> bool:

@@ -37,20 +37,13 @@ class ContrastiveDecoder(DecoderModel, Trained):
 
     def sized(self, size: DataSize) -> Self:
         width = _power_of_two(size.rows / 12, 128, 4096)
-        return (
-            super()
-            .sized(size)
-            .with_defaults(
-                width=width,
-                batch=_power_of_two(size.rows / 16, 64, 4096),
-                dropout=0.7 if width >= 2048 else 0.5 if width >= 512 else 0.3,
-                learning_rate=min(1e-3, 0.5 / (self.width or width)),
-            )
-        )
+        batch, rate = _power_of_two(size.rows / 16, 64, 4096), min(1e-3, 0.5 / (self.width or width))
+        dropout = 0.7 if width >= 2048 else 0.5 if width >= 512 else 0.3
+        return super().sized(size).with_defaults(width=width, batch=batch, dropout=dropout, learning_rate=rate)
 
     @property
     def is_local(self) -> bool:
-        return self.shuffle != "each"  # a sample's order follows from its place in the batch
+        return super().is_local and self.shuffle != "each"  # a sample's order follows from its place in the batch
 
     def weight_count(self, dimensions: Dimensions) -> float:
         assert self.width
@@ -97,8 +90,8 @@ class Contrastive(nn.Module):
         return self.layers(dropout(frames, self.input_dropout, self.training))
 
 
-def clip_loss(predicted: torch.Tensor, targets: torch.Tensor, temperature: torch.Tensor | float) -> torch.Tensor:
-    logits = ((normalize(predicted, dim=1) / temperature) @ normalize(targets, dim=1).T).float()
+def clip_loss(predicted: torch.Tensor, embeddings: torch.Tensor, temperature: torch.Tensor | float) -> torch.Tensor:
+    logits = ((normalize(predicted, dim=1) / temperature) @ normalize(embeddings, dim=1).T).float()
     own = torch.arange(len(logits), device=logits.device)
     return (cross_entropy(logits, own) + cross_entropy(logits[None], own[None])) / 2  # by columns, with no copy
 
@@ -126,7 +119,7 @@ class ClipLoss:
         predicted = network(pairs.recording.frames(pairs.centres[own[:, 0]], self.options.frames, self.stretch))
         # Every worker's loss has the whole batch as negatives.
         predicted = group.gather(predicted.float().flatten(1), len(batch)).unflatten(1, (self.stretch, -1))
-        return clip_loss(predicted[batch >= 0], pairs.targets[batch[batch >= 0]], network.temperature)
+        return clip_loss(predicted[batch >= 0], pairs.embeddings[batch[batch >= 0]], network.temperature)
 
     def validate(self, network: nn.Module) -> float:
         """The mean relative rank, which is steadier than the median on few samples."""
@@ -136,5 +129,5 @@ class ClipLoss:
             return math.nan
         _, first, true = np.unique(pairs.segments, axis=0, return_index=True, return_inverse=True)
         with torch.autocast(predicted.device.type, enabled=False):
-            ranks = retrieval_ranks(predicted, pairs.targets[first], torch.from_numpy(true).to(predicted.device))
+            ranks = retrieval_ranks(predicted, pairs.embeddings[first], torch.from_numpy(true).to(predicted.device))
         return float(ranks.mean() / len(first))

@@ -40,11 +40,8 @@ class DecoderModel(Model):
 
     def sized(self, size: DataSize) -> Self:
         # The response to the middle of a segment then peaks at the centre frame.
-        return self.with_defaults(offset=round(max(SHORTEST_DEFAULT_OFFSET, RESPONSE_PEAK - size.span / 2), 2))
-
-    @property
-    def is_local(self) -> bool:
-        return True
+        offset = round(max(SHORTEST_DEFAULT_OFFSET, RESPONSE_PEAK - size.span / 2), 2)
+        return super().sized(size).with_defaults(offset=offset)
 
     def reach(self, spacing: float) -> float:
         return (self.frames + 1) * spacing + abs(self.offset or 0)
@@ -157,7 +154,7 @@ class Pairs:
 
     recording: Recording
     centres: torch.Tensor  # in slots
-    targets: torch.Tensor  # (samples, width)
+    embeddings: torch.Tensor  # (samples, width)
     segments: np.ndarray
     rows: np.ndarray  # in the partition, during which each was presented
 
@@ -174,12 +171,12 @@ class Examples:
         index = np.where(rows, data.partition.train.cumsum() - 1, -1)
         margin = np.full(options.frames + 1, -1)
         slots: list[np.ndarray] = []
-        centres, targets, segments, presented = [], [], [], []
+        centres, embeddings, segments, presented = [], [], [], []
         for run in data.runs:
             at = options.centres(run.samples.ends, data.spacing)
             kept = decodable(run.samples, at, rows[run.rows])
             centres.append(at[kept] + sum(map(len, slots)))
-            targets.append(self.decoder.embed(run.samples.features, run.samples.present)[kept])
+            embeddings.append(self.decoder.embed(run.samples.features, run.samples.present)[kept])
             segments.append(run.samples.segments[kept])
             presented.append(run.rows.start + run.samples.rows[kept])
             slots += [index[run.rows], margin]
@@ -190,7 +187,7 @@ class Examples:
         return Pairs(
             Recording(self.bold, self._joined(slots)),
             self._joined(centres),
-            torch.cat(targets),
+            torch.cat(embeddings),
             np.concatenate(segments),
             np.concatenate(presented),
         )

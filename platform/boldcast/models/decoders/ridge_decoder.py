@@ -33,7 +33,7 @@ class RidgeDecoder(DecoderModel):
     def fit(self, data: TrainingData, context: FitContext) -> Decoder:
         decoder, examples = self.prepare(data, context.device)
         pairs = examples.pairs(self.used(data.partition.train))
-        frames = pairs.targets.new_empty(len(pairs.centres), self.frames * data.shape.targets)
+        frames = pairs.embeddings.new_empty(len(pairs.centres), self.frames * data.shape.targets)
         for part, centres in zip(frames.split(SAMPLES_AT_ONCE), pairs.centres.split(SAMPLES_AT_ONCE), strict=True):
             part[:] = pairs.recording.frames(centres, self.frames).flatten(1)
         masks = [(fold.held[pairs.rows], fold.rest[pairs.rows]) for fold in data.partition.inner_folds]
@@ -44,6 +44,6 @@ class RidgeDecoder(DecoderModel):
         ]
         solver = RidgeSolver(Design(frames, torch.arange(len(frames), device=context.device)), folds, self.alphas)
         weight, bias = decoder.network.parameters()
-        for outputs in torch.arange(len(bias)).split(solver.targets_at_once):
-            weight[outputs], bias[outputs], _, _ = solver.solve(pairs.targets[:, outputs])
+        for outputs in torch.arange(len(bias)).split(solver.outputs_at_once):
+            weight[outputs], bias[outputs], _, _ = solver.solve(pairs.embeddings[:, outputs])
         return decoder.eval()

@@ -94,9 +94,9 @@ class Encoder(nn.Module):
 class EncoderModel(Model):
     absent: Literal["mean", "zero"] | None = None  # what a feature counts as where it has no row; by the design
 
-    def for_design(self, size: DataSize) -> Self:
+    def sized(self, size: DataSize) -> Self:
         # With the mean in their place, a model could not tell the pauses of an event design from its stimuli.
-        return self.with_defaults(absent="zero" if size.rest >= MUCH_REST else "mean").sized(size)
+        return super().sized(size).with_defaults(absent="zero" if size.rest >= MUCH_REST else "mean")
 
     def context(self) -> Context:
         return Context(0, 0)

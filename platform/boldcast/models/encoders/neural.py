@@ -32,7 +32,7 @@ class NeuralEncoder(EncoderModel, Trained):
 
     def sized(self, size: DataSize) -> Self:
         batch = int(np.clip(2 ** round(math.log2(size.rows / STEPS_PER_EPOCH)), 32, 1024))
-        return self.with_defaults(batch=batch, learning_rate=1e-3)
+        return super().sized(size).with_defaults(batch=batch, learning_rate=1e-3)
 
     def cost(self, dimensions: Dimensions) -> Cost:
         one, networks = Trained.cost(self, dimensions), INNER_FOLDS if self.bagging else 1

@@ -39,10 +39,6 @@ class Ridge(EncoderModel):
     def all_lags(self) -> list[int]:
         return sorted({lag for feature in self.features or [""] for lag in self.lags_of(feature)})
 
-    @property
-    def is_local(self) -> bool:
-        return True
-
     def context(self) -> Context:
         return Context.of(self.all_lags)
 
@@ -112,7 +108,7 @@ class _Solvers:
         return RidgeSolver(self.design.rows(rows), folds, self.alphas, self.scalings)
 
     def _blocks(self, data: TrainingData) -> list[slice]:
-        size = self.shared.targets_at_once // (len(data.usable) if self.in_step else 1) + 1
+        size = self.shared.outputs_at_once // (len(data.usable) if self.in_step else 1) + 1
         return [slice(first, first + size) for first in range(0, data.shape.targets, size)]
 
     def fill_shared(self, heads: SubjectHeads, data: TrainingData) -> torch.Tensor:

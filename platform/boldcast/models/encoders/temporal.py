@@ -42,10 +42,6 @@ class Temporal(NeuralEncoder):
         assert self.window
         return self.window
 
-    @property
-    def is_local(self) -> bool:
-        return True
-
     def context(self) -> Context:
         assert self.kernel and self.ahead is not None
         after = min(self.ahead, self.kernel - 1)

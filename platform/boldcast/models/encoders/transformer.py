@@ -37,6 +37,10 @@ class Transformer(NeuralEncoder):
         assert self.window
         return self.window
 
+    @property
+    def is_local(self) -> bool:
+        return False  # a row depends on where the windows fall
+
     def context(self) -> Context:
         return Context(self.lag or 0, 0)
 

@@ -24,15 +24,8 @@ class WindowedEncoder(NeuralEncoder):
         raise NotImplementedError
 
     def sized(self, size: DataSize) -> Self:
-        return (
-            super()
-            .sized(size)
-            .with_defaults(**{"hidden": 256, "pca": size.components} if size.is_small else {"hidden": 1024})
-        )
-
-    @property
-    def is_local(self) -> bool:
-        return True
+        sized = super().sized(size).with_defaults(hidden=256 if size.is_small else 1024)
+        return sized.with_defaults(pca=size.components) if size.is_small else sized
 
     def context(self) -> Context:
         return Context.of(self.lags)

@@ -1,1 +1,1 @@
-"""Ridge regression with a penalty per target."""
+"""Ridge regression with a penalty per output."""

@@ -62,20 +62,20 @@ class Design:
         gram = gram.flatten(2).flatten(0, 1)
         return gram if self.columns is None else gram[self.columns][:, self.columns]
 
-    def cross(self, targets: torch.Tensor) -> torch.Tensor:
-        """YᵀX, as (targets, columns)."""
+    def cross(self, outputs: torch.Tensor) -> torch.Tensor:
+        """YᵀX, as (outputs, columns)."""
         slots, inverse = self.slots.unique(return_inverse=True)
         design = self
         if len(slots) < len(self.slots):
-            targets = targets.new_zeros(len(slots), targets.shape[1]).index_add_(0, inverse, targets)
+            outputs = outputs.new_zeros(len(slots), outputs.shape[1]).index_add_(0, inverse, outputs)
             design = replace(self, slots=slots)
-        total = targets.new_zeros(targets.shape[1], self.shape[1])
+        total = outputs.new_zeros(outputs.shape[1], self.shape[1])
         for rows, block in design._blocks():
-            total += product(targets[rows].T, block)
+            total += product(outputs[rows].T, block)
         return total
 
     def times(self, weights: torch.Tensor) -> torch.Tensor:
-        """X Wᵀ, from weights of (targets, columns)."""
+        """X Wᵀ, from weights of (outputs, columns)."""
         return torch.cat([product(block, weights.T) for _, block in self._blocks()])
 
     def _blocks(self) -> Iterator[tuple[slice, torch.Tensor]]:

@@ -1,7 +1,7 @@
 """Two forms of one problem: minimise |y − Xw − b|² + α Σ (wⱼ / sⱼ)², where s scales the columns.
 
-Each form does its decompositions once. Any penalty and any target then cost only matrix products.
-Targets are rows throughout: weights are (targets, columns).
+Each form does its decompositions once. Any penalty and any output then cost only matrix products.
+Outputs are rows throughout: weights are (outputs, columns).
 """
 
 from collections.abc import Callable, Sequence
@@ -16,7 +16,7 @@ from boldcast.models.solvers.design import VALUES_AT_ONCE, Design
 LARGEST_QUOTIENT = 30  # rounding grows by this factor at most
 
 Fold = tuple[torch.Tensor, torch.Tensor]  # masks: held out, and the rest
-Losses = Callable[[torch.Tensor, torch.Tensor | slice], torch.Tensor]  # alphas, which targets → (alphas, targets)
+Losses = Callable[[torch.Tensor, torch.Tensor | slice], torch.Tensor]  # alphas, which outputs → (alphas, outputs)
 Spectra = Callable[[int | None], "Spectrum"]  # of a fold, or of all the rows
 
 
@@ -58,7 +58,7 @@ class HeldOut:
         return HeldOut(moments.div_(gaps).masked_fill_(is_close | (gaps == 0), 0), pairs, close)
 
     def close_terms(self, gains: torch.Tensor, projected: torch.Tensor) -> torch.Tensor:
-        """(alphas, targets), from b as (eigenvalues, targets)."""
+        """(alphas, outputs), from b as (eigenvalues, outputs)."""
         total, size = gains.new_zeros(len(gains), projected.shape[1]), VALUES_AT_ONCE // projected.shape[1] + 1
         for pairs, close in zip(self.pairs.split(size), self.close.split(size), strict=True):
             first, second = pairs.T
@@ -130,12 +130,12 @@ class Primal:
         moments = product(product(vectors.T, held.about(rest.mean, held, rest.mean)), vectors)
         return Spectrum(values, vectors, HeldOut.of(moments, values))
 
-    def take(self, targets: torch.Tensor) -> None:
+    def take(self, outputs: torch.Tensor) -> None:
         def sums(rows: torch.Tensor) -> Sums:
-            part = targets[rows]
+            part = outputs[rows]
             return Sums(len(part), part.sum(0), self.design.rows(rows).cross(part))
 
-        self.target_total, parts = self._by_fold(sums)
+        self.output_total, parts = self._by_fold(sums)
         self.crosses = [
             (held.about(rest.mean, x_held, x_rest.mean), rest.about(rest.mean, x_rest, x_rest.mean))
             for (held, rest), (x_held, x_rest) in zip(parts, self.parts, strict=True)
@@ -150,19 +150,19 @@ class Primal:
             held, rest = (product(spectrum.vectors.T, cross.T) for cross in crosses)
             folds.append((spectrum, spectrum.held, rest, product(spectrum.held.far, rest).sub_(held).mul_(rest)))
 
-        def losses(alphas: torch.Tensor, targets: torch.Tensor | slice) -> torch.Tensor:
-            total = alphas.new_zeros(len(alphas), len(self.target_total.left[targets]))
+        def losses(alphas: torch.Tensor, outputs: torch.Tensor | slice) -> torch.Tensor:
+            total = alphas.new_zeros(len(alphas), len(self.output_total.left[outputs]))
             for spectrum, held_out, projected, linear in folds:
                 gains = spectrum.gains(alphas)
-                total += 2 * gains @ linear[:, targets] + held_out.close_terms(gains, projected[:, targets])
+                total += 2 * gains @ linear[:, outputs] + held_out.close_terms(gains, projected[:, outputs])
             return total
 
         return losses
 
     def weights(
-        self, spectrum: Spectrum, scales: torch.Tensor, alphas: torch.Tensor, targets: torch.Tensor
+        self, spectrum: Spectrum, scales: torch.Tensor, alphas: torch.Tensor, outputs: torch.Tensor
     ) -> torch.Tensor:
-        cross = self.target_total.about(self.target_total.mean, self.total, self.total.mean)[targets]
+        cross = self.output_total.about(self.output_total.mean, self.total, self.total.mean)[outputs]
         return product(product(cross, spectrum.vectors) * spectrum.gains(alphas), spectrum.vectors.T)
 
     @property
@@ -189,28 +189,28 @@ class Dual:
         values, vectors = _decompose(kernel + (2 * kernel.norm() + 1) / len(kernel))
         return Spectrum(values[:-1], vectors[:, :-1].contiguous())
 
-    def take(self, targets: torch.Tensor) -> None:
-        self.targets = targets
+    def take(self, outputs: torch.Tensor) -> None:
+        self.outputs = outputs
 
     def losses(self, spectra: Spectra) -> Losses:
         """Squared error on the held-out rows."""
         spectrum = spectra(None)
-        projected = product(self.targets.T, spectrum.vectors)
+        projected = product(self.outputs.T, spectrum.vectors)
 
-        def losses(alphas: torch.Tensor, targets: torch.Tensor | slice) -> torch.Tensor:
-            total = alphas.new_zeros(len(alphas), len(projected[targets]))
+        def losses(alphas: torch.Tensor, outputs: torch.Tensor | slice) -> torch.Tensor:
+            total = alphas.new_zeros(len(alphas), len(projected[outputs]))
             for held, rest in self.folds:
                 removed = spectrum.vectors[~rest]
                 for loss, gains in zip(total, spectrum.gains(alphas), strict=True):
                     weighted = removed * (gains / gains.amax())
-                    sides = product(weighted, removed.T), product(weighted, projected[targets].T)
+                    sides = product(weighted, removed.T), product(weighted, projected[outputs].T)
                     loss += torch.linalg.solve_ex(*sides).result[held[~rest]].square().sum(0)
             return total.nan_to_num(torch.inf)
 
         return losses
 
     def weights(
-        self, spectrum: Spectrum, scales: torch.Tensor, alphas: torch.Tensor, targets: torch.Tensor
+        self, spectrum: Spectrum, scales: torch.Tensor, alphas: torch.Tensor, outputs: torch.Tensor
     ) -> torch.Tensor:
-        projected = product(self.targets[:, targets].T, spectrum.vectors) * spectrum.gains(alphas)
+        projected = product(self.outputs[:, outputs].T, spectrum.vectors) * spectrum.gains(alphas)
         return product(product(projected, spectrum.vectors.T), self.matrix) * scales.square()

@@ -1,4 +1,4 @@
-"""Choosing each target's penalty on held-out rows, and solving with it."""
+"""Choosing each output's penalty on held-out rows, and solving with it."""
 
 from collections.abc import Sequence
 from typing import Annotated, NamedTuple
@@ -14,7 +14,7 @@ from boldcast.options import as_list
 Alphas = Annotated[list[NonNegativeFloat], BeforeValidator(as_list), Field(min_length=1)]
 
 DEFAULT_ALPHAS = np.logspace(0, 6, 13)
-WIDER_ALPHAS = (np.logspace(-0.5, -4, 8), np.logspace(6.5, 9, 6))  # tried by a target whose best is at that edge
+WIDER_ALPHAS = (np.logspace(-0.5, -4, 8), np.logspace(6.5, 9, 6))  # tried by a output whose best is at that edge
 FLOAT32_CONDITION = 5e3  # past this, float32 loses the weights' third digit
 SPECTRA_BYTES = 2**30
 BLOCK_BYTES = 2**28
@@ -30,16 +30,16 @@ def band_shares(bands: int, count: int) -> torch.Tensor:
 
 
 class Solution(NamedTuple):
-    weights: torch.Tensor  # (targets, columns)
+    weights: torch.Tensor  # (outputs, columns)
     bias: torch.Tensor
     alphas: torch.Tensor
-    losses: torch.Tensor  # held-out squared error, less a constant for each target
+    losses: torch.Tensor  # held-out squared error, less a constant for each output
 
 
 class RidgeSolver:
-    """Does the work that depends on the design once, for any number of targets.
+    """Does the work that depends on the design once, for any number of outputs.
 
-    `scalings` is (candidates, columns): each target also picks one of these, which gives bands their own penalties.
+    `scalings` is (candidates, columns): each output also picks one of these, which gives bands their own penalties.
     """
 
     def __init__(
@@ -59,37 +59,37 @@ class RidgeSolver:
         self.precise: RidgeSolver | None = None
 
     @property
-    def targets_at_once(self) -> int:
+    def outputs_at_once(self) -> int:
         rows, columns = self.design.shape
         return max(64, BLOCK_BYTES // (4 * (rows + 2 * len(self.folds) * min(rows, columns) + columns)))
 
-    def solve(self, targets: torch.Tensor) -> Solution:
-        """`targets` is (rows, targets)."""
-        targets = targets.to(self.design.values)
-        mean = targets.mean(0)
-        self.form.take(targets - mean)
+    def solve(self, outputs: torch.Tensor) -> Solution:
+        """`outputs` is (rows, outputs)."""
+        outputs = outputs.to(self.design.values)
+        mean = outputs.mean(0)
+        self.form.take(outputs - mean)
         choices = [self._choose(candidate, len(mean)) for candidate in range(len(self.scalings))]
         losses, winners = torch.stack([loss for loss, _ in choices]).min(0)
         alphas = torch.stack([alpha for _, alpha in choices]).gather(0, winners[None])[0]
-        weights = targets.new_empty(len(mean), self.design.shape[1])
+        weights = outputs.new_empty(len(mean), self.design.shape[1])
         unsure = torch.zeros_like(mean, dtype=torch.bool)
         for candidate in winners.unique().tolist():
             won, spectrum = winners == candidate, self._spectrum(None, candidate)
             weights[won] = self.form.weights(spectrum, self.scalings[candidate], alphas[won], won)
             unsure[won] = ~(spectrum.condition(alphas[won]) <= FLOAT32_CONDITION)
         solution = Solution(weights, mean - weights @ self.form.column_mean, alphas, losses)
-        if targets.dtype == torch.float32 and (unsure := unsure & (targets != mean).any(0)).any():
+        if outputs.dtype == torch.float32 and (unsure := unsure & (outputs != mean).any(0)).any():
             self.precise = self.precise or RidgeSolver(
                 self.design.to(torch.float64), self.folds, self.given_alphas, self.scalings
             )
-            for part, better in zip(solution, self.precise.solve(targets[:, unsure]), strict=True):
+            for part, better in zip(solution, self.precise.solve(outputs[:, unsure]), strict=True):
                 part[unsure] = better.to(part)
         return solution
 
-    def _choose(self, candidate: int, targets: int) -> tuple[torch.Tensor, torch.Tensor]:
-        """Each target's lowest loss, and the penalty that gives it."""
+    def _choose(self, candidate: int, outputs: int) -> tuple[torch.Tensor, torch.Tensor]:
+        """Each output's lowest loss, and the penalty that gives it."""
         if not self.folds:
-            return self.alphas.new_zeros(targets), self.alphas.expand(targets).clone()
+            return self.alphas.new_zeros(outputs), self.alphas.expand(outputs).clone()
         losses_at = self.form.losses(lambda fold: self._spectrum(fold, candidate))
 
         def best(alphas: torch.Tensor, which: torch.Tensor | slice) -> tuple[torch.Tensor, torch.Tensor]:
