@@ -9,7 +9,7 @@ from studies import delayed, write_table
 
 
 def write_study(root, features, runs, tr):
-    """`features` by stimulus; `runs` are (subject, BOLD, [(stimulus, onset in seconds), ...]). Returns a job."""
+    """Write features by stimulus and runs of (subject, BOLD, [(stimulus, onset), ...]), and return their job."""
     root = Path(root)
     (root / "data").mkdir(parents=True, exist_ok=True)
     rows, counts = [], {}
@@ -31,7 +31,7 @@ def write_study(root, features, runs, tr):
 
 
 def drifting(random, rows, width):
-    """Fast and slow noise, and a trend of its own in each column."""
+    """Return (rows, width) of fast and slow noise, with a trend of its own in each column."""
     trend = np.linspace(0, 1, rows)[:, None] * random.normal(size=width)
     slow = smooth_noise(random, (rows + 400, width), 0.99)[400:]
     return smooth_noise(random, (rows, width), 0.5) + 1.5 * slow + trend

@@ -9,7 +9,19 @@ from boldcast.store.home import Store
 
 
 def load(model: str | Path) -> Predictor:
-    """`model` is `name`, `name@alias`, `name/version`, or a bundle's folder."""
+    """Open a fitted model, on a GPU if there is one.
+
+    Args:
+        model: A registered model as `name`, `name@alias` or `name/version`, or the folder of a bundle. The registry is
+            the one at `$MLFLOW_TRACKING_URI`, or else the one in `$BOLDCAST_HOME`.
+
+    Returns:
+        A `Predictor`. An encoder's `predict` gives a stimulus's BOLD as (rows, targets), and a decoder's `decode` ranks
+            stimulus segments for a run's (rows, targets) BOLD.
+
+    Raises:
+        BoldcastError: There is no such model, its files are damaged, or a newer boldcast saved it in a newer format.
+    """
     if Path(model, DESCRIPTION).is_file():
         return Predictor(Bundle.load(Path(model), best_device()), Path(model).name)
     from boldcast.registry.client import connection

@@ -30,7 +30,11 @@ def predict_files(
     candidates: Sequence[str] = (),
     tail: bool = True,
 ) -> Iterator[tuple[Path, str]]:
-    """Yields each file as it is written, with a description. A bad input does not stop the others."""
+    """Predict or decode each input with a model, and yield each file that is written with a description of it.
+
+    `arguments` are a stimulus's files, as FILE or TRACK=FILE, or runs of BOLD for a decoder. `out` is a folder, or a
+    file for a single input. A bad input does not stop the others, and all are reported at the end.
+    """
     predictor = load(model)
     _check_out(out, predictor)
     if candidates and not predictor.is_decoder:

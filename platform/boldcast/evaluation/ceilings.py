@@ -24,7 +24,7 @@ class Echo(NamedTuple):
 
 
 class Showings:
-    """Where each stimulus is presented in these runs."""
+    """An index of where each stimulus is presented in some runs."""
 
     def __init__(self, runs: Iterable[RunRows]) -> None:
         self.places: dict[tuple[str, float], list[tuple[RunRows, int]]] = {}
@@ -33,6 +33,7 @@ class Showings:
                 self.places.setdefault((content, rows.spacing), []).append((rows, index))
 
     def echoes(self, own: RunRows, mask: np.ndarray) -> Iterator[Echo]:
+        """Yield every other presentation of the stimuli that a run presents within this (rows,) mask."""
         for index in np.unique(own.owner[mask]):
             at, rows = own.run.placements[index], np.flatnonzero(mask & (own.owner == index))
             for other, place in self.places.get((own.memberships[index].content, own.spacing), []):
@@ -44,7 +45,7 @@ class Showings:
 
 
 def parts_of(rows: RunRows) -> np.ndarray:
-    """For each row, one of `PARTS`, which take turns along a stimulus. Every presentation is divided alike."""
+    """Return each row's part, as (rows,). The `PARTS` take turns along a stimulus, alike in every presentation."""
     placements = rows.run.placements
     firsts = np.array([zlib.crc32(content.encode()) for content in rows.labels("content")])[rows.owner]
     seconds = rows.starts + rows.spacing / 2 - np.array([at.onset for at in placements])[rows.owner]
@@ -52,7 +53,7 @@ def parts_of(rows: RunRows) -> np.ndarray:
 
 
 class Normalised(NamedTuple):
-    """Means over the targets that have a reliable ceiling."""
+    """A model's mean r and the mean ceiling, over the targets that have a reliable ceiling."""
 
     r: float
     ceiling: float
@@ -68,24 +69,26 @@ class SignalShare:
 
     @property
     def ceiling(self) -> np.ndarray:
+        """The noise ceiling of r, as (targets,)."""
         return np.sqrt(self.parts.sum(axis=0).clip(0, 1))
 
     @property
     def is_reliable(self) -> np.ndarray:
-        """The targets whose share is above zero, with the false discovery rate controlled."""
+        """A (targets,) mask of those whose share is above zero, with the false discovery rate controlled."""
         with np.errstate(invalid="ignore", divide="ignore"):
             return false_discovery_rates(p_of(self.parts.sum(axis=0) / self.error)) <= LEVEL
 
     def without(self, part: int) -> "SignalShare":
+        """Return the estimate that the other parts give on their own."""
         others, left = np.arange(PARTS) != part, 1 - self.weights[part]
         return SignalShare(self.parts * others[:, None] / left, self.error / left**0.5, self.weights * others / left)
 
     def normalised(self, r: np.ndarray) -> Normalised | None:
-        """`r` is (PARTS, targets): a model's score in each part. None if no ceiling holds up.
+        """Set a model's (PARTS, targets) `r` beside the ceiling, or return None if no ceiling is reliable.
 
-        A target that is chosen for its ceiling has had luck, both in that and in r. So each part is scored on the
-        targets that the other parts choose. One part's shares are too noisy to take roots of; with the other parts'
-        ceilings c as weights, the mean ceiling is the root of mean(share / c) × mean(c).
+        Choosing a target for its ceiling biases both that and its r upwards. So each part is scored on the targets that
+        the other parts choose. One part's shares are too noisy to take roots of; with the other parts' ceilings c as
+        weights, the mean ceiling is the root of mean(share / c) × mean(c).
         """
         sums = np.zeros(4)
         for part in np.flatnonzero((self.weights > 0) & (self.weights < 1)).tolist():

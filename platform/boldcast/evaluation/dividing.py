@@ -25,6 +25,7 @@ class Schedule:
 
     @staticmethod
     def of(everyone: Layout, study: Study) -> "Schedule":
+        """Find the schedule from the layout of all subjects' runs."""
         names, codes = everyone.codes("content")
         first, last = np.full(len(names), 2**62), np.full(len(names), -(2**62))
         np.minimum.at(first, codes[everyone.inside], everyone.stimulus_time[everyone.inside])
@@ -49,13 +50,15 @@ def _is_shuffled(layout: Layout) -> bool:
 
 @dataclass(frozen=True)
 class Divider:
+    """Cuts a layout's rows into parts. Every mask and result is (rows,), and `pool` masks the rows to divide."""
+
     layout: Layout
     schedule: Schedule
     gap: float | None  # seconds, if the job gives them
     reach: float  # of the model and its features, in seconds
 
     def hold_out(self, pool: np.ndarray, held: np.ndarray, whole_groups: bool) -> Holdout:
-        """With `whole_groups`, no other row of a held group is left to learn from."""
+        """Hold out rows, with a gap around them. With `whole_groups`, the rest has no row of a held-out group."""
         rest = pool & ~(self.layout.grouped_with(held) if whole_groups else held)
         apart = rest & ~self.layout.near(held, max(SHORTEST_GAP, self.reach) if self.gap is None else self.gap)
         gap = Gap(int(rest.sum() - apart.sum()), int(rest.sum()))
@@ -64,14 +67,15 @@ class Divider:
         return Holdout(held, apart, gap)
 
     def units(self, pool: np.ndarray, label: Label) -> list[str]:
+        """Return the label's distinct names within the pool, in natural order."""
         return sorted(self.layout.names(label, pool), key=natural_order)
 
     def by_name(self, pool: np.ndarray, label: Label, borders: Sequence[int]) -> np.ndarray:
-        """Each row's part, or −1 outside the pool. `borders` count units in their names' natural order."""
+        """Return each row's part, or −1 outside the pool. `borders` count units in their names' natural order."""
         return self._numbered(pool, label, self.units(pool, label), borders)
 
     def by_group(self, pool: np.ndarray, borders: Sequence[int]) -> np.ndarray:
-        """As `by_name`, unless the runs scatter those parts and the order of presentation keeps them together."""
+        """Divide the groups by name, or by their order of presentation if that loses far fewer rows to the gap."""
         named = self.by_name(pool, "group", borders)
         if (cost := self._cost(named)) <= COSTLY:
             return named
@@ -79,19 +83,19 @@ class Divider:
         return presented if self._cost(presented) < cost / 2 else named
 
     def by_moment(self, pool: np.ndarray, cuts: Sequence[float]) -> np.ndarray:
-        """Blocks of time that end at these fractions. Repeats and other subjects' rows of a moment share a part."""
+        """Return each row's block of time, cut at these fractions. All rows at one moment share a block."""
         moment = self.layout.moment
         borders = np.quantile(moment[pool], cuts, method="higher") if pool.any() else [0]
         return np.where(pool, np.searchsorted(borders, moment, side="right"), -1)
 
     def progress(self) -> np.ndarray:
-        """How far through its stimulus each row is, from 0 to 1."""
+        """Return how far through its stimulus each row is, from 0 to 1."""
         names, codes = self.layout.codes("content")
         first, stop = np.array([self.schedule.spans.get(name, (0, 1)) for name in names])[codes].T
         return (self.layout.stimulus_time - first) / (stop - first)
 
     def _by_presentation(self, pool: np.ndarray, borders: Sequence[int]) -> np.ndarray:
-        """Groups in the order in which they first come, with each border moved to a run's if one is near."""
+        """Divide the groups in the order in which they first come, moving each border to a run's if one is near."""
         names, codes = self.layout.codes("group")
         rows = np.flatnonzero(pool)
         firsts = np.sort(rows[np.unique(codes[rows], return_index=True)[1]])
@@ -110,7 +114,7 @@ class Divider:
         return np.where(pool, part[codes], -1)
 
     def _cost(self, parts: np.ndarray) -> float:
-        """The share of the other rows that the last part's gap takes. No model's reach counts, so all agree."""
+        """Return the share of the other rows that the last part's gap takes. It is the same for every model."""
         held = parts == parts.max()
         return float(
             self.layout.near(held, SHORTEST_GAP if self.gap is None else self.gap)[(parts >= 0) & ~held].mean()

@@ -9,13 +9,15 @@ from boldcast.study.clock import Study
 
 
 class Membership(NamedTuple):
+    """The content and the groups that one stimulus belongs to."""
+
     content: str  # the first name that the stimulus's content has
     given_group: str  # as the study states it
     group: str  # once those that cannot be parted are joined
 
 
 def memberships(study: Study, durations: Mapping[str, float], copies: Sequence[Sequence[str]]) -> dict[str, Membership]:
-    """By stimulus. `copies` lists the names of each content that has several."""
+    """Return each stimulus's membership by name. `copies` lists the names of each content that has several."""
     given = {name: stimulus.group for name, stimulus in study.stimuli.items()}
     # A text that is read again at another pace stays in the group, but its moments are its own.
     contents = _joined(given, [names for names in copies if np.ptp([durations[name] for name in names]) < 1])
@@ -25,7 +27,7 @@ def memberships(study: Study, durations: Mapping[str, float], copies: Sequence[S
 
 
 def _joined(names: Iterable[str], links: Sequence[Sequence[str]]) -> dict[str, str]:
-    """For each name, the first of all that it is linked to."""
+    """Map each name to the first of all the names that it is linked to."""
     if not links:
         return {name: name for name in names}
     from scipy.cluster.hierarchy import DisjointSet  # a tenth of a second, which most studies are spared
@@ -38,7 +40,7 @@ def _joined(names: Iterable[str], links: Sequence[Sequence[str]]) -> dict[str, s
 
 
 def _simultaneous(study: Study, durations: Mapping[str, float]) -> Iterator[tuple[str, str]]:
-    """The pairs that a run presents together for over half of the shorter one."""
+    """Yield the pairs of stimuli that a run presents together for over half of the shorter one."""
     for run in study.runs:
         playing: list[tuple[str, float, float]] = []
         for at in sorted(study.presented(run), key=lambda at: at.onset):

@@ -17,6 +17,8 @@ UNITS = {"subject": ["subject"], "run": ["content"], "block": ["content", "fold"
 
 
 class Difference(NamedTuple):
+    """A difference of two mean scores, with its interval over `units` of the kind `unit`, if there are enough."""
+
     difference: float
     low: float | None
     high: float | None
@@ -25,14 +27,14 @@ class Difference(NamedTuple):
 
 
 def blocks_of(mask: np.ndarray, spacing: float) -> np.ndarray:
-    """For each row of a run, the contiguous block of `mask` that it belongs to."""
+    """Divide a run's (rows,) mask into contiguous blocks of equal size, and return each row's block."""
     rows = int(mask.sum())
     count = max(1, min(int(rows * spacing / SHORTEST_BLOCK), MOST_BLOCKS))
     return (mask.cumsum() - 1).clip(0) * count // rows
 
 
 def paired_difference(one: pl.DataFrame, other: pl.DataFrame) -> Difference | None:
-    """Over the blocks that both models were tested on; None if there are none.
+    """Return `one` less `other`, over the blocks that both were tested on, or None if there are none.
 
     Each table has `PLACE`, `content`, `samples` and `value`, whose mean by `samples` is a subject's score in a fold.
     The standard error is the jackknife's over whole units, with Student's t: a bootstrap of a few is far too narrow.

@@ -1,4 +1,4 @@
-"""Predictions delayed round the test rows of each run, for r against lag."""
+"""How r changes when each run's predictions are shifted circularly against its test rows."""
 
 from collections.abc import Sequence
 
@@ -10,13 +10,13 @@ LONGEST_LAG = 10
 
 
 def lags_for(lengths: Sequence[int]) -> np.ndarray:
-    """In rows, for runs with these numbers of test rows."""
+    """Return the shifts to try, in rows, for runs with these numbers of test rows."""
     reach = min(LONGEST_LAG, (max(lengths) - 1) // 2)
     return np.arange(-reach, reach + 1)
 
 
 def lag_gains(predicted: np.ndarray, measured: np.ndarray, lags: np.ndarray) -> np.ndarray:
-    """(lags, targets): what each delay adds to the sum of products of one run's (rows, targets) values."""
+    """Return what each shift adds to the sum of products of two (rows, targets) arrays, as (lags, targets)."""
     rows, reach = len(measured), lags[-1]
     sums, size = np.zeros((len(lags), measured.shape[1]), np.float32), max(16, VALUES_AT_ONCE // rows)
     for first in range(0, measured.shape[1], size):

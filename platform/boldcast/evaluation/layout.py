@@ -18,6 +18,8 @@ OUTSIDE = -1
 
 @dataclass(frozen=True, eq=False)
 class RunRows:
+    """The prepared rows of one run, each with the placement of a stimulus that it responds to."""
+
     run: Run
     spacing: float  # between prepared rows
     owner: np.ndarray  # for each row, the index of its placement; OUTSIDE for none, or for a censored row
@@ -29,18 +31,21 @@ class RunRows:
 
     @property
     def starts(self) -> np.ndarray:
+        """The (rows,) starts of the rows, in the run's seconds."""
         return self.run.start + np.arange(len(self)) * self.spacing
 
     @property
     def ends(self) -> np.ndarray:
+        """The (rows,) ends of the rows, in the run's seconds."""
         return self.run.start + np.arange(1, len(self) + 1) * self.spacing
 
     @cached_property
     def groups(self) -> tuple[str, ...]:
+        """The group of each placement."""
         return tuple(self.labels("group"))
 
     def labels(self, label: Label) -> list[str]:
-        """One for each placement."""
+        """Return this label's value for each placement, or "" where it has none."""
         if label in Membership._fields:
             return [getattr(membership, label) for membership in self.memberships]
         return [getattr(self.run if label in ("session", "subject") else at, label) or "" for at in self.run.placements]
@@ -91,53 +96,57 @@ class Layout:
         self._codes: dict[Label, tuple[np.ndarray, np.ndarray]] = {}
 
     def of_run(self, index: int) -> slice:
+        """Return the place of one run's rows in a mask."""
         return slice(self.borders[index], self.borders[index + 1])
 
     def codes(self, label: Label) -> tuple[np.ndarray, np.ndarray]:
-        """The label's distinct names, and each row's index into them."""
+        """Return the label's distinct names, and the (rows,) indices into them."""
         if label not in self._codes:
             names, codes = np.unique([name for rows in self.runs for name in rows.labels(label)], return_inverse=True)
             self._codes[label] = names, codes[self.placement]
         return self._codes[label]
 
     def names(self, label: Label, rows: np.ndarray) -> list[str]:
+        """Return the label's distinct names within a mask, sorted."""
         names, codes = self.codes(label)
         return names[np.unique(codes[rows])].tolist()
 
     def having(self, label: Label, chosen: Sequence[str]) -> np.ndarray:
+        """Return a mask of the rows whose label is one of the chosen names."""
         names, codes = self.codes(label)
         return self.inside & np.isin(names, chosen)[codes]
 
     def grouped_with(self, rows: np.ndarray) -> np.ndarray:
-        """All the rows of the groups that these rows belong to."""
+        """Return a mask of all the rows of the groups that these rows belong to."""
         names, codes = self.codes("group")
         return self.inside & (np.bincount(codes[rows], minlength=len(names)) > 0)[codes]
 
     def groups_only_in(self, rows: np.ndarray, others: np.ndarray) -> set[str]:
+        """Return the groups that have rows in the first mask and none in the second."""
         return set(self.names("group", rows)) - set(self.names("group", others))
 
     def near(self, rows: np.ndarray, gap: float) -> np.ndarray:
-        """These rows, and those of the same run within `gap` seconds of one."""
+        """Return a mask of these rows, and of those in the same run within `gap` seconds of one."""
         marked, reach = self._clock[rows], ticks(min(gap, LONGEST))
         return np.searchsorted(marked, self._clock + reach, side="right") > np.searchsorted(marked, self._clock - reach)
 
     @cached_property
     def stimulus_time(self) -> np.ndarray:
-        """Of each row's centre, in ticks."""
+        """The time of each row's centre within its stimulus, in ticks, as (rows,)."""
         onsets = np.array([at.onset for rows in self.runs for at in rows.run.placements])
         return ticks(np.concatenate([rows.starts + rows.spacing / 2 for rows in self.runs]) - onsets[self.placement])
 
     @cached_property
     def moment(self) -> np.ndarray:
-        """Equal for the rows at one time of one content, whichever run or subject they are from."""
+        """A (rows,) code that is equal for the rows at one time of one content, in whichever run or subject."""
         return self.codes("content")[1] * 2**40 + self.stimulus_time
 
     @cached_property
     def whole_moment(self) -> np.ndarray:
-        """`moment` in whole rows, for runs of one spacing that need not start in step."""
+        """The `moment` rounded down to whole rows, for runs of one spacing that need not start in step."""
         return self.moment // ticks(self.runs[0].spacing)
 
     @cached_property
     def _clock(self) -> np.ndarray:
-        """Rises throughout, with runs further apart than any gap."""
+        """Each row's time on one rising clock, on which the runs lie further apart than any gap."""
         return np.concatenate([ticks(rows.starts + 10 * LONGEST * index) for index, rows in enumerate(self.runs)])

@@ -9,7 +9,7 @@ import numpy as np
 
 
 class Gap(NamedTuple):
-    """What it costs to keep a distance from held-out rows."""
+    """The training rows that are lost by keeping a distance from the held-out rows."""
 
     rows: int  # that lie within it
     out_of: int  # that could otherwise be learnt from
@@ -17,6 +17,7 @@ class Gap(NamedTuple):
 
     @property
     def share(self) -> float:
+        """The share of the rows to learn from that lie within the gap."""
         return self.rows / max(1, self.out_of)
 
 
@@ -25,7 +26,7 @@ NO_GAP = Gap(0, 0)
 
 @dataclass(frozen=True, eq=False)
 class Holdout:
-    """Rows that are held out, and those that remain to learn from."""
+    """Two (rows,) masks: the rows that are held out, and those that remain to learn from."""
 
     held: np.ndarray
     rest: np.ndarray
@@ -33,12 +34,13 @@ class Holdout:
 
     @property
     def is_usable(self) -> bool:
+        """Whether each side has at least two rows."""
         return self.held.sum() >= 2 and self.rest.sum() >= 2
 
 
 @dataclass(frozen=True, eq=False)
 class Partition:
-    """Masks over a layout's rows."""
+    """One fold of a split, as (rows,) masks over a layout."""
 
     train: np.ndarray
     test: np.ndarray
@@ -50,6 +52,7 @@ class Partition:
 
     @cached_property
     def key(self) -> str:
+        """A hash of all the masks."""
         holdouts = filter(None, [self.validation, *self.inner_folds])
         masks = [self.train, self.test, *(mask for each in holdouts for mask in (each.held, each.rest))]
         return hashlib.sha256(np.packbits(masks).tobytes()).hexdigest()

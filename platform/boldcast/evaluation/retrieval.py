@@ -18,11 +18,14 @@ TIE = 1e-6  # equal candidates can differ by rounding within a matrix product
 
 @dataclass(frozen=True, eq=False)
 class Queries:
+    """A decoder's predictions as (queries, width) unit vectors, with their (queries,) cosines to the true segments."""
+
     directions: torch.Tensor  # of the predictions
     true_cosines: torch.Tensor
 
     @staticmethod
     def of(predictions: torch.Tensor, true_vectors: torch.Tensor) -> "Queries":
+        """Make queries from predicted and true embeddings, both (queries, width). NaN is refused."""
         _refuse_nan(predictions, true_vectors)
         directions = normalize(predictions.float(), dim=1)
         if len(directions) > 1 and (directions - directions[0]).abs().amax() <= TIE:
@@ -30,7 +33,10 @@ class Queries:
         return Queries(directions, (directions * normalize(true_vectors.float(), dim=1)).sum(1))
 
     def rivals(self, candidates: torch.Tensor, ignored: torch.Tensor | None = None) -> np.ndarray:
-        """How many candidates score at least as high, apart from each query's `ignored` range (first, stop)."""
+        """Count the (candidates, width) that score at least as high as each true segment, as (queries,).
+
+        `ignored` is (queries, 2): for each query, the first and the stop of a range of candidates that do not count.
+        """
         counts = torch.zeros_like(self.true_cosines, dtype=torch.long)
         size = max(256, SCORES_AT_ONCE // len(counts))
         for first in range(0, len(candidates), size):
@@ -47,7 +53,7 @@ class Queries:
         return counts.cpu().numpy()
 
     def strongest_rivals(self, candidates: torch.Tensor, true: torch.Tensor) -> np.ndarray:
-        """Each query's best candidate apart from its `true` one."""
+        """Return the (queries,) index of the best of (candidates, width), apart from each query's `true` one."""
         cosines = _cosines(self.directions, candidates)
         return cosines.scatter_(1, true[:, None], -torch.inf).argmax(1).cpu().numpy()
 
@@ -66,23 +72,27 @@ class Chance:
 
     @staticmethod
     def of(queries: Queries, pool: torch.Tensor) -> "Chance":
+        """Score a fixed random sample of the queries against the (candidates, width) pool."""
         order = np.random.default_rng(0).permutation(len(queries.directions))
         directions = queries.directions[order[: max(FEWEST_DRAWN, CHANCE_SCORES // len(pool))]]
         return Chance(directions, _cosines(directions, pool))
 
     def ranks(self) -> np.ndarray:
-        """(predictions, candidates): each candidate's rank in the pool."""
+        """Return each candidate's rank in the pool, as (predictions, candidates)."""
         return self._as_high(self.cosines)
 
     def rivals(self, candidates: torch.Tensor) -> np.ndarray:
-        """(predictions, candidates of the pool): how many of these further candidates score at least as high."""
+        """Count the further (others, width) that score at least as high as each of the pool, as (predictions, pool)."""
         counts = np.zeros(self.cosines.shape, int)
         for block in candidates.split(max(256, SCORES_AT_ONCE // len(self.directions))):
             counts += self._as_high(_cosines(self.directions, block))
         return counts
 
     def neighbours(self, ranges: np.ndarray) -> np.ndarray:
-        """(predictions, candidates): how many others in each candidate's range (first, stop) score at least as high."""
+        """Count the others in each candidate's range that score at least as high, as (predictions, candidates).
+
+        `ranges` is (candidates, 2), as `overlapping` gives it.
+        """
         cosines = self.cosines.cpu().numpy()
         counts = [(cosines[:, slice(*own)] >= cosines[:, [at]] - TIE).sum(axis=1) for at, own in enumerate(ranges)]
         return np.column_stack(counts) - 1
@@ -96,11 +106,15 @@ def _cosines(directions: torch.Tensor, candidates: torch.Tensor) -> torch.Tensor
 
 
 def retrieval_ranks(predictions: torch.Tensor, candidates: torch.Tensor, true: torch.Tensor) -> np.ndarray:
+    """Return the (queries,) ranks of the `true` indices among (candidates, width), for (queries, width) predictions."""
     return 1 + Queries.of(predictions, candidates[true]).rivals(candidates, torch.stack([true, true + 1], dim=1))
 
 
 def overlapping(segments: np.ndarray, look_back_ticks: int) -> np.ndarray:
-    """For each sorted (stimulus, start, end) row, the range of rows that share its context, itself included."""
+    """Return the range of segments that share context with each, itself included, as (segments, 2): first and stop.
+
+    `segments` is (segments, 3): sorted rows of stimulus, start and end, with times in ticks.
+    """
     stimulus, starts, ends = segments.T
     context_starts = np.minimum(starts, ends - look_back_ticks) + stimulus * 2**41
     ends = np.maximum.accumulate(ends + stimulus * 2**41)
@@ -110,13 +124,13 @@ def overlapping(segments: np.ndarray, look_back_ticks: int) -> np.ndarray:
 
 
 def retrieval_metrics(ranks: np.ndarray, candidates: np.ndarray | int, suffix: str = "") -> dict[str, float]:
-    """`candidates` is the pool's size, for all queries or for each."""
+    """Summarise (queries,) ranks by metric. `candidates` is the pool's size, for all queries or for each."""
     metrics = _rank_scores(ranks, candidates) | {"candidates": np.mean(candidates)}
     return {name + suffix: float(value) for name, value in metrics.items()}
 
 
 def chance_metrics(ranks: np.ndarray, candidates: np.ndarray | int, suffix: str = "") -> dict[str, float]:
-    """`ranks` are (predictions, queries): those of `Chance`, for each query's true segment."""
+    """Summarise the (predictions, queries) ranks that `Chance` gives each query's true segment, by metric."""
     return {f"{name}_chance{suffix}": float(value) for name, value in _rank_scores(ranks, candidates).items()}
 
 

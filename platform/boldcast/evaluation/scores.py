@@ -17,7 +17,7 @@ class Agreement:
 
     @staticmethod
     def of(predicted: np.ndarray, measured: np.ndarray, level: np.ndarray | float = 0) -> "Agreement":
-        """Both are (rows, targets). `level` is taken from the measured values for r, but not for the error."""
+        """Sum two (rows, targets) arrays. `level` is taken from the measured values for r, but not for the error."""
         both = np.stack([predicted, measured], dtype=np.float64)
         means = both.mean(axis=1)
         both -= means[:, None]
@@ -39,7 +39,7 @@ class Agreement:
 
     @property
     def r(self) -> np.ndarray:
-        """NaN where the measured values are constant or NaN. A constant prediction scores 0, and still counts."""
+        """Pearson r as (targets,): 0 for a constant prediction, and NaN if the measured values are constant or NaN."""
         varies = self.squares > 1e-24 * self.rows * self.means**2
         with np.errstate(invalid="ignore", divide="ignore"):
             r = np.clip(self.products / np.sqrt(self.squares.prod(axis=0)), -1, 1)
@@ -47,36 +47,38 @@ class Agreement:
 
     @property
     def mse(self) -> np.ndarray:
+        """The mean squared error, as (targets,)."""
         return self.errors / self.rows
 
     def of_targets(self, targets: slice) -> "Agreement":
+        """Return the sums of some of the targets."""
         sums = self.means, self.squares, self.products, self.errors
         return Agreement(self.rows, *(each[..., targets].copy() for each in sums))
 
     def products_in(self, part: "Agreement") -> np.ndarray:
-        """What some of these rows contribute to `products`."""
+        """Return what a part of these rows contributes to `products`, as (targets,)."""
         return part.products + part.rows * (part.means - self.means).prod(axis=0)
 
     def r_in(self, part: "Agreement") -> np.ndarray:
-        """What some of these rows contribute to each target's r."""
+        """Return what a part of these rows contributes to r, as (targets,)."""
         with np.errstate(invalid="ignore", divide="ignore"):
             return np.where((r := self.r) == 0, 0, r * self.products_in(part) / self.products)
 
     def in_units_of_r(self, products: np.ndarray) -> np.ndarray:
-        """What adding these (..., targets) to the products would add to the mean r."""
+        """Return what adding (..., targets) to the products would add to the mean r, as (...)."""
         counted = np.isfinite(r := self.r)
         moves = counted & (r != 0)
         return (products[..., moves] / np.sqrt(self.squares[:, moves].prod(axis=0))).sum(-1) / max(1, counted.sum())
 
     def influence(self, part: "Agreement") -> float:
-        """How much some of these rows pull the mean r up, to first order. Over all the parts, it sums to zero."""
+        """Return how much a part of these rows raises the mean r, to first order. All the parts sum to zero."""
         shift = part.means - self.means
         with np.errstate(invalid="ignore", divide="ignore"):
             share = ((part.squares + part.rows * shift**2) / self.squares).mean(axis=0)
         return float(self.in_units_of_r(self.products_in(part) - share * self.products))
 
     def metrics(self) -> dict[str, float]:
-        """Means over the targets that have a score."""
+        """Return the mean r and MSE over the targets that have a score, and the number of those."""
         scored = np.isfinite(r := self.r)
         if not scored.any():
             return {}

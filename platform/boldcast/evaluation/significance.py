@@ -25,11 +25,11 @@ class Products:
 
     @staticmethod
     def of(one: np.ndarray, other: np.ndarray, rows: np.ndarray, events: np.ndarray | None = None) -> "Products":
-        """Of two (rows, targets) series, at these rising row numbers of one run.
+        """Sum two (rows, targets) series, which lie at these rising row numbers of one run.
 
         After Clifford, Richardson and Hémon (1989), the variance is a sum over lags of one series' lagged products
-        times the other's autocovariance. Lags are counted on the run's clock, so the rows may have gaps, and the
-        run's end is not joined to its start, so it may drift. `events` numbers the placement that each row belongs to.
+        times the other's autocovariance. Lags are counted on the run's clock, so the rows may have gaps, and the run's
+        end is not joined to its start, so it may drift. `events` numbers the placement that each row belongs to.
         """
         places = rows - rows[0]
         length = fft.next_fast_len(2 * int(places[-1]) + 1, real=True)
@@ -63,7 +63,7 @@ class Products:
         return Products(self.total + other.total, self.variance + other.variance, self.squares + other.squares)
 
     def z(self, rows: int) -> np.ndarray:
-        """Standard normal if the series, of this many rows in all, are unrelated; 0 where one is constant."""
+        """Return a (targets,) z over `rows` rows in all: standard normal for unrelated series, and 0 for a constant."""
         scale = self.squares.prod(axis=0)
         with np.errstate(invalid="ignore", divide="ignore"):
             z = normal_score(self.total / np.sqrt(scale), np.minimum(1 + scale / self.variance, rows))
@@ -71,13 +71,13 @@ class Products:
 
 
 def normal_score(r: np.ndarray | float, independent_rows: np.ndarray | float) -> np.ndarray:
-    """The z with the same p as a correlation over so many rows, by Wallace's (1959) approximation to Student's t."""
+    """Return the z with the same p as r over so many rows, by Wallace's (1959) approximation to Student's t."""
     squared = np.minimum(np.abs(r), HIGHEST_R) ** 2
     return np.sign(r) * np.sqrt(np.maximum(independent_rows - 2.5, 0) * -np.log1p(-squared))
 
 
 def centred(*series: np.ndarray) -> np.ndarray:
-    """(series, rows, targets) float32."""
+    """Stack (rows, targets) series as float32 (series, rows, targets), with each column's mean taken out."""
     stacked = np.stack(series, dtype=np.float32)
     stacked -= stacked[:, :1].copy()  # so that a constant becomes exactly zero
     stacked -= stacked.mean(axis=1, keepdims=True)
@@ -85,7 +85,7 @@ def centred(*series: np.ndarray) -> np.ndarray:
 
 
 def _border_contrasts(places: np.ndarray, events: np.ndarray) -> dict[int, np.ndarray]:
-    """By lag: weights that contrast the pairs of rows within an event with those that straddle a border.
+    """Return, for each lag, weights that contrast pairs of rows within an event with pairs across a border.
 
     Where both series are more alike within events than across them, one autocovariance for all pairs gives too little.
     """
@@ -102,7 +102,7 @@ def _border_contrasts(places: np.ndarray, events: np.ndarray) -> dict[int, np.nd
 
 
 def _smoothed(power: np.ndarray) -> np.ndarray:
-    """Of (targets, frequencies). Noise has no sharp peak but at zero, and a periodic design must not pass for one."""
+    """Smooth (targets, frequencies) spectra, so that the peaks of a periodic design are not taken for noise."""
     bins = np.arange(power.shape[1])
     reach = (BANDWIDTH * bins).astype(int)
     low, high = bins - reach, np.minimum(bins + reach + 1, len(bins))
@@ -112,7 +112,7 @@ def _smoothed(power: np.ndarray) -> np.ndarray:
 
 
 class CorrelationTest:
-    """One subject's test rows in one fit, gathered run by run.
+    """Tests each target's r over one subject's test rows in one fit, which are added run by run.
 
     `rows` has each run's row numbers, and `moments` the moment of a stimulus that each of those rows belongs to. Rows
     at the same moment share a response, so they are no new evidence: they are summed where it was first presented.
@@ -129,7 +129,7 @@ class CorrelationTest:
         self._products: Products | None = None
 
     def add(self, run: int, predicted: np.ndarray, measured: np.ndarray) -> None:
-        """Both are (rows, targets). The runs come in order."""
+        """Add one run's predicted and measured (rows, targets). The runs must come in order."""
         own = np.arange(self._borders[run], self._borders[run + 1])
         if (self._counts[own] == 1).all():
             self._count(predicted, measured, own)
@@ -151,6 +151,7 @@ class CorrelationTest:
 
     @property
     def z(self) -> np.ndarray:
+        """The (targets,) z, which is standard normal by chance. Every run must have been added."""
         assert self._products and not self._waiting
         return self._products.z(len(np.unique(self._first)))
 
@@ -163,7 +164,7 @@ class FoldMoments(NamedTuple):
 
 
 def pooling_weights(folds: Sequence[FoldMoments]) -> np.ndarray:
-    """By which to add the folds' z, so that the sum is standard normal for a target that nothing predicts.
+    """Return (folds,) weights for the folds' z, whose sum is then standard normal for a target that nothing predicts.
 
     The folds are not independent. Whatever two folds' rows share by luck helps each to predict the other, and so is
     counted twice: the usual folds together have twice the variance of separate tests. That is exact for a linear model
@@ -179,12 +180,12 @@ def pooling_weights(folds: Sequence[FoldMoments]) -> np.ndarray:
 
 
 def p_of(z: np.ndarray) -> np.ndarray:
-    """One-sided, and never 0, so that it has a logarithm."""
+    """Return the one-sided p of each z. It is never 0, so that it has a logarithm."""
     return np.maximum(ndtr(-np.asarray(z, np.float64)), np.finfo(np.float64).tiny)
 
 
 def false_discovery_rates(p: np.ndarray) -> np.ndarray:
-    """Benjamini and Hochberg's q. A NaN is not part of the family."""
+    """Return Benjamini and Hochberg's q for (tests,) p. A NaN is not part of the family, and stays NaN."""
     from scipy.stats import false_discovery_control  # half a second, which other commands are spared
 
     q, tested = np.full(len(p), np.nan), np.isfinite(p)

@@ -31,8 +31,12 @@ Selection = Annotated[Annotated[float, Field(gt=0, lt=1)] | list[str], BeforeVal
 
 
 class Fold(Options):
-    test: Names
-    validation: Names | None = None
+    """One fold that is given by name. A list of names alone stands for its `test`."""
+
+    test: Names = Field(description="The names or patterns of the units that this fold tests on.")
+    validation: Names | None = Field(
+        None, description="The names or patterns of the units that this fold validates on."
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -41,13 +45,38 @@ class Fold(Options):
 
 
 class Split(Options):
-    by: Literal["stimulus", "session", "subject", "time"] = "stimulus"
-    test: Selection | None = None
-    folds: Annotated[int, Field(ge=2, le=1000)] | Annotated[list[Fold], Field(min_length=1)] | None = None
-    validation: Selection | None = None
-    exclude: Names = Field(default_factory=list)
-    gap: NonNegativeFloat | None = None  # seconds; by default each model's reach, and 10 s at least
-    same_stimuli: bool = False  # `by: subject` then tests on the stimuli that the other subjects trained on
+    """How a job divides its rows into training, validation and test rows."""
+
+    by: Literal["stimulus", "session", "subject", "time"] = Field(
+        "stimulus", description="The unit that is held out: groups of stimuli, sessions, subjects or blocks of time."
+    )
+    test: Selection | None = Field(
+        None,
+        description="The units to test on, as names, patterns or a fraction from the end. The default is 0.2, and "
+        "`[]` trains on everything.",
+    )
+    folds: Annotated[int, Field(ge=2, le=1000)] | Annotated[list[Fold], Field(min_length=1)] | None = Field(
+        None,
+        description="Cross-validates instead of using `test`. Give a number of folds, or a list with each fold's "
+        "`test` and, if you wish, its `validation`.",
+    )
+    validation: Selection | None = Field(
+        None,
+        description="The names, or the fraction of the training data, that penalties and the last epoch are chosen "
+        "by. By default penalties use five inner folds, and training stops by the last fifth, or the last "
+        "tenth from 20,000 rows.",
+    )
+    exclude: Names = Field(
+        default_factory=list, description="The stimuli, groups or units of `by` that are not used at all."
+    )
+    gap: NonNegativeFloat | None = Field(
+        None,
+        description="The seconds between held-out and training rows of one run. The default is the model's reach plus "
+        "its features' trailing window, and 10 s at least.",
+    )
+    same_stimuli: bool = Field(
+        False, description="With `by: subject`, tests the new subjects on the stimuli that the others trained on."
+    )
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -61,14 +90,16 @@ class Split(Options):
 
     @property
     def fold_count(self) -> int:
+        """The number of folds, which is 1 without `folds`."""
         return len(self.folds) if isinstance(self.folds, list) else self.folds or 1
 
     @property
     def tests_nothing(self) -> bool:
+        """Whether the job trains on everything, with `test: []`."""
         return self.test == []
 
     def check_names(self, study: Study) -> None:
-        """The mistakes that show without reading any BOLD."""
+        """Refuse names and patterns that match nothing in the study. No BOLD is read."""
         placed = [
             study.stimuli[at.stimulus] for run in study.runs for at in run.placements if at.stimulus in study.stimuli
         ]
@@ -86,14 +117,16 @@ class Split(Options):
         problems.raise_any()
 
     def pool(self, layout: Layout) -> np.ndarray:
-        """The rows that are not excluded."""
+        """Return a (rows,) mask of the rows that respond to a stimulus and are not excluded."""
         labels: list[Label] = ["stimulus", "given_group", "stimulus" if self.by == "time" else self.by]
         return layout.inside & ~np.any([_labelled(layout, label, self.exclude) for label in labels], axis=0)
 
     def excludes_all(self, layout: Layout) -> bool:
+        """Return whether `exclude` takes away all the rows that the layout has."""
         return bool(layout.inside.any()) and not self.pool(layout).any()
 
     def partition(self, layout: Layout, fold: int, reach: float, schedule: Schedule) -> Partition:
+        """Divide the layout's rows for one fold. `reach` is the seconds that a prediction draws on, for the gap."""
         divider = Divider(layout, schedule, self.gap, reach)
         pool = self.pool(layout)
         explicit = self.folds[fold] if isinstance(self.folds, list) else None
@@ -129,7 +162,7 @@ class Split(Options):
         return [(key, pattern) for key, patterns in lists if isinstance(patterns, list) for pattern in patterns]
 
     def _named(self, layout: Layout, patterns: Sequence[str]) -> np.ndarray:
-        """The rows that the patterns name. Naming a stimulus names its whole group."""
+        """Return a mask of the rows that the patterns name. Naming a stimulus names its whole group."""
         if self.by == "session" or self.by == "subject":
             return _labelled(layout, self.by, patterns)
         triples = {
@@ -140,7 +173,7 @@ class Split(Options):
         return layout.having("group", [group for *names, group in triples if matching(names, patterns)])
 
     def _test_rows(self, divider: Divider, pool: np.ndarray, fold: int) -> tuple[np.ndarray, bool]:
-        """For a fraction or a number of folds. Also returns whether they were taken by run."""
+        """Return the test rows of a fraction or a number of folds, and whether they follow the presentation order."""
         share = self.test if isinstance(self.test, float) else DEFAULT_TEST
         if self.by == "time":
             progress = divider.progress()
@@ -158,7 +191,7 @@ class Split(Options):
         return parts == (fold if self.folds else 1), not np.array_equal(parts, named)
 
     def _hold_out(self, divider: Divider, pool: np.ndarray, chosen: np.ndarray, fold: int) -> Holdout:
-        """`chosen` are the rows of some units of `by`."""
+        """Hold out `chosen`, which masks the rows of some units of `by`."""
         if self.by != "subject":
             return divider.hold_out(pool, chosen, whole_groups=self.by != "time")
         others = pool & ~chosen

@@ -13,7 +13,10 @@ LEVELS = np.arange(0.005, 1, 0.005)
 
 
 def epsilon_matrix(samples: Sequence[np.ndarray]) -> np.ndarray:
-    """[i, j] is an upper bound on how far i is from always scoring higher than j: 0 if it does, 1 for the reverse."""
+    """Compare each pair of samples of scores, as (samples, samples).
+
+    Entry [i, j] is an upper bound on how far i is from always scoring higher than j: 0 if it does, 1 for the reverse.
+    """
     random = np.random.default_rng(0)
     levels = [np.ceil(len(scores) * LEVELS).astype(int) - 1 for scores in samples]
     resampled = [np.sort([scores, *random.choice(scores, (RESAMPLES, len(scores)))]) for scores in samples]

@@ -11,14 +11,14 @@ Subset = frozenset[str]
 
 
 def needed_subsets(features: Sequence[str]) -> list[tuple[str, ...]]:
-    """Besides the whole set."""
+    """Return the subsets of the features that must be fitted, besides the whole set."""
     count = len(features)
     sizes = range(count - 1, 0, -1) if count <= MOST_FOR_EVERY_OVERLAP else [count - 1]
     return [subset for size in sizes for subset in combinations(features, size)]
 
 
 def variance_parts(features: Sequence[str], r: Mapping[Subset, np.ndarray]) -> dict[str, np.ndarray]:
-    """Parts that add up to the whole model's signed r², from each subset's test r. Any of them can be negative."""
+    """Divide the whole model's signed r² into (targets,) parts, from each subset's test r. A part can be negative."""
     whole = frozenset(features)
     explained = {subset: values * np.abs(values) for subset, values in r.items()}
 

@@ -12,7 +12,7 @@ from boldcast.models.samples import FeatureReader
 
 
 def candidate_table(fit: Fit, decoder: Decoder, reader: FeatureReader) -> pl.DataFrame:
-    """`stimulus, start, end, words, vector` for each segment of the study, on whichever side of the split it lies."""
+    """Return `stimulus, start, end, words, vector` for each segment of the study, on either side of the split."""
     codes: dict[RunRows, list[int]] = {}
     for code, stimulus in enumerate(reader.stimuli):
         if stimulus in fit.candidates:

@@ -23,6 +23,8 @@ SHOWN_STEPS, CURVE_POINTS = 24, 60
 
 @dataclass(frozen=True, eq=False)
 class ScoredRun:
+    """One run's test samples: its (rows, targets) BOLD, and each sample's centre, embedding, segment and labels."""
+
     bold: torch.Tensor  # NaN outside the test rows, so that no window crosses the split
     centres: torch.Tensor
     embeddings: torch.Tensor
@@ -36,12 +38,13 @@ class Retrieval:
     """One subject's test runs, and the pool of their distinct segments."""
 
     runs: list[ScoredRun]
-    segments: np.ndarray  # sorted
-    pool: torch.Tensor
-    true: torch.Tensor  # each sample's place in the pool
+    segments: np.ndarray  # (candidates, 3), sorted
+    pool: torch.Tensor  # (candidates, width)
+    true: torch.Tensor  # (samples,): each one's place in the pool
 
     @staticmethod
     def of(fit: Fit, decoder: Decoder, reader: FeatureReader, subject: str) -> "Retrieval | None":
+        """Gather the subject's test samples, or return None if there are none."""
         if not (runs := list(_test_runs(fit, decoder, reader, subject))):
             return None
         segments = np.concatenate([run.segments for run in runs])
@@ -68,7 +71,10 @@ def _test_runs(fit: Fit, decoder: Decoder, reader: FeatureReader, subject: str) 
 
 
 def score_decoder(fit: Fit, decoder: Decoder, reader: FeatureReader, result: FitResult) -> dict[str, torch.Tensor]:
-    """Returns what ranking against further candidates needs, so that the weights need not be kept."""
+    """Add each test subject's ranks and metrics to `result`.
+
+    It returns the tensors that ranking against further candidates needs, so that the weights need not be kept.
+    """
     kept = {f"inputs/{name}": value for name, value in decoder.inputs.state_dict().items()}
     for subject in fit.cohort.layout.names("subject", fit.partition.test):
         if not (found := Retrieval.of(fit, decoder, reader, subject)):
@@ -118,7 +124,7 @@ def _top10_by_block(found: Retrieval, ranks: np.ndarray) -> pl.DataFrame:
 
 
 def _examples(fit: Fit, reader: FeatureReader, found: Retrieval, queries: Queries, ranks: np.ndarray) -> pl.DataFrame:
-    """Evenly spaced test steps, not the best ones, each beside the segment that was ranked first."""
+    """Describe evenly spaced test steps, not the best ones, each beside the segment that was ranked first."""
     shown = np.unique(np.linspace(0, len(ranks) - 1, SHOWN_STEPS).astype(int))
     true = found.true[shown].cpu().numpy()
     rivals = Queries(queries.directions[shown], queries.true_cosines[shown]).strongest_rivals(
@@ -135,7 +141,7 @@ def _examples(fit: Fit, reader: FeatureReader, found: Retrieval, queries: Querie
 def describe_study_segments(
     fit: Fit, reader: FeatureReader, segments: np.ndarray, vectors: torch.Tensor
 ) -> pl.DataFrame:
-    """`segments` are sorted."""
+    """Return the candidate table of sorted (segments, 3) rows of `Samples.segments`, with (segments, width) vectors."""
     tables = []
     for code in np.unique(segments[:, 0]):
         own, stimulus = segments[:, 0] == code, fit.cohort.stimuli[reader.stimuli[code]]

@@ -38,23 +38,24 @@ class Block(NamedTuple):
 
 
 def cells_of(condition: str, group: str) -> set[Cell]:
+    """Return the cells of the metrics that a row counts in: the overall one, its group's and its condition's."""
     return {(ALL, ALL), (ALL, group), (condition or ALL, ALL)}
 
 
 def content_of(run: RunRows, mask: np.ndarray) -> str:
-    """Equal for runs that present the same stimuli in these rows."""
+    """Return a label that is equal for runs that present the same stimuli in the rows of their masks."""
     contents = run.labels("content")
     return "\t".join(sorted({contents[at] for at in np.unique(run.owner[mask])}))
 
 
 def block_table(metric: str, blocks: Mapping[Block, tuple[int, float]]) -> pl.DataFrame:
-    """From each block's number of samples and its score."""
+    """Return the table for paired intervals, from each block's number of samples and its score."""
     rows = [(metric, *block, *scored) for block, scored in blocks.items()]
     return pl.DataFrame(rows, ["metric", *Block._fields, "samples", "value"], orient="row")
 
 
 def masks_of(fit: Fit, subject: str, rows: np.ndarray) -> Iterator[tuple[RunRows, np.ndarray]]:
-    """Each of the subject's runs that has some of `rows`, with its part of that mask."""
+    """Yield each of the subject's runs that has some of `rows`, with its (rows,) part of that mask."""
     layout = fit.cohort.layout
     for index, run in enumerate(layout.runs):
         if run.run.subject == subject and (mask := rows[layout.of_run(index)]).any():
@@ -62,7 +63,7 @@ def masks_of(fit: Fit, subject: str, rows: np.ndarray) -> Iterator[tuple[RunRows
 
 
 def tested_moments(fit: Fit, subject: str) -> list[np.ndarray]:
-    """For each of the subject's test runs."""
+    """Return the `Layout.whole_moment` of the test rows, as one array for each of the subject's test runs."""
     layout = fit.cohort.layout
     runs = {run: index for index, run in enumerate(layout.runs)}
     return [
@@ -71,7 +72,7 @@ def tested_moments(fit: Fit, subject: str) -> list[np.ndarray]:
 
 
 def runs_with(fit: Fit, subject: str, rows: np.ndarray) -> Iterator[tuple[RunRows, np.ndarray, np.ndarray]]:
-    """The same, with each run's BOLD, which is NaN elsewhere."""
+    """Yield what `masks_of` does, with each run's (rows, targets) BOLD, which is NaN outside the mask."""
     for run, mask in masks_of(fit, subject, rows):
         yield run, mask, _measured(held_out_side(fit, run, mask), mask, fit.cohort.subjects[subject].usable)
 
@@ -84,6 +85,8 @@ def _measured(side: Side, mask: np.ndarray, usable: np.ndarray) -> np.ndarray:
 
 
 class Predicted(NamedTuple):
+    """One run's predicted and measured (rows, targets) BOLD, with a mask of the rows that are scored."""
+
     run: RunRows
     mask: np.ndarray
     predicted: np.ndarray
@@ -91,10 +94,11 @@ class Predicted(NamedTuple):
     level: np.ndarray | float  # of the run's BOLD
 
     def agreement(self, rows: np.ndarray) -> Agreement:
+        """Return the sums for r and MSE over this (rows,) mask."""
         return Agreement.of(self.predicted[rows], self.measured[rows], self.level)
 
     def pieces(self) -> Iterator[tuple[set[Cell], Block, int, Agreement]]:
-        """The rows that share a placement, a block and a part of the noise ceiling."""
+        """Yield the cells, block, part and agreement of the rows that share a placement, block and ceiling's part."""
         run, content, conditions = self.run, content_of(self.run, self.mask), self.run.labels("condition")
         keys = np.column_stack([run.owner, blocks_of(self.mask, run.spacing), parts_of(run)])
         for placement, block, part in np.unique(keys[self.mask], axis=0).tolist():
@@ -106,6 +110,7 @@ class Predicted(NamedTuple):
             )
 
     def time_courses(self, r: np.ndarray, names: list[str]) -> pl.DataFrame:
+        """Return the first scored rows of the targets with the highest (targets,) `r`, as a table for the report."""
         best = np.argsort(-r, kind="stable")[: min(SHOWN_TARGETS, np.isfinite(r).sum())]
         rows = np.flatnonzero(self.mask)[:SHOWN_ROWS]
         columns = {
@@ -130,7 +135,7 @@ def _predictions(fit: Fit, bundle: Bundle, reader: FeatureReader, rows: np.ndarr
 
 
 def run_level(fit: Fit, run: RunRows, mask: np.ndarray) -> np.ndarray | float:
-    """Unless it is standardised, each run has a mean of its own, which would swamp r over several runs."""
+    """Return a run's (targets,) mean, which would swamp r over several runs, or 0 if the BOLD is standardised."""
     if fit.cohort.recipe.standardize:
         return 0
     layout = fit.cohort.layout
@@ -148,6 +153,7 @@ def _thinned(targets: int, most: int) -> slice:
 
 
 def validation_scores(fit: Fit, bundle: Bundle, reader: FeatureReader) -> dict[str, torch.Tensor]:
+    """Return each subject's (targets,) r on the validation rows."""
     assert fit.partition.validation
     held, agreements = fit.partition.validation.held, dict[str, Agreement]()
     for subject in fit.cohort.layout.names("subject", held):
@@ -157,7 +163,7 @@ def validation_scores(fit: Fit, bundle: Bundle, reader: FeatureReader) -> dict[s
 
 
 def score_encoder(fit: Fit, bundle: Bundle, reader: FeatureReader, result: FitResult) -> None:
-    """Takes all that any analysis needs from the predictions, so that neither they nor the weights need be kept."""
+    """Add all that any analysis needs to `result`, so that neither the predictions nor the weights need be kept."""
     for subject in fit.cohort.layout.names("subject", fit.partition.test):
         _score_subject(fit, subject, _predictions(fit, bundle.for_subject(subject), reader, fit.partition.test), result)
 

@@ -78,13 +78,14 @@ class Fitting(Work):
 
 
 def fittings(fits: Sequence[Fit]) -> list[Fitting]:
-    """The work of these fits, whose features must be stored. A feature of several widths is refused here, once."""
+    """Return the work of these fits, whose features must be stored. A feature of several widths is refused here."""
     distinct = {id(found): (name, found) for fit in fits for name, found in fit.entries.items()}
     widths = {key: feature_width(*feature) for key, feature in distinct.items()}
     return [Fitting(fit, {name: widths[id(found)] for name, found in fit.entries.items()}) for fit in fits]
 
 
 def training_data(fit: Fit, reader: FeatureReader) -> TrainingData:
+    """Gather the features and training BOLD of each run that the fit trains on."""
     layout, subjects = fit.cohort.layout, fit.cohort.subjects
     trained = layout.names("subject", fit.partition.train)
     hidden = fit.partition.test & layout.grouped_with(fit.partition.train)
@@ -114,7 +115,7 @@ def training_data(fit: Fit, reader: FeatureReader) -> TrainingData:
 
 
 def _fit_together(fits: Sequence[Fit], reader: FeatureReader, worker: Worker) -> Iterator[None]:
-    """Yields as each fit is saved."""
+    """Fit, score and save fits that share a design, and yield as each is saved."""
     datasets = [training_data(fit, reader) for fit in fits]
     contexts = [_context(fit, worker) for fit in fits]
     first = fits[0]
@@ -158,7 +159,7 @@ def _blend(fit: Fit, data: TrainingData, device: torch.device) -> nn.Module:
 def _finish(
     fit: Fit, data: TrainingData, context: FitContext, module: nn.Module, unbiased: nn.Module, reader: FeatureReader
 ) -> None:
-    """`unbiased` has not learnt from the validation rows."""
+    """Score and save a fitted module. `unbiased` is a fit of the same model that left out the validation rows."""
     cohort = fit.cohort
     bundle = Bundle(
         fit.model,

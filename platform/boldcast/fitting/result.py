@@ -22,6 +22,8 @@ ALL = "all"
 
 @dataclass
 class FitResult:
+    """The scores, learning curve, notes and tables of one fit."""
+
     metrics: list[dict[str, Any]] = field(default_factory=list)  # subject, split, condition, group, metric, value
     scores: dict[str, np.ndarray] = field(default_factory=dict)  # an encoder's test r per target, by subject
     ranks: dict[str, np.ndarray] = field(default_factory=dict)  # a decoder's rank of each test sample, by subject
@@ -32,17 +34,21 @@ class FitResult:
     tables: dict[str, pl.DataFrame] = field(default_factory=dict)  # small ones for the report, each with a `subject`
 
     def add(self, subject: str, condition: str, group: str, values: dict[str, float], split: str = "test") -> None:
+        """Add a row to `metrics` for each of the values, which are given by metric."""
         labels = {"subject": subject, "split": split, "condition": condition, "group": group}
         self.metrics += [labels | {"metric": metric, "value": value} for metric, value in values.items()]
 
     def extend(self, name: str, subject: str, rows: pl.DataFrame) -> None:
+        """Append one subject's rows to the table of this name."""
         rows = rows.with_columns(subject=pl.lit(subject))
         self.tables[name] = pl.concat([self.tables[name], rows]) if name in self.tables else rows
 
     def overall(self) -> list[dict[str, Any]]:
+        """Return the rows of `metrics` that cover all conditions and groups."""
         return [row for row in self.metrics if row["condition"] == row["group"] == ALL]
 
     def save(self, folder: Path) -> None:
+        """Write the result into a fit's folder, with the manifest last."""
         with atomic(folder / SCORES) as scratch:
             arrays = {f"{part}/{name}": values for part in ARRAYS for name, values in getattr(self, part).items()}
             safetensors.numpy.save_file(arrays, scratch)
@@ -53,6 +59,7 @@ class FitResult:
 
     @staticmethod
     def load(folder: Path) -> "FitResult":
+        """Read the result from a finished fit's folder."""
         recorded = read_json(folder / MANIFEST)
         tables = {name: pl.read_parquet(folder / f"{name}.parquet", glob=False) for name in recorded.pop("tables", [])}
         result = FitResult(**recorded, tables=tables)
@@ -63,34 +70,38 @@ class FitResult:
 
 
 def bundle_folder(fit: Fit) -> Path:
+    """Return the folder of the fit's bundle, which exists only if the fit keeps its weights."""
     return fit.folder / "bundle"
 
 
 def checkpoint_file(fit: Fit) -> Path:
+    """Return the file from which the fit's training resumes."""
     return fit.folder / "checkpoint.pt"
 
 
 def remove_checkpoints(fit: Fit) -> None:
+    """Delete the checkpoints of all the fit's trainings."""
     for path in fit.folder.glob("checkpoint*"):
         path.unlink(missing_ok=True)
 
 
 def queries_file(fit: Fit) -> Path:
+    """Return the file of a decoder's test predictions, which can be ranked against further candidates."""
     return fit.folder / "queries.safetensors"
 
 
 def is_weighted_member(fit: Fit) -> bool:
-    """Whether an ensemble weighs this fit by its validation scores, as it does its encoders."""
+    """Return whether an ensemble weighs this fit by its validation scores, as it does its encoders."""
     return fit.is_member and not fit.decodes
 
 
 def validation_file(fit: Fit) -> Path:
-    """An ensemble member's r per target on the validation rows, by subject."""
+    """Return the file of an ensemble member's (targets,) validation r for each subject."""
     return fit.folder / "validation.safetensors"
 
 
 def is_whole(path: Path) -> bool:
-    """A crash or a full disk can leave a file short, even though it was renamed into place."""
+    """Return whether a file can be opened. A crash or a full disk can cut it short even after it was renamed."""
     try:
         if path.suffix == ".json":
             read_json(path)
@@ -104,7 +115,10 @@ def is_whole(path: Path) -> bool:
 
 
 def is_finished(fit: Fit) -> bool:
-    """A fit that has since become a registered model or a member must be run again, for what it did not keep."""
+    """Return whether the store has all the files that the fit needs.
+
+    A fit that has since become a registered model or an ensemble's member needs files that it did not keep.
+    """
     if not is_whole(fit.folder / MANIFEST):
         return False
     tables = read_json(fit.folder / MANIFEST).get("tables", [])
@@ -120,7 +134,7 @@ def is_finished(fit: Fit) -> bool:
 
 
 def unfinished(fits: list[Fit]) -> list[Fit]:
-    """Each once: a variation that equals its base is the same fit."""
+    """Return the fits that are not finished, one for each key. A variation that equals its base has the same key."""
     by_key: dict[str, Fit] = {}
     for fit in fits:
         twin = by_key.setdefault(fit.key, fit)

@@ -10,7 +10,7 @@ from boldcast.study.side import Side, confounds_by_row
 
 
 def training_side(fit: Fit, run: RunRows, rows: np.ndarray) -> Side:
-    """`rows` are the run's training rows. What is read depends on no test row."""
+    """Return the BOLD of a run's training rows, given as a (rows,) mask. It depends on no test row."""
     assert run.run.bold
     if not _is_divided(run, rows):
         return Side(_prepared(fit, run), rows)
@@ -20,7 +20,7 @@ def training_side(fit: Fit, run: RunRows, rows: np.ndarray) -> Side:
 
 
 def held_out_side(fit: Fit, run: RunRows, rows: np.ndarray) -> Side:
-    """`rows` are the run's test or validation rows.
+    """Return the BOLD of a run's test or validation rows, given as a (rows,) mask.
 
     A block of time gets its own level, trend and scale, since the drift of a stimulus's features runs through both
     sides. Confounds stay as the whole run gave them: a block may have fewer rows than there are confounds.

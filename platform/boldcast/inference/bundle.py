@@ -34,6 +34,8 @@ OF_EXTRACTION = ("feature_code", "transcriber", "language")  # from format 3
 
 @dataclass(frozen=True, eq=False)
 class Bundle:
+    """A fitted module, with all that is needed to rebuild it and to prepare its input."""
+
     model: Model
     module: nn.Module
     shape: Shape
@@ -52,18 +54,20 @@ class Bundle:
 
     @property
     def spacing(self) -> float:
-        """Seconds between the rows that the model predicts or reads."""
+        """The seconds between the rows that the model predicts or reads."""
         return self.tr * self.recipe.average
 
     @property
     def head(self) -> int:
+        """The number of the subject's head, or `UNSEEN` for the shared one."""
         return self.subjects.index(self.subject) if self.subject in self.subjects else UNSEEN
 
     def for_subject(self, subject: str | None) -> "Bundle":
+        """Return a bundle that predicts with this subject's head, or with the shared one if it has none."""
         return replace(self, subject=subject)
 
     def of_one_subject(self, subject: str | None) -> "Bundle":
-        """Predicts as `for_subject` does, up to rounding, and holds no other subject's head or id."""
+        """Return a bundle that predicts as `for_subject` does, up to rounding, with no other subject's head or id."""
         head = self.for_subject(subject).head
         return replace(
             self,
@@ -74,6 +78,7 @@ class Bundle:
         )
 
     def save(self, folder: Path) -> None:
+        """Write the bundle's files into a folder, with the description last."""
         write_tensors(folder / WEIGHTS, self.module.state_dict())
         if self.candidates is not None:
             write_parquet(folder / CANDIDATES, self.candidates)
@@ -97,6 +102,7 @@ class Bundle:
 
     @staticmethod
     def load(folder: Path, device: torch.device | None = None) -> "Bundle":
+        """Read a bundle from its folder, with its module on `device` and in evaluation mode."""
         saved = read_description(folder)
         check_whole(folder)
         model, shape = parse_model(saved["model"], f"{folder}: model"), Shape(**saved["shape"])
@@ -120,12 +126,16 @@ class Bundle:
 
 
 class DamagedBundle(InputError):
+    """One of a bundle's files is missing or cannot be read."""
+
     @classmethod
     def at(cls, path: Path) -> Self:
+        """Return the error for this file."""
         return cls(f"{path} is missing, cut short or damaged; copy the model again, or run its job again")
 
 
 def write_tensors(path: Path, tensors: Mapping[str, torch.Tensor]) -> None:
+    """Write tensors from any device as one safetensors file, atomically."""
     with atomic(path) as scratch:
         safetensors.torch.save_file(
             {name: value.detach().cpu().contiguous() for name, value in tensors.items()}, scratch
@@ -138,6 +148,7 @@ def _read_cortex(path: Path) -> np.ndarray:
 
 
 def read_description(folder: Path) -> dict[str, Any]:
+    """Return the description in a bundle's folder. It is an error if that is damaged or in a newer format."""
     try:
         saved = read_json(folder / DESCRIPTION)
         is_newer = saved["format"] > FORMAT

@@ -30,7 +30,16 @@ from boldcast.study.clock import Placement, Stimulus
 
 @dataclass(frozen=True)
 class Predictor:
-    """What `boldcast.load` returns."""
+    """A fitted model, ready for new input. `boldcast.load` returns one.
+
+    An encoder has `predict`, and a decoder has `decode`. Input that the model cannot use raises an `InputError`.
+
+    Attributes:
+        bundle: The model's options, weights and description.
+        name: The model's name in the registry, or that of its folder.
+        version: Its version in the registry, or None if it was opened from a folder.
+        store: The store that keeps the features of the files that it is given.
+    """
 
     bundle: Bundle
     name: str = ""
@@ -39,15 +48,17 @@ class Predictor:
 
     @property
     def tr(self) -> float:
-        """Seconds between predicted rows."""
+        """The seconds between the rows that the model predicts or reads, after any `bold.average`."""
         return self.bundle.spacing
 
     @property
     def targets(self) -> list[str]:
+        """The names of the voxels, vertices or regions, in the order of the BOLD's columns."""
         return self.bundle.targets
 
     @property
     def is_decoder(self) -> bool:
+        """Whether the model ranks stimulus segments from BOLD, rather than predicting BOLD."""
         return isinstance(self.bundle.module, Decoder)
 
     @property
@@ -57,6 +68,7 @@ class Predictor:
 
     @cached_property
     def requirements(self) -> FeatureRequirements:
+        """The features that the model needs, with their extractors and widths."""
         bundle = self.bundle
         transcriber = Transcriber(bundle.transcriber, bundle.language, Path())
         return FeatureRequirements(
@@ -71,10 +83,21 @@ class Predictor:
         tail: bool = True,
         **tracks: str | Path,
     ) -> np.ndarray:
-        """BOLD as (rows, targets), where row j covers [j·tr, (j+1)·tr) of the stimulus.
+        """Predict the BOLD response to one stimulus, from either its files or its features.
 
-        Give one stimulus's files, or `features` with one row per TR. With `allow_missing`, a feature that the input
-        lacks counts as absent. A prediction from files runs on until the response is over, unless `tail` is false.
+        Args:
+            *files: The stimulus's film, sound, transcript or signal. Each file's track is told from its type.
+            features: Instead of files, a (rows, width) array for each feature by name, with one row per `tr`. The width
+                is that before PCA. A row that is all NaN counts as absent.
+            allow_missing: Whether a feature that the input lacks counts as absent, instead of being an error.
+            tail: Whether a prediction from files runs on after the stimulus, until the response is over. One from
+                `features` always has their number of rows.
+            **tracks: Files by the name of their track or precomputed feature, as in `audio="story.wav"`. With
+                `words="auto"`, the sound is transcribed.
+
+        Returns:
+            The BOLD as (rows, targets), where row j covers the seconds [j·tr, (j+1)·tr) of the stimulus. A target that
+                no training subject had is NaN.
         """
         if self.is_decoder:
             raise InputError(f"{self.name or 'this model'} is a decoder; give it BOLD, through `decode`")
@@ -86,12 +109,26 @@ class Predictor:
         return self.encode(*self._given(features, allow_missing))
 
     def with_tail(self, features: Mapping[str, ArrayLike]) -> dict[str, np.ndarray]:
-        """Each (rows, width), followed by as many absent rows as the model's response to the last one lasts."""
+        """Append absent rows to features, so that a prediction from them lasts until the response is over.
+
+        Args:
+            features: A (rows, width) array of floats for each feature by name.
+
+        Returns:
+            Each feature as (rows + tail, width), where the added rows are NaN.
+        """
         rows = round(self.bundle.model.reach(self.tr) / self.tr) - 1
         return {name: np.pad(values, [(0, rows), (0, 0)], constant_values=np.nan) for name, values in features.items()}
 
     def predict_many(self, runs: Sequence[Mapping[str, np.ndarray]]) -> list[np.ndarray]:
-        """`predict` for several runs' features, with missing ones allowed. A local model takes them in one pass."""
+        """Predict several runs from their features, in one pass if the model is local.
+
+        Args:
+            runs: For each run, a (rows, width) array for each feature by name. A missing feature counts as absent.
+
+        Returns:
+            Each run's BOLD as (rows, targets), as `predict` gives it.
+        """
         if len(runs) == 1 or not (self.bundle.model.is_local and isinstance(encoder := self.bundle.module, Encoder)):
             return [self.predict(features=run, allow_missing=True) for run in runs]
         # Absent rows read as a run's border does, so a gap of them as long as the lags keeps the runs apart.
@@ -109,6 +146,15 @@ class Predictor:
 
     @torch.no_grad()
     def encode(self, features: Features, present: Features) -> np.ndarray:
+        """Apply the encoder to tensors, without the checks of `predict`.
+
+        Args:
+            features: A (rows, width) tensor for every feature by name.
+            present: A (rows,) boolean tensor for every feature, which is false where the feature is absent.
+
+        Returns:
+            The BOLD as (rows, targets).
+        """
         return self.bundle.module(features, present, self.bundle.head).cpu().numpy()
 
     def decode(
@@ -119,19 +165,46 @@ class Predictor:
         candidates: Sequence[str | Path] = (),
         allow_missing: bool = False,
     ) -> pl.DataFrame:
-        """The best candidates for each step of a run's raw (rows, targets). `time` is the step's end in the run.
+        """Rank candidate segments for each step of one run of BOLD.
 
-        `candidates` are the files of new stimuli to choose among, instead of all the segments of the study.
+        Args:
+            bold: The whole run as (rows, targets), before the detrending, standardising and averaging that the model
+                applies. A data frame's columns are matched to `targets` by name.
+            tr: The seconds between the run's rows. If it is given, it must be the TR that the model was fitted at.
+            top: How many candidates to return for each step.
+            candidates: The files of new stimuli to choose among. By default the study's segments are ranked.
+            allow_missing: Whether a feature that those files lack counts as absent, instead of being an error.
+
+        Returns:
+            A table with a row for each step and rank. `time` is the step's end in the run's seconds, `rank` counts from
+                1, and `cosine` is the score. `stimulus`, `start`, `end` and `words` describe the segment.
         """
         question = self.question(bold, tr, top)
         return self.decode_many([question], self.pool(candidates, allow_missing))[0]
 
     def pool(self, files: Sequence[str | Path] = (), allow_missing: bool = False) -> Pool:
-        """The segments of these new stimuli or, without any, those that the model was saved with."""
+        """Embed candidate segments once, for any number of calls of `decode_many`.
+
+        Args:
+            files: The files of new stimuli. Without any, the pool holds the segments that the model was saved with.
+            allow_missing: Whether a feature that the files lack counts as absent, instead of being an error.
+
+        Returns:
+            The segments, with their embeddings as (segments, width) unit vectors.
+        """
         return Pool.of(self._candidates(files, allow_missing), self._decoder) if files else self._pool
 
     def question(self, bold: ArrayLike, tr: float | None, top: int) -> Question:
-        """A run's raw BOLD, checked and prepared for `decode_many`."""
+        """Check and prepare one run for `decode_many`.
+
+        Args:
+            bold: The whole run as (rows, targets), as `decode` takes it.
+            tr: The seconds between the run's rows, or None if they are not to be checked.
+            top: How many candidates to return for each step.
+
+        Returns:
+            The prepared BOLD, with the steps that can be decoded from it.
+        """
         options = self._decoder.options
         if tr is not None and not np.isclose(tr, self.bundle.tr):
             raise InputError(f"the model was fitted at a TR of {self.bundle.tr:g} s, not {tr:g} s; resample the run")
@@ -139,6 +212,15 @@ class Predictor:
         return Question.of(prepared, options, self.tr, top)
 
     def decode_many(self, questions: Sequence[Question], pool: Pool | None = None) -> list[pl.DataFrame]:
+        """Rank candidate segments for several runs, in one pass if the model is local.
+
+        Args:
+            questions: The runs, each from `question`.
+            pool: The candidates, from `pool`. By default they are the segments that the model was saved with.
+
+        Returns:
+            A table for each run, as `decode` gives it.
+        """
         return rank_segments(self._decoder, questions, pool or self._pool)
 
     @property

@@ -18,15 +18,16 @@ STEPS_AT_ONCE = 256
 
 @dataclass(frozen=True, eq=False)
 class Question:
-    """One run, and how many segments to rank for each of its steps."""
+    """One run of BOLD to decode, and how many segments to rank for each of its steps."""
 
-    bold: np.ndarray  # prepared
-    centres: np.ndarray  # of each step's frames, in rows
-    times: np.ndarray  # at which the steps end
+    bold: np.ndarray  # (rows, targets), prepared
+    centres: np.ndarray  # (steps,): each step's centre frame, in rows
+    times: np.ndarray  # (steps,): each step's end, in seconds
     top: int
 
     @staticmethod
     def of(prepared: np.ndarray, options: DecoderModel, spacing: float, top: int) -> "Question":
+        """Find the steps that can be decoded from prepared (rows, targets) BOLD, with rows `spacing` seconds apart."""
         if top < 1:
             raise InputError(f"top: ask for one segment or more, not {top}")
         ends = np.arange(1.0, len(prepared) + 1)
@@ -39,15 +40,19 @@ class Question:
 
 @dataclass(frozen=True, eq=False)
 class Pool:
+    """The segments that a decoder chooses among, and their embeddings as (segments, width) unit vectors."""
+
     segments: pl.DataFrame
     directions: torch.Tensor
 
     @staticmethod
     def of(candidates: pl.DataFrame, decoder: Decoder) -> "Pool":
+        """Make a pool on the decoder's device, from a table that `describe_segments` gave."""
         return Pool(candidates.drop("vector"), normalize(candidates["vector"].to_torch().to(decoder.bold_mean), dim=1))
 
     @cached_property
     def stimuli(self) -> list[str]:
+        """The names of the stimuli that the segments come from."""
         return self.segments["stimulus"].unique(maintain_order=True).to_list()
 
     def __str__(self) -> str:
@@ -56,7 +61,7 @@ class Pool:
 
 @torch.no_grad()
 def rank_segments(decoder: Decoder, questions: Sequence[Question], pool: Pool) -> list[pl.DataFrame]:
-    """For each question, a row for each step and rank."""
+    """Return a table for each question, with a row for each of its steps and ranks."""
     passes = [questions] if decoder.options.is_local else [[question] for question in questions]
     queries = normalize(torch.cat([_predict(decoder, together) for together in passes]), dim=1)
     most = min(max(question.top for question in questions), len(pool.segments))
@@ -67,7 +72,7 @@ def rank_segments(decoder: Decoder, questions: Sequence[Question], pool: Pool) -
 
 
 def _predict(decoder: Decoder, questions: Sequence[Question]) -> torch.Tensor:
-    """NaN rows read as a run's border does, so a gap of them as long as the frames keeps the runs apart."""
+    """Predict all the runs in one pass. A gap of NaN rows keeps them apart, since it reads as a run's border does."""
     gap = np.full((decoder.options.frames + 1, questions[0].bold.shape[1]), np.nan, np.float32)
     firsts = np.cumsum([0, *(len(question.bold) + len(gap) for question in questions)])
     bold = np.concatenate([part for question in questions for part in (question.bold, gap)])

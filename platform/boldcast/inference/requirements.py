@@ -33,6 +33,8 @@ DEFAULT_TRANSCRIBER = Transcriber(TRANSCRIBER, None, Path())
 
 @dataclass(frozen=True)
 class FeatureRequirements:
+    """The extractors and widths of a model's features, and the seconds between their rows."""
+
     extractors: dict[str, Extractor]
     widths: dict[str, int]
     tr: float
@@ -41,13 +43,15 @@ class FeatureRequirements:
 
     @property
     def precomputed(self) -> list[str]:
+        """The names of the features that are read from files of values, instead of being extracted."""
         return [name for name, extractor in self.extractors.items() if extractor.reads is None]
 
     def is_track(self, name: str) -> bool:
+        """Return whether an input file can be given under this name."""
         return name.partition(".")[0] in TRACK_KINDS or name in self.precomputed
 
     def extract(self, tracks: Tracks, allow_missing: bool, models: Models, store: Store) -> Catalogue:
-        """The features of one stimulus, through the same store as in training."""
+        """Extract one stimulus's features into the store, transcribing it if need be, and return their catalogue."""
         catalogue = self.catalogue(_transcribed(tracks, self.transcriber, models, store), allow_missing, store)
         for entry in catalogue.entries():
             require_unchanged(entry.extractor, store.facts)
@@ -55,7 +59,7 @@ class FeatureRequirements:
         return catalogue
 
     def catalogue(self, tracks: Tracks, allow_missing: bool, store: Store) -> Catalogue:
-        """What there is to extract, and how long it lasts. No picture or sound is decoded yet."""
+        """Check one stimulus's tracks, and list the features to extract. No picture or sound is decoded yet."""
         for track in tracks:
             if not self.is_track(track):
                 raise InputError(f"'{track}' is not a track; {suggest(track, [*TRACK_KINDS, *self.precomputed])}")
@@ -78,6 +82,7 @@ class FeatureRequirements:
         return catalogue
 
     def fill(self, catalogue: Catalogue, models: Models, store: Store) -> None:
+        """Extract what the catalogue lacks in this process, and check each feature's width."""
         Problems(map(str, extract_here(catalogue.entries(), models, store))).raise_any()
         for name, entries in catalogue.features.items():
             if entries and entries[NEW].width and (width := feature_width(name, entries)) != self.widths[name]:
@@ -87,16 +92,17 @@ class FeatureRequirements:
                 )
 
     def reader(self, catalogue: Catalogue) -> FeatureReader:
+        """Return a reader of a filled catalogue's features."""
         return FeatureReader(catalogue.features, self.widths)
 
     def rows(self, catalogue: Catalogue) -> dict[str, np.ndarray]:
-        """Each feature of a filled catalogue with one row per TR. An absent row is NaN."""
+        """Return each feature of a filled catalogue as (rows, width), with one row per TR. An absent row is NaN."""
         steps = Steps.covering(Span(0, catalogue.durations[NEW]), self.tr)
         features, present = self.reader(catalogue).between([Placement(NEW)], steps.starts, steps.ends)
         return {name: values.where(present[name][:, None], np.nan).numpy() for name, values in features.items()}
 
     def matrices(self, arrays: Mapping[str, ArrayLike], allow_missing: bool) -> dict[str, np.ndarray]:
-        """Ready features, checked, as float32 (rows, width)."""
+        """Check features that were given as arrays, and return each as float32 (rows, width)."""
         for name in arrays:
             if name not in self.widths:
                 raise InputError(f"the model has no feature '{name}'; {suggest(name, self.widths)}")
@@ -115,7 +121,7 @@ class FeatureRequirements:
         return given
 
     def _columns(self, name: str) -> Sequence[str]:
-        """The names of a feature's columns, if it has one value for each."""
+        """Return the names of a feature's columns, if it has one value for each."""
         extractor = self.extractors[name]
         columns = extractor.columns or () if isinstance(extractor, NamedColumns) else ()
         return columns if len(columns) == self.widths[name] else ()
@@ -132,7 +138,7 @@ class FeatureRequirements:
 
 
 def _transcribed(tracks: Tracks, transcriber: Transcriber, models: Models, store: Store) -> Tracks:
-    """With Whisper's transcript in place of each `auto`."""
+    """Return the tracks with Whisper's transcript in place of each `auto`."""
     stimulus, worker = Stimulus(NEW, NEW, tracks), Worker(models.device.type == "cuda")
     _, waiting = transcriber.assign(stimulus, store)
     with store.lease(each.key for each in waiting):
@@ -141,12 +147,13 @@ def _transcribed(tracks: Tracks, transcriber: Transcriber, models: Models, store
 
 
 def require_unchanged(extractor: Extractor, facts: Facts) -> None:
+    """Refuse an extractor whose pretrained model is no longer the one that it was pinned to."""
     if extractor.pinned(Path(), facts).identity() != extractor.identity():
         raise InputError(f"the pretrained model of {extractor.kind} has changed since the fit; restore its folder")
 
 
 def as_matrix(values: ArrayLike, width: int, what: str, dtype: DTypeLike, names: Sequence[str] = ()) -> np.ndarray:
-    """(rows, width). If the model has `names` for the columns, a data frame's are paired with them."""
+    """Return `values` as (rows, width), or refuse them as `what`. A data frame's columns are matched to `names`."""
     try:
         with np.errstate(over="ignore"):
             matrix = np.asarray(values, dtype=dtype)

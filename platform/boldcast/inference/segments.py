@@ -11,7 +11,10 @@ from boldcast.study.words import read_words
 def describe_segments(
     stimulus: Stimulus, starts: np.ndarray, ends: np.ndarray, look_back: float, vectors: torch.Tensor
 ) -> pl.DataFrame:
-    """Rows of a candidate table, with the words of each step or of the `look_back` seconds before its end."""
+    """Return a table of `stimulus, start, end, words, vector`, from (segments,) times and (segments, width) vectors.
+
+    A segment's words are those of its step, or of the `look_back` seconds before its end if that is longer.
+    """
     transcript = stimulus.track("words")
     words = (
         read_words(transcript).between(np.minimum(starts, ends - look_back), ends) if transcript else [""] * len(ends)

@@ -20,6 +20,7 @@ ARRAYS = (".npy", ".parquet", ".h5")
 
 
 def track_of(path: Path, facts: Facts) -> str:
+    """Return the track that a file holds, judged by its ending and its contents."""
     require_file(path)
     suffix = path.suffix.lower()
     if suffix in TRANSCRIPTS:
@@ -43,6 +44,7 @@ def _holds_words(path: Path) -> bool:
 
 
 def as_tracks(files: Sequence[str | Path], named: Mapping[str, str | Path], facts: Facts) -> Tracks:
+    """Return one stimulus's files by track. Those in `files` are sorted by `track_of`."""
     tracks = {track: Path(path) for track, path in named.items()}
     for path in map(Path, files):
         if (track := track_of(path, facts)) in tracks:
@@ -52,7 +54,7 @@ def as_tracks(files: Sequence[str | Path], named: Mapping[str, str | Path], fact
 
 
 def group_inputs(arguments: Sequence[str], facts: Facts) -> dict[str, Tracks]:
-    """Stimuli by name, from arguments of the form FILE or TRACK=FILE.
+    """Return each stimulus's tracks by its name, from arguments of the form FILE or TRACK=FILE.
 
     One file of each track makes a single stimulus, unless a film and a sound differ in name and neither has its track.
     Otherwise, files that share a name belong together.

@@ -1,4 +1,4 @@
-"""What a model is fitted on. Test rows of BOLD cannot be reached from here."""
+"""The data that a model is fitted on. Test rows of BOLD cannot be reached from here."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -19,7 +19,7 @@ Features = dict[str, torch.Tensor]
 class Shape:
     """The sizes that a module is built from."""
 
-    features: dict[str, int]  # widths
+    features: dict[str, int]  # the width of each
     targets: int
     subjects: int
 
@@ -36,27 +36,32 @@ class Samples:
 
     @property
     def has_content(self) -> np.ndarray:
+        """A (samples,) mask of the samples that have at least one feature."""
         return torch.stack(list(self.present.values())).any(0).numpy()
 
 
 @dataclass(frozen=True, eq=False)
 class RunData:
+    """One run's features and training BOLD. `subject` numbers its subject among those of the fit."""
+
     subject: int
     samples: Samples  # one object for all runs that present the same stimuli at the same times
-    bold: Side  # its training rows
-    rows: slice  # in the partition
+    bold: Side  # the run's training rows
+    rows: slice  # the run's place in the partition's masks
     hidden: np.ndarray  # the rows whose features belong to the test part of a stimulus that is also trained on
 
     def __len__(self) -> int:
         return self.rows.stop - self.rows.start
 
     def mask(self, rows: np.ndarray) -> np.ndarray:
-        """A mask over the partition's rows, as one over this run's samples."""
+        """Convert a mask over the partition's rows into a (samples,) mask over this run's samples."""
         return rows[self.rows][self.samples.rows]
 
 
 @dataclass(frozen=True, eq=False)
 class TrainingData:
+    """The runs that one fit trains on, with the partition that divides their rows."""
+
     runs: Sequence[RunData]  # those with training rows
     partition: Partition
     usable: np.ndarray  # (subjects, targets) bool
@@ -65,25 +70,26 @@ class TrainingData:
 
     @property
     def shape(self) -> Shape:
+        """The sizes of a module for this data."""
         widths = {name: values.shape[1] for name, values in self.runs[0].samples.features.items()}
         return Shape(widths, targets=self.usable.shape[1], subjects=len(self.usable) if self.has_own_heads else 1)
 
     def select(self, rows: np.ndarray) -> np.ndarray:
-        """A mask over the partition's rows, as one over the training rows."""
+        """Convert a mask over the partition's rows into a (training rows,) mask."""
         return rows[self.partition.train]
 
     @cached_property
     def subjects(self) -> np.ndarray:
-        """Of each training row."""
+        """The subject's number for each training row, as (training rows,)."""
         return np.array([run.subject for run in self.runs])[self.run_numbers]
 
     @cached_property
     def run_numbers(self) -> np.ndarray:
-        """Of each training row."""
+        """The index into `runs` for each training row, as (training rows,)."""
         return np.repeat(np.arange(len(self.runs)), [self.partition.train[run.rows].sum() for run in self.runs])
 
     def without_validation(self) -> "TrainingData":
-        """As if the validation rows were a test."""
+        """Return this data without its validation rows, and with new ones held out from the rest."""
         assert self.partition.validation
         rest = self.partition.validation.rest
         folds = [Holdout(fold.held & rest, fold.rest & rest) for fold in self.partition.inner_folds]
@@ -94,7 +100,7 @@ class TrainingData:
         return replace(self, runs=[run for run in self.runs if rest[run.rows].any()], partition=partition)
 
     def bold(self, targets: slice = slice(None), subject: int | None = None) -> torch.Tensor:
-        """(training rows, targets), of all subjects or of one. A target that a subject lacks is NaN."""
+        """Load the BOLD of all subjects or of one, as (training rows, targets). It is NaN where it is unusable."""
         usable = self.usable[:, targets]
         runs = [run for run in self.runs if subject in (None, run.subject)]
         values = np.empty((sum(self.partition.train[run.rows].sum() for run in runs), usable.shape[1]), np.float32)

@@ -1,8 +1,8 @@
-"""Finished models, combined: encoders per target by their validation r, and a decoder's seeds equally."""
+"""Ensembles of fitted models. Encoders are weighted per target by validation r, and a decoder's seeds equally."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Annotated, Any
+from typing import Any
 
 import torch
 from pydantic import Field, PositiveFloat
@@ -15,15 +15,28 @@ from boldcast.options import Names
 
 
 class Ensemble(Model):
-    members: Annotated[Names, Field(min_length=1)]  # other models of the job, with all their seeds
-    temperature: PositiveFloat = 0.1  # of the softmax over validation r
-    fitted: list[dict[str, Any]] = Field(default_factory=list)  # each member's options, filled in by the plan
-    renamed: list[dict[str, str]] = Field(default_factory=list)  # likewise: the features that a member has its own of
+    """A model that combines finished fits. It is made by `combine` or `join_decoders`, and has no `fit`."""
+
+    members: Names = Field(
+        min_length=1, description="The other models of the job that are combined, with all their seeds."
+    )
+    temperature: PositiveFloat = Field(
+        0.1, description="The temperature of the softmax over validation r that weighs the members."
+    )
+    fitted: list[dict[str, Any]] = Field(
+        default_factory=list, description="The options of each member. The plan fills this in, so leave it out."
+    )
+    renamed: list[dict[str, str]] = Field(
+        default_factory=list,
+        description="The new names of the features that a member has its own form of. The plan fills this in, so "
+        "leave it out.",
+    )
 
     is_closed_form = True
 
     @property
     def models(self) -> list[Model]:
+        """The members' models, parsed from `fitted`."""
         from boldcast.models.kinds import parse_model
 
         return [parse_model(options, "member") for options in self.fitted]
@@ -47,7 +60,7 @@ class Ensemble(Model):
         return join_decoders(members) if isinstance(members[0], Decoder) else Blend(members, shape, self._renamings)
 
     def combine(self, members: Sequence[nn.Module], shape: Shape, r: torch.Tensor) -> "Blend":
-        """`r` is (subjects, members, targets), NaN where a subject has no validation rows."""
+        """Weigh encoders by their validation `r`, which is (subjects, members, targets) and NaN where unscored."""
         blend = Blend(members, shape, self._renamings)
         overall = r.nanmean(0)
         r = torch.cat([torch.where(r.isnan(), overall, r), overall[None]])
@@ -56,6 +69,8 @@ class Ensemble(Model):
 
 
 class Blend(nn.Module):
+    """The weighted sum of several encoders' predictions. It is called as an `Encoder` is."""
+
     weights: torch.Tensor  # (subjects + 1, members, targets); the last is for an unseen subject
 
     def __init__(self, members: Sequence[nn.Module], shape: Shape, renamed: Sequence[Mapping[str, str]]) -> None:
@@ -75,11 +90,13 @@ class Blend(nn.Module):
 
 
 def join_decoders(members: Sequence[nn.Module]) -> nn.Module:
-    """Seeds of one decoder differ only in their networks, so the first takes on all of those."""
+    """Combine the seeds of one decoder, by giving the first all their networks. They differ in nothing else."""
     members[0].network = MeanDirection([member.get_submodule("network") for member in members])
     return members[0].eval()
 
 
 class MeanDirection(nn.ModuleList):
+    """Averages the outputs of several decoder networks, each at unit length."""
+
     def forward(self, frames: torch.Tensor) -> torch.Tensor:
         return torch.stack([nn.functional.normalize(network(frames), dim=-1) for network in self]).mean(0)

@@ -24,4 +24,5 @@ KINDS = {
 
 
 def parse_model(given: Any, where: str) -> Model:
+    """Build the model that a job file's mapping describes. `where` is its dotted key, for messages."""
     return parse_kind(Model, KINDS, given, where)

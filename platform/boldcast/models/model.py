@@ -1,4 +1,4 @@
-"""What every kind of model implements."""
+"""The base class of every model, and the records that it is given."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -23,7 +23,7 @@ Value = TypeVar("Value")
 
 
 def of_feature(option: Value | Mapping[str, Value], feature: str, default: Value) -> Value:
-    """An option that is given for all features, or for each by name."""
+    """Return one feature's value of an option that is given either for all features or for each by name."""
     return option.get(feature, default) if isinstance(option, Mapping) else option
 
 
@@ -32,17 +32,19 @@ class DataSize:
     """How much data a fit has, before it is split. Options that are left unset follow from it."""
 
     rows: int  # over all of the fit's subjects
-    spacing: float
+    spacing: float  # seconds between rows
     hours: float  # of distinct stimuli; more subjects who see the same ones lower the noise, but teach no more features
     span: float = 0.0  # seconds of stimulus that one row of the features describes, on average
     rest: float = 0.0  # the share of the rows during which nothing is presented
 
     @property
     def is_small(self) -> bool:
+        """Whether the stimuli last for less than `SMALL_STUDY_HOURS`."""
         return self.hours < SMALL_STUDY_HOURS
 
     @property
     def is_large(self) -> bool:
+        """Whether the stimuli last for `LARGE_STUDY_HOURS` or more."""
         return self.hours >= LARGE_STUDY_HOURS
 
     @property
@@ -61,7 +63,7 @@ class Dimensions(NamedTuple):
 
 
 class Cost(NamedTuple):
-    """Roughly what one fit takes."""
+    """An estimate of the time and memory that one fit takes."""
 
     seconds: float = math.inf  # on two cores
     weights: float = 0
@@ -70,7 +72,7 @@ class Cost(NamedTuple):
 
 @dataclass
 class FitContext:
-    """Where one fit runs, and what it has to tell."""
+    """The device, seed, checkpoint and workers of one fit. It also collects the fit's learning curve and notes."""
 
     device: torch.device
     seed: int = 0
@@ -81,38 +83,50 @@ class FitContext:
     notes: list[str] = field(default_factory=list)
 
     def part(self, name: int | str) -> "FitContext":
-        """The context of a further training within the same fit."""
+        """Return the context of a further training within the same fit, with a checkpoint and curve of its own."""
         checkpoint = self.checkpoint and self.checkpoint.with_stem(f"{self.checkpoint.stem}-{name}")
         return replace(self, checkpoint=checkpoint, curve=[], notes=[], on_epoch=None)
 
 
 class Model(Plugin):
-    """A model's options and code."""
+    """A model's options, with the code that builds and fits its module.
 
-    features: Annotated[Names, Field(min_length=1)] | None = None  # all by default
-    pca: PositiveInt | dict[str, PositiveInt] | None = None  # components of each feature
-    subjects: Literal["each", "pooled"] = "each"
+    A subclass implements `build`, `fit` and `reach`. It may override `sized` for defaults that follow from the data,
+    and `cost` so that its small fits can run without Ray. Most models extend `NeuralEncoder` or `ContrastiveDecoder`,
+    which implement all of these.
+    """
 
-    is_closed_form: ClassVar[bool] = False
+    features: Annotated[Names, Field(min_length=1)] | None = Field(
+        None, description="The features of the job that the model uses. By default it uses all of them."
+    )
+    pca: PositiveInt | dict[str, PositiveInt] | None = Field(
+        None, description="The number of principal components to keep, for all features or for each by name."
+    )
+    subjects: Literal["each", "pooled"] = Field(
+        "each", description="Fits one model for each subject, or one pooled model for all of them."
+    )
+
+    is_closed_form: ClassVar[bool] = False  # solved without gradient descent, so that the seed does not matter
     per_feature: ClassVar[tuple[str, ...]] = ("pca",)  # the options that may be given by feature name
 
     def sized(self, size: DataSize) -> Self:
-        """These options with every default that depends on the data filled in."""
+        """Return these options with the defaults that depend on the data filled in. An override calls its base."""
         return self
 
     def reach(self, spacing: float) -> float:
-        """Seconds between the first and last rows that one prediction draws on."""
+        """Return the seconds that one prediction draws on, if rows are `spacing` seconds apart."""
         raise NotImplementedError
 
     def cost(self, dimensions: Dimensions) -> Cost:
-        """What a fit of these dimensions takes. Unless its seconds are known to be few, it runs on Ray."""
+        """Estimate what a fit of these dimensions takes. Unless its seconds are known to be few, it runs on Ray."""
         return Cost()
 
     def build(self, shape: Shape) -> nn.Module:
-        """The module, before fitting or before its saved weights are loaded."""
+        """Return a new module, ready to be fitted or to have its saved weights loaded."""
         raise NotImplementedError
 
     def fit(self, data: TrainingData, context: FitContext) -> nn.Module:
+        """Return a module that is fitted to the data, on the context's device and in evaluation mode."""
         raise NotImplementedError
 
     def fit_together(self, datasets: Sequence[TrainingData], contexts: Sequence[FitContext]) -> Iterator[nn.Module]:
@@ -121,21 +135,26 @@ class Model(Plugin):
 
     @property
     def needs_holdout(self) -> bool:
+        """Whether the fit needs held-out rows, to choose its penalties or its last epoch by."""
         return True
 
     def can_choose_by(self, partition: Partition) -> bool:
-        """Whether it holds out the rows that this model picks its penalties or its last epoch by."""
+        """Return whether the partition holds out the rows that this model needs, if it needs any."""
         return not self.needs_holdout or bool(partition.inner_folds if self.is_closed_form else partition.validation)
 
     @property
     def is_local(self) -> bool:
-        """Whether an output depends on the rows near it alone, so that runs can share a pass with gaps between them."""
+        """Whether an output depends only on the rows near it, so that runs can share a pass with gaps between them.
+
+        A user's own class is not taken to be local unless it overrides this.
+        """
         return self.is_builtin
 
     @property
     def learns_from_validation(self) -> bool:
-        """If so, an ensemble weighs this model by a second fit that leaves those rows out."""
+        """Whether the validation rows are trained on. If so, an ensemble weighs it by a second fit without them."""
         return True
 
     def with_defaults(self, **defaults: object) -> Self:
+        """Return a copy in which each of these options that is still None has the given value."""
         return self.model_copy(update={key: value for key, value in defaults.items() if getattr(self, key) is None})

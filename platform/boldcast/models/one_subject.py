@@ -1,4 +1,4 @@
-"""One subject's part of a module that was fitted to several."""
+"""Taking one subject's part out of a module that was fitted to several."""
 
 from dataclasses import replace
 
@@ -20,7 +20,7 @@ class Inseparable(WorkFailed):
 
 @torch.no_grad()
 def one_subject(model: Model, pooled: nn.Module, shape: Shape, head: int) -> nn.Module:
-    """The module that `model` builds for a single subject, predicting what `pooled` does for subject number `head`."""
+    """Return a module for a single subject that predicts what `pooled` does for subject number `head`."""
     if isinstance(pooled, Decoder):  # it is never told whose BOLD it reads
         return pooled
     single = model.build(replace(shape, subjects=1)).eval()
@@ -34,7 +34,7 @@ def one_subject(model: Model, pooled: nn.Module, shape: Shape, head: int) -> nn.
 
 
 def _copy(pooled: nn.Module, single: nn.Module, head: int, subjects: int) -> None:
-    """Whatever is larger in `pooled` has an entry for each subject, and perhaps a last one for an unseen subject."""
+    """Copy the weights. A part that is larger in `pooled` has an entry per subject, and perhaps an unseen one's."""
     sources, parts = _parts(pooled), _parts(single)
     for name, part in parts.items():
         source = sources.get(name)
@@ -74,7 +74,7 @@ def _has_entry(size: int, head: int, subjects: int) -> bool:
 
 
 def _agree(pooled: nn.Module, single: nn.Module, shape: Shape, head: int) -> bool:
-    """On random features, up to rounding. A user's own network may use the subject's number in any way."""
+    """Compare the two on random features, since a user's network may use the subject's number in any way."""
     random = torch.Generator().manual_seed(0)
     features = {name: torch.randn(PROBE_ROWS, width, generator=random) for name, width in shape.features.items()}
     present = dict.fromkeys(features, torch.ones(PROBE_ROWS, dtype=torch.bool))

@@ -9,30 +9,36 @@ from torch.nn.parallel import DistributedDataParallel
 
 @dataclass(frozen=True)
 class ProcessGroup:
+    """This worker's place in torch's default process group. A group of one needs no process group at all."""
+
     rank: int = 0
     size: int = 1
 
     @property
     def is_main(self) -> bool:
-        """One worker alone scores and saves."""
+        """Whether this is the worker that scores and saves."""
         return self.rank == 0
 
     def share(self, count: int) -> slice:
-        """This worker's part of a batch; empty if the batch is smaller than the group."""
+        """Return this worker's part of a batch of `count` examples. It may be empty if the batch is small."""
         return slice(self.rank * count // self.size, (self.rank + 1) * count // self.size)
 
     def mean(self, value: torch.Tensor) -> torch.Tensor:
+        """Return the mean of a tensor over the workers."""
         if self.size > 1:
             distributed.all_reduce(value := value.detach() / self.size)
         return value
 
     def data_parallel(self, module: nn.Module) -> nn.Module:
-        """The module, wrapped so that a backward pass averages its gradients. Every worker must call this."""
+        """Wrap the module so that a backward pass averages its gradients. Every worker must call this."""
         # A worker's share may lack a subject, and so leave that subject's weights unused.
         return DistributedDataParallel(module, find_unused_parameters=True) if self.size > 1 else module
 
     def gather(self, own: torch.Tensor, count: int) -> torch.Tensor:
-        """All `count` rows from each worker's share. A loss on them has the right gradient once it is averaged."""
+        """Join the workers' (share, width) rows into (count, width).
+
+        A loss on the result has the whole batch's gradient, once that is averaged over the workers.
+        """
         if self.size == 1:
             return own
         rows = own.new_zeros(count, own.shape[1])

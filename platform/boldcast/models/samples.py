@@ -16,6 +16,7 @@ from boldcast.study.haemodynamics import RESPONSE_PEAK
 
 
 def feature_width(name: str, entries: Entries) -> int:
+    """Return a stored feature's number of columns. It is an error if the stimuli differ in it."""
     by_width: dict[int, list[str]] = {}
     for stimulus, entry in entries.items():
         if width := entry.width:
@@ -27,6 +28,8 @@ def feature_width(name: str, entries: Entries) -> int:
 
 
 class FeatureReader:
+    """Reads stored features as `Samples`. Runs that present the same stimuli at the same times share theirs."""
+
     def __init__(self, entries: Mapping[str, Entries], widths: Mapping[str, int] | None = None) -> None:
         self.entries = entries
         self.widths = widths or {name: feature_width(name, found) for name, found in entries.items()}
@@ -36,7 +39,7 @@ class FeatureReader:
     def between(
         self, placements: Sequence[Placement], starts: np.ndarray, ends: np.ndarray
     ) -> tuple[Features, Features]:
-        """Each feature's values and presence in these spans of a run."""
+        """Return each feature's (spans, width) values and (spans,) presence, in these spans of a run's seconds."""
         features, present = {}, {}
         for name, entries in self.entries.items():
             rows = Rows.join(
@@ -54,7 +57,7 @@ class FeatureReader:
         return features, present
 
     def at_rows(self, rows: RunRows, without: Set[str] = frozenset()) -> Samples:
-        """For an encoder: one sample per BOLD row, as if the groups `without` had not been presented."""
+        """Return an encoder's samples, one per BOLD row, as if the groups `without` had not been presented."""
         placements = [at for at, group in zip(rows.run.placements, rows.groups, strict=True) if group not in without]
         if (key := ("rows", *self._timing(rows, placements))) not in self._samples:
             index = np.arange(len(rows))
@@ -63,7 +66,7 @@ class FeatureReader:
         return self._samples[key]
 
     def at_segments(self, rows: RunRows) -> Samples:
-        """For a decoder: one sample per step of the first feature that each stimulus has."""
+        """Return a decoder's samples, one per step of the first feature that each stimulus has."""
         placements = rows.run.placements
         if (key := ("segments", *self._timing(rows, placements), rows.owner.tobytes())) not in self._samples:
             found = [self._segments(rows, index) for index, at in enumerate(placements) if at.stimulus in self.stimuli]
@@ -77,7 +80,7 @@ class FeatureReader:
         return self._samples[key]
 
     def _segments(self, rows: RunRows, index: int) -> np.ndarray:
-        """For each step of one placement: its start and end in the run, its row, its stimulus, and its ticks there."""
+        """Return (steps, 6) for one placement: start and end in the run, row, stimulus, and ticks in the stimulus."""
         at = rows.run.placements[index]
         starts, ends = self.grid(at.stimulus)
         middles = (starts + ends) / 2
@@ -91,6 +94,7 @@ class FeatureReader:
         return table[is_recorded & (starts < (at.duration or np.inf))]
 
     def grid(self, stimulus: str) -> tuple[np.ndarray, np.ndarray]:
+        """Return the (steps,) starts and ends of the first feature that this stimulus has, in seconds."""
         entry = next(entries[stimulus] for entries in self.entries.values() if stimulus in entries)
         timed = entry.steps if entry.extractor.reads else entry.read()  # precomputed rows may have times of their own
         return timed.starts, timed.ends

@@ -15,7 +15,7 @@ EXACT_PCA_UP_TO = 2048  # wider features get a randomised decomposition
 
 
 def column_moments(values: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """Each column's mean and spread without its NaNs, in blocks so that `values` is never copied whole."""
+    """Return the (columns,) means and standard deviations of (rows, columns), ignoring NaN, with no whole copy."""
     means, spreads = [], []
     for block in values.split(256, dim=1):
         means.append(block.nanmean(0).nan_to_num())
@@ -39,14 +39,14 @@ class Reduction(nn.Module):
         self.register_buffer("components", torch.zeros(width, self.width) if self.width < width else None)
 
     def forward(self, values: torch.Tensor, present: torch.Tensor) -> torch.Tensor:
-        """An absent row counts as zeros or else as the training mean, which this turns into zeros."""
+        """Reduce (rows, width) values. A row that is not `present` counts as zeros, or else as the training mean."""
         scaled = (
             torch.where(present[:, None], values, 0 if self.absent_is_zero else self.mean) - self.mean
         ) * self.scale
         return scaled if self.components is None else product(scaled, self.components)
 
     def fit(self, parts: list[tuple[torch.Tensor, torch.Tensor]]) -> None:
-        """Each part is a run's values, and how many training rows each of them stands for."""
+        """Fit to each run's (rows, width) values, with the (rows,) number of training rows that each stands for."""
 
         def blocks() -> Iterable[tuple[torch.Tensor, torch.Tensor]]:
             for values, counts in parts:
@@ -69,7 +69,7 @@ class Reduction(nn.Module):
 
 
 def _principal_axes(blocks: Iterable[torch.Tensor], width: int, count: int) -> tuple[torch.Tensor, torch.Tensor]:
-    """The largest variances, and their directions as columns."""
+    """Return the (count,) largest variances and their (width, count) directions, from blocks of rows."""
     covariance, pending = None, []
     for block in blocks:
         pending.append(block)
@@ -96,7 +96,7 @@ def _padded(values: torch.Tensor, count: int) -> torch.Tensor:
 
 
 class Inputs(nn.ModuleList):
-    """Every feature's reduction, side by side."""
+    """Applies each feature's `Reduction`, and joins the results side by side."""
 
     def __init__(
         self, widths: Mapping[str, int], pca: Mapping[str, int] | int | None, absent_is_zero: bool = False
@@ -108,7 +108,7 @@ class Inputs(nn.ModuleList):
         self.widths = {name: reduction.width for name, reduction in self.reductions.items()}
 
     def forward(self, features: Features, present: Features) -> torch.Tensor:
-        """(rows, summed widths)"""
+        """Return (rows, summed widths) from each feature's (rows, width) values and (rows,) presence."""
         return torch.cat(
             [
                 reduction(features[name].to(reduction.mean), present[name].to(reduction.mean.device))
@@ -118,13 +118,14 @@ class Inputs(nn.ModuleList):
         )
 
     def absent_row(self) -> torch.Tensor:
-        """(1, summed widths): what a row without any feature becomes, and what lies beyond a run's borders."""
+        """Return the (1, summed widths) row that stands for no features at all, as beyond a run's borders."""
         means = {name: reduction.mean[None] for name, reduction in self.reductions.items()}
         if not self.absent_is_zero:  # every prediction asks, and the mean becomes zeros
             return next(iter(means.values())).new_zeros(1, sum(self.widths.values()))
         return self(means, dict.fromkeys(means, torch.tensor([False])))
 
     def fit(self, data: TrainingData) -> None:
+        """Fit every feature's scaling and PCA to the training rows."""
         counts: dict[Samples, np.ndarray] = {}
         for run in data.runs:
             counts[run.samples] = counts.get(run.samples, 0) + run.mask(data.partition.train).astype(int)

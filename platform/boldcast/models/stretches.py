@@ -4,9 +4,10 @@ import numpy as np
 
 
 def cut_stretches(items: np.ndarray, clock: np.ndarray, length: int, shift: int) -> np.ndarray:
-    """(stretches, length) of `items`, padded with −1. A stretch ends wherever `clock` does not advance by one.
+    """Arrange (rows,) `items` as (stretches, length), padded with −1.
 
-    The first stretch of each unbroken spell is `shift` short, which moves the cuts from one epoch to the next.
+    A stretch ends wherever the (rows,) `clock` does not advance by one. The first stretch after each such break is
+    `shift` short, which moves the cuts from one epoch to the next.
     """
     position = np.arange(len(items))
     opens_spell = np.append(True, np.abs(np.diff(clock) - 1) > 1e-4)

@@ -4,7 +4,7 @@ import math
 import time
 import zipfile
 from collections.abc import Sequence
-from typing import Any, Literal, Protocol
+from typing import Annotated, Any, Literal, Protocol
 
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
@@ -25,32 +25,52 @@ PATIENCES_IN_A_FIT = 3  # how many times `patience` epochs a fit usually runs fo
 WEIGHTS_A_SECOND = 1e10  # forwards and backwards, for one row
 STEP_SECONDS = 0.002
 
+WeightDecay = Annotated[NonNegativeFloat, Field(description="The weight decay of AdamW.")]
+Averaging = Annotated[
+    float,
+    Field(ge=0, le=100, description="The kept weights are a moving average over this many epochs; 0 turns it off."),
+]
+
 
 class Objective(Protocol):
+    """The batches, loss and validation score by which a network is trained."""
+
     def batches(self) -> Sequence[torch.Tensor]:
-        """One epoch, in a fresh random order."""
+        """Return one epoch's batches, in a fresh order that is drawn from torch's random state."""
 
     def loss(self, network: nn.Module, batch: torch.Tensor, group: ProcessGroup) -> torch.Tensor:
-        """From this worker's share. Its mean over the group, and that of its gradient, are the whole batch's."""
+        """Return the loss of this worker's share. Averaged over the group, it and its gradient are the batch's."""
 
     def validate(self, network: nn.Module) -> float:
-        """Lower is better."""
+        """Return the network's score on the validation rows, where lower is better."""
 
 
 class Trained(Model):
-    """A model that is fitted by gradient descent."""
+    """A model that is fitted by gradient descent.
 
-    epochs: PositiveInt = 200
-    patience: PositiveInt = 10  # epochs without a better validation score
-    batch: PositiveInt | None = None  # rows
-    learning_rate: PositiveFloat | None = None
-    weight_decay: NonNegativeFloat = 0.01
-    betas: tuple[float, float] = (0.9, 0.999)
-    averaging: float = Field(0.0, ge=0, le=100)  # epochs over which the weights that are kept are a moving average
-    precision: Literal["auto", "float32"] = "auto"
+    A subclass sets `batch` and `learning_rate` in `sized`, and its `fit` calls `train` with a network and an
+    `Objective`. It may override `weight_count`, from which its cost is estimated.
+    """
+
+    epochs: PositiveInt = Field(200, description="The largest number of epochs to train for.")
+    patience: PositiveInt = Field(
+        10, description="Training stops after this many epochs without a better validation score."
+    )
+    batch: PositiveInt | None = Field(
+        None, description="The number of rows in a batch. By default it follows from the amount of data."
+    )
+    learning_rate: PositiveFloat | None = Field(
+        None, description="The learning rate of AdamW. By default it follows from the model and the data."
+    )
+    weight_decay: WeightDecay = 0.01
+    betas: tuple[float, float] = Field((0.9, 0.999), description="The decay rates of AdamW's two moment estimates.")
+    averaging: Averaging = 0.0
+    precision: Literal["auto", "float32"] = Field(
+        "auto", description="With `auto`, training uses mixed precision where that is faster."
+    )
 
     def weight_count(self, dimensions: Dimensions) -> float:
-        """About how many weights one network has."""
+        """Estimate how many weights one network has."""
         return TYPICAL_WIDTH * (dimensions.inputs + dimensions.targets * dimensions.heads + 12 * TYPICAL_WIDTH)
 
     def cost(self, dimensions: Dimensions) -> Cost:
@@ -61,7 +81,7 @@ class Trained(Model):
         )
 
     def train(self, network: nn.Module, objective: Objective, context: FitContext) -> None:
-        """Leave `network` at its best epoch, carrying on from the context's checkpoint if there is one."""
+        """Train `network` in place and leave it at its best epoch. It resumes from the context's checkpoint."""
         loop = _Loop(self, network, objective, context)
         saved_at = time.monotonic()
         while not loop.is_over:

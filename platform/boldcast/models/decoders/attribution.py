@@ -10,7 +10,11 @@ STEPS = 50
 def retrieval_losses(
     network: nn.Module, windows: torch.Tensor, pool: torch.Tensor, true: torch.Tensor, temperature: float
 ) -> torch.Tensor:
-    """Each window's cross-entropy among the pool's unit vectors."""
+    """Return each window's cross-entropy among the candidates, as (samples,).
+
+    `windows` is (samples, frames, targets), `pool` holds (candidates, width) unit vectors, and `true` holds the
+    (samples,) indices into the pool.
+    """
     return cross_entropy(normalize(network(windows)[:, 0], dim=1) @ pool.T / temperature, true, reduction="none")
 
 
@@ -18,7 +22,7 @@ def retrieval_losses(
 def integrated_gradients(
     network: nn.Module, windows: torch.Tensor, pool: torch.Tensor, true: torch.Tensor, temperature: float
 ) -> torch.Tensor:
-    """(samples, frames, targets): how much each value lowers the loss, by the midpoint rule."""
+    """Return how much each value of `windows` lowers `retrieval_losses`, as (samples, frames, targets)."""
     total = torch.zeros_like(windows)
     for step in range(STEPS):
         scaled = (windows * (step + 0.5) / STEPS).requires_grad_()

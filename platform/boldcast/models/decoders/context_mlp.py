@@ -7,6 +7,8 @@ from boldcast.models.decoders.decoder import JoinedFrames
 
 
 class ContextMlp(ContrastiveDecoder):
+    """A decoder with one hidden layer, on all frames side by side."""
+
     def layers(self, inputs: int, outputs: int) -> nn.Module:
         assert self.width and self.dropout is not None
         hidden = nn.Linear(self.frames * inputs, self.width), nn.GELU(), nn.Dropout(self.dropout)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 import numpy as np
 import torch
@@ -16,23 +16,48 @@ from boldcast.models.decoders.decoder import Decoder, DecoderModel, Pairs
 from boldcast.models.model import DataSize, Dimensions, FitContext
 from boldcast.models.process_group import ProcessGroup
 from boldcast.models.stretches import cut_stretches
-from boldcast.models.training import Trained
+from boldcast.models.training import Averaging, Trained
 
 LOWEST_TEMPERATURE = 0.002
 
+Stretch = Annotated[
+    PositiveInt, Field(description="The number of consecutive samples that share their frames in training.")
+]
+
 
 class ContrastiveDecoder(DecoderModel, Trained):
-    width: PositiveInt | None = None
-    dropout: float | None = Field(None, ge=0, lt=1)
-    input_dropout: float = Field(0.2, ge=0, lt=1)  # augmentation: the share of BOLD values hidden in training
-    temperature: PositiveFloat = 0.1
-    learn_temperature: bool = False
-    averaging: float = Field(2.0, ge=0, le=100)
-    stretch: PositiveInt = 1  # consecutive samples that share their frames in training
-    shuffle: Literal["none", "fixed", "each"] = "none"  # the frames' order: one for all samples, or one for each
+    """A decoder that is trained with the symmetric CLIP loss.
+
+    A subclass implements `layers`, in which it may use `width` and `dropout`. It gets the input dropout, the
+    temperature and the training loop from here.
+    """
+
+    width: PositiveInt | None = Field(
+        None, description="The width of the hidden layers. By default it follows from the number of rows."
+    )
+    dropout: float | None = Field(
+        None,
+        ge=0,
+        lt=1,
+        description="The dropout rate after the first layer. By default it rises with the number of rows.",
+    )
+    input_dropout: float = Field(
+        0.2, ge=0, lt=1, description="The share of the BOLD values that are hidden in training."
+    )
+    temperature: PositiveFloat = Field(0.1, description="The temperature of the CLIP loss.")
+    learn_temperature: bool = Field(False, description="Trains the temperature too, starting from `temperature`.")
+    averaging: Averaging = 2.0
+    stretch: Stretch = 1
+    shuffle: Literal["none", "fixed", "each"] = Field(
+        "none",
+        description="Reorders the frames as a control: in one `fixed` order for all samples, or in another for `each`.",
+    )
 
     def layers(self, inputs: int, outputs: int) -> nn.Module:
-        """A module from (batch, samples + frames − 1, inputs) to (batch, samples, outputs)."""
+        """Return a module from (batch, samples + frames − 1, inputs) to (batch, samples, outputs).
+
+        `inputs` is the number of targets in the BOLD, and `outputs` is the width of a segment's embedding.
+        """
         raise NotImplementedError
 
     def sized(self, size: DataSize) -> Self:
@@ -66,7 +91,7 @@ def _power_of_two(near: float, lowest: int, highest: int) -> int:
 
 
 class Contrastive(nn.Module):
-    """A decoder's layers, with what is done to their input and the temperature of their loss."""
+    """A decoder's layers, with the shuffling and dropout of their input, and the temperature of their loss."""
 
     order: torch.Tensor
 
@@ -78,6 +103,7 @@ class Contrastive(nn.Module):
 
     @property
     def temperature(self) -> torch.Tensor:
+        """The loss's temperature, as a scalar. A learnt one is kept at `LOWEST_TEMPERATURE` or above."""
         return self.log_temperature.exp().clamp(min=LOWEST_TEMPERATURE if self.log_temperature.requires_grad else 0)
 
     def forward(self, frames: torch.Tensor) -> torch.Tensor:
@@ -91,13 +117,18 @@ class Contrastive(nn.Module):
 
 
 def clip_loss(predicted: torch.Tensor, embeddings: torch.Tensor, temperature: torch.Tensor | float) -> torch.Tensor:
+    """Return the symmetric cross-entropy of matching two (samples, width) arrays row by row, by their cosines."""
     logits = ((normalize(predicted, dim=1) / temperature) @ normalize(embeddings, dim=1).T).float()
     own = torch.arange(len(logits), device=logits.device)
     return (cross_entropy(logits, own) + cross_entropy(logits[None], own[None])) / 2  # by columns, with no copy
 
 
 class ClipLoss:
-    """An example is a stretch of samples one row apart, given as their indices; −1 pads it."""
+    """The `Objective` of a decoder, in which the other samples of a batch are the negatives.
+
+    A batch is (examples, stretch). Each example holds the indices of samples that are one row apart, and is padded with
+    −1.
+    """
 
     def __init__(self, options: ContrastiveDecoder, training: Pairs, validation: Pairs) -> None:
         self.options, self.training, self.validation = options, training, validation
@@ -122,7 +153,7 @@ class ClipLoss:
         return clip_loss(predicted[batch >= 0], pairs.embeddings[batch[batch >= 0]], network.temperature)
 
     def validate(self, network: nn.Module) -> float:
-        """The mean relative rank, which is steadier than the median on few samples."""
+        """Return the mean relative rank, which is steadier than the median on few samples."""
         pairs = self.validation
         predicted = pairs.recording.predict(network, pairs.centres, self.options.frames, self.stretch)
         if not predicted.isfinite().all():

@@ -1,8 +1,8 @@
-"""The module that every decoder is: it maps BOLD frames and stimulus segments into one space."""
+"""The base class of decoders, and the module that they build, which maps BOLD and stimulus segments into one space."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
 import torch
@@ -20,12 +20,32 @@ from boldcast.study.haemodynamics import RESPONSE_PEAK
 SAMPLES_AT_ONCE = 512
 SHORTEST_DEFAULT_OFFSET = 1.0  # the best on the NOEMA paper's curves, for its 10 s windows
 
+Frames = Annotated[int, Field(ge=1, le=63, description="The number of rows of BOLD that are read, which must be odd.")]
+
 
 class DecoderModel(Model):
-    frames: int = Field(7, ge=1, le=63)
-    offset: float | None = Field(None, ge=-60, le=60)  # seconds from a segment's end to the centre frame
-    scale: bool = True  # z-score each feature's columns before it is brought to unit length; PCA always does
-    training_share: float = Field(1.0, gt=0, le=1)  # of the training rows, from the first
+    """A model that predicts a stimulus segment's embedding from the frames of BOLD that follow it.
+
+    A subclass implements `network` and `fit`, which starts from `prepare`. For a network that is trained by gradient
+    descent, extend `ContrastiveDecoder`.
+    """
+
+    frames: Frames = 7
+    offset: float | None = Field(
+        None,
+        ge=-60,
+        le=60,
+        description="The seconds from a segment's end to the centre frame. The default is 5 s less half the segment's "
+        "span, and 1 s at least.",
+    )
+    scale: bool = Field(
+        True,
+        description="Z-scores each feature's columns before it is brought to unit length. With `pca`, they are always "
+        "z-scored.",
+    )
+    training_share: float = Field(
+        1.0, gt=0, le=1, description="The share of the training rows that is used, counted from the first."
+    )
 
     @field_validator("frames")
     @classmethod
@@ -35,7 +55,10 @@ class DecoderModel(Model):
         return frames
 
     def network(self, inputs: int, outputs: int) -> nn.Module:
-        """A module from (batch, samples + frames − 1, inputs) to (batch, samples, outputs)."""
+        """Return a module from (batch, samples + frames − 1, inputs) to (batch, samples, outputs).
+
+        `inputs` is the number of targets in the BOLD, and `outputs` is the width of a segment's embedding.
+        """
         raise NotImplementedError
 
     def sized(self, size: DataSize) -> Self:
@@ -51,13 +74,15 @@ class DecoderModel(Model):
         return Decoder(self, inputs, self.network(shape.targets, sum(inputs.widths.values())), shape.targets)
 
     def centres(self, ends: np.ndarray, spacing: float) -> np.ndarray:
-        """The fractional row of each segment's centre frame, from its end in rows. Row j is sampled at j + 0.5."""
+        """Return each centre frame's fractional row, from (segments,) ends in rows. Row j is sampled at j + 0.5."""
         return np.round(ends + (self.offset or 0) / spacing - 0.5, 6)
 
     def used(self, rows: np.ndarray) -> np.ndarray:
+        """Return a mask of the first `training_share` of the rows in this mask."""
         return rows & (rows.cumsum() <= self.training_share * rows.sum())
 
     def prepare(self, data: TrainingData, device: torch.device) -> tuple["Decoder", "Examples"]:
+        """Return a new decoder whose scaling of features and BOLD is fitted, with its training examples."""
         decoder = self.build(data.shape).to(device)
         if self.scale or self.pca:
             decoder.inputs.fit(data)
@@ -68,13 +93,13 @@ class DecoderModel(Model):
 
 
 def embed_segments(inputs: Inputs, features: Features, present: Features) -> torch.Tensor:
-    """Segments as candidates: each feature at unit length, joined."""
+    """Return the segments' embeddings as (segments, summed widths), with each feature at unit length."""
     parts = inputs(features, present).split(list(inputs.widths.values()), dim=1)
     return torch.cat([normalize(part, dim=1) for part in parts], dim=1)
 
 
 class JoinedFrames(nn.Module):
-    """(batch, samples, frames × inputs) from a stretch."""
+    """Turns (batch, samples + frames − 1, inputs) into (batch, samples, frames × inputs)."""
 
     def __init__(self, frames: int) -> None:
         super().__init__()
@@ -85,6 +110,8 @@ class JoinedFrames(nn.Module):
 
 
 class Decoder(nn.Module):
+    """Embeds stimulus segments, and predicts those embeddings from BOLD."""
+
     bold_mean: torch.Tensor
     bold_scale: torch.Tensor
 
@@ -95,30 +122,35 @@ class Decoder(nn.Module):
         self.register_buffer("bold_scale", torch.ones(targets))
 
     def embed(self, features: Features, present: Features) -> torch.Tensor:
+        """Return (segments, summed widths) from each feature's (segments, width) values and (segments,) presence."""
         return embed_segments(self.inputs, features, present)
 
     def standardise(self, bold: torch.Tensor) -> torch.Tensor:
-        """In place. What is missing becomes zero, the training mean."""
+        """Z-score (rows, targets) in place. A missing value becomes zero, which is the training mean."""
         return bold.sub_(self.bold_mean).mul_(self.bold_scale).nan_to_num_(0)
 
     def recording(self, bold: torch.Tensor) -> "Recording":
+        """Return a standardised copy of one run's (rows, targets), from which frames can be read."""
         bold = self.standardise(bold.to(self.bold_mean, copy=True))
         return Recording(bold, torch.arange(len(bold), device=bold.device))
 
     def forward(self, bold: torch.Tensor, centres: torch.Tensor) -> torch.Tensor:
-        """A prediction for each centre, from one run's (rows, targets). NaN rows are not read."""
+        """Predict (centres, width) embeddings from one run's (rows, targets). NaN counts as the training mean."""
         return self.recording(bold).predict(self.network, centres.to(self.bold_mean.device), self.options.frames)
 
 
 @dataclass(frozen=True, eq=False)
 class Recording:
-    """BOLD on a clock of slots. A slot with no row, or beyond either end, reads as zero."""
+    """Standardised BOLD on a timeline of slots, a row apart. A slot with no row, or beyond either end, is zero."""
 
     bold: torch.Tensor  # (rows, targets)
     rows: torch.Tensor  # of each slot; −1 for none
 
     def frames(self, centres: torch.Tensor, frames: int, samples: int = 1) -> torch.Tensor:
-        """(centres, samples + frames − 1, targets), interpolated between rows, around `samples` consecutive centres."""
+        """Return (centres, samples + frames − 1, targets), for `samples` consecutive samples from each centre on.
+
+        `centres` are in slots. Frames at a fractional centre are interpolated between rows.
+        """
         below = centres.floor()
         between_rows = (centres - below).to(self.bold)[:, None, None]
         needs_next = bool(between_rows.any())
@@ -130,7 +162,7 @@ class Recording:
         return torch.lerp(values[:, :-1], values[:, 1:], between_rows) if needs_next else values
 
     def predict(self, network: nn.Module, centres: torch.Tensor, frames: int, stretch: int = 1) -> torch.Tensor:
-        """(centres, outputs). Up to `stretch` consecutive centres share their frames."""
+        """Return the network's (centres, outputs). Up to `stretch` consecutive centres share their frames."""
         clock = centres.cpu().numpy()
         stretches = torch.from_numpy(cut_stretches(np.arange(len(clock)), clock, stretch, 0)).to(centres.device)
         parts = stretches.split(max(1, SAMPLES_AT_ONCE // stretch))
@@ -138,35 +170,37 @@ class Recording:
 
 
 def readable(centres: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Which centre frames fall on one of a run's `rows`."""
+    """Return a (centres,) mask of the centre frames that fall within `rows`, which is a mask over one run."""
     nearest = np.floor(centres + 0.5).astype(int)
     return (nearest >= 0) & (nearest < len(rows)) & rows[nearest.clip(0, len(rows) - 1)]
 
 
 def decodable(samples: Samples, centres: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Which samples have something to retrieve, and were both presented and read out during `rows`."""
+    """Return a (samples,) mask of those that have a feature, and are both presented and read out within `rows`."""
     return samples.has_content & rows[samples.rows] & readable(centres, rows)
 
 
 @dataclass(frozen=True, eq=False)
 class Pairs:
-    """BOLD paired with the segments that it should retrieve."""
+    """Samples of BOLD, each paired with the embedding of the segment that it should retrieve."""
 
     recording: Recording
-    centres: torch.Tensor  # in slots
+    centres: torch.Tensor  # (samples,), in slots
     embeddings: torch.Tensor  # (samples, width)
-    segments: np.ndarray
-    rows: np.ndarray  # in the partition, during which each was presented
+    segments: np.ndarray  # (samples, 3), as in `Samples`
+    rows: np.ndarray  # (samples,): the partition's row during which each was presented
 
 
 @dataclass(frozen=True, eq=False)
 class Examples:
+    """A decoder's training data, from which the pairs of any of its rows can be taken."""
+
     decoder: Decoder
     data: TrainingData
     bold: torch.Tensor  # (training rows, targets), standardised
 
     def pairs(self, rows: np.ndarray) -> Pairs:
-        """The samples of these training rows. Their windows read no other row, and none of another run."""
+        """Return the samples within this mask over the partition. Their frames read no other row, and no other run."""
         data, options = self.data, self.decoder.options
         index = np.where(rows, data.partition.train.cumsum() - 1, -1)
         margin = np.full(options.frames + 1, -1)

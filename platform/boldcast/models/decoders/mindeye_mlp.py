@@ -1,18 +1,19 @@
 """After MindEye: a projection of the centre frame, then four residual blocks."""
 
 import torch
-from pydantic import Field
 from torch import nn
 
 from boldcast.models.decoders.contrastive import ContrastiveDecoder
-from boldcast.models.decoders.decoder import JoinedFrames
+from boldcast.models.decoders.decoder import Frames, JoinedFrames
 
 BLOCKS = 4
 BLOCK_DROPOUT = 0.15
 
 
 class MindEyeMlp(ContrastiveDecoder):
-    frames: int = Field(1, ge=1, le=63)
+    """A decoder of residual dense blocks, which by default reads a single frame."""
+
+    frames: Frames = 1
 
     def layers(self, inputs: int, outputs: int) -> nn.Module:
         assert self.width and self.dropout is not None
@@ -26,5 +27,7 @@ def _dense(inputs: int, outputs: int, dropout: float) -> list[nn.Module]:
 
 
 class Residual(nn.Sequential):
+    """Adds the output of its layers to their input."""
+
     def forward(self, hidden: torch.Tensor) -> torch.Tensor:
         return hidden + super().forward(hidden)

@@ -1,21 +1,27 @@
 """NOEMA: a linear map of each frame, two residual convolutions over time, and a linear map of the centre frame."""
 
 import torch
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat
 from torch import nn
 from torch.nn.functional import gelu, pad
 
-from boldcast.models.decoders.contrastive import ContrastiveDecoder
+from boldcast.models.decoders.contrastive import ContrastiveDecoder, Stretch
 
 DILATIONS = (1, 2)
 SEEN_FRAMES = 1 + 2 * sum(DILATIONS)
 
 
 class Noema(ContrastiveDecoder):
-    frames: int = Field(SEEN_FRAMES, ge=1, le=SEEN_FRAMES)
-    stretch: PositiveInt = 8
+    """The decoder of the NOEMA paper, which convolves over up to seven frames."""
+
+    frames: int = Field(
+        SEEN_FRAMES, ge=1, le=SEEN_FRAMES, description="The number of rows of BOLD that are read, which must be odd."
+    )
+    stretch: Stretch = 8
     # Small weights start the network out nearly linear, and leave less random noise for a small study to unlearn.
-    initial_scale: PositiveFloat = 0.1
+    initial_scale: PositiveFloat = Field(
+        0.1, description="The size of the initial weights, as a multiple of torch's default."
+    )
 
     def layers(self, inputs: int, outputs: int) -> nn.Module:
         assert self.width and self.dropout is not None
@@ -44,6 +50,8 @@ class TimeBlock(nn.Module):
 
 
 class NoemaNetwork(nn.Module):
+    """The layers of `Noema`, from (batch, samples + frames − 1, inputs) to (batch, samples, outputs)."""
+
     def __init__(self, inputs: int, width: int, outputs: int, frames: int, dropout: float) -> None:
         super().__init__()
         self.frames = frames

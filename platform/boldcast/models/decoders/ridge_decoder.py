@@ -5,7 +5,7 @@ from pydantic import Field
 from torch import nn
 
 from boldcast.models.data import TrainingData
-from boldcast.models.decoders.decoder import SAMPLES_AT_ONCE, Decoder, DecoderModel, JoinedFrames
+from boldcast.models.decoders.decoder import SAMPLES_AT_ONCE, Decoder, DecoderModel, Frames, JoinedFrames
 from boldcast.models.model import Cost, Dimensions, FitContext
 from boldcast.models.solvers.cost import ridge_cost
 from boldcast.models.solvers.design import Design
@@ -13,8 +13,14 @@ from boldcast.models.solvers.ridge import Alphas, RidgeSolver
 
 
 class RidgeDecoder(DecoderModel):
-    frames: int = Field(1, ge=1, le=63)
-    alphas: Alphas | None = None
+    """A decoder that is linear in its frames, with a penalty for each column of the embedding."""
+
+    frames: Frames = 1
+    alphas: Alphas | None = Field(
+        None,
+        description="The penalties that each column of the embedding chooses among. The default is 1 to 10⁶, widened "
+        "for a column that chooses either end.",
+    )
 
     is_closed_form = True
 

@@ -4,20 +4,21 @@ from collections.abc import Mapping
 from typing import Self
 
 import torch
-from pydantic import PositiveInt
+from pydantic import Field, PositiveInt
 from torch import nn
 
-from boldcast.models.encoders.encoder import Lags
-from boldcast.models.encoders.windowed import EachFeature, SelfAttention, WindowedEncoder
+from boldcast.models.encoders.windowed import EachFeature, SelfAttention, WindowedEncoder, WindowLags
 from boldcast.models.model import DataSize
 
 GATE_BOTTLENECK = 16
 
 
 class Attention(WindowedEncoder):
-    lags: Lags = list(range(1, 11))  # noqa: RUF012
-    width: PositiveInt | None = None  # of each feature inside its attention block
-    heads: PositiveInt = 4
+    """An encoder that attends over each feature's lags, gates the joined results, and applies dense layers."""
+
+    lags: WindowLags = Field(list(range(1, 11)))
+    width: PositiveInt | None = Field(None, description="The width of each feature inside its attention block.")
+    heads: PositiveInt = Field(4, description="The number of attention heads in each feature's block.")
 
     def sized(self, size: DataSize) -> Self:
         return super().sized(size).with_defaults(width=16 if size.is_small else 128)
@@ -35,7 +36,7 @@ class Attention(WindowedEncoder):
 
 
 class Gate(nn.Sequential):
-    """Squeeze and excitation."""
+    """Squeeze and excitation: scales each value of (rows, width) by a learnt gate between 0 and 1."""
 
     def __init__(self, width: int) -> None:
         squeezed = max(1, width // GATE_BOTTLENECK)

@@ -1,4 +1,4 @@
-"""The module that every encoder is, and the timeline that it is fitted on."""
+"""The base class of encoders, the module that they build, and the timeline of features that they are fitted on."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -33,10 +33,11 @@ class Context(NamedTuple):
 
     @staticmethod
     def of(lags: list[int]) -> "Context":
+        """Return the context that these lags need."""
         return Context(max(0, *lags), -min(0, *lags))
 
     def lagged(self, stretch: torch.Tensor, lags: list[int]) -> torch.Tensor:
-        """(..., rows, lags, width) from (..., before + rows + after, width). Lag k is the features of row t − k."""
+        """Turn (..., before + rows + after, width) into (..., rows, lags, width). Lag k holds row t − k."""
         rows = stretch.shape[-2] - self.before - self.after
         return torch.stack([stretch.narrow(-2, self.before - lag, rows) for lag in lags], dim=-2)
 
@@ -52,7 +53,7 @@ class SubjectHeads(nn.Module):
         self.own = nn.Parameter(torch.zeros(shape.subjects, width, shape.targets)) if shape.subjects > 1 else None
 
     def forward(self, hidden: torch.Tensor, subject: torch.Tensor) -> torch.Tensor:
-        """(batch, rows, targets) from (batch, rows, width) and (batch,)."""
+        """Return (batch, rows, targets) from (batch, rows, width) and the (batch,) subjects' numbers."""
         predicted = self.shared(hidden)
         if self.own is None:
             return predicted
@@ -68,7 +69,7 @@ class SubjectHeads(nn.Module):
 
 
 class Encoder(nn.Module):
-    """Predicts a whole run. A target that no training subject had is NaN."""
+    """Predicts a whole run's BOLD from its features. A target that no training subject had is NaN."""
 
     target_mean: torch.Tensor
     target_scale: torch.Tensor
@@ -84,7 +85,7 @@ class Encoder(nn.Module):
         self.register_buffer("usable", torch.ones(targets, dtype=torch.bool))
 
     def forward(self, features: Features, present: Features, subject: int = UNSEEN) -> torch.Tensor:
-        """(rows, targets) from each feature's (rows, width) and (rows,)."""
+        """Return (rows, targets) from each feature's (rows, width) values and (rows,) presence."""
         values, absent = self.inputs(features, present), self.inputs.absent_row()
         stretch = torch.cat([absent.expand(self.context.before, -1), values, absent.expand(self.context.after, -1)])
         predicted = self.network(stretch[None], torch.tensor([subject], device=stretch.device))[0]
@@ -92,23 +93,36 @@ class Encoder(nn.Module):
 
 
 class EncoderModel(Model):
-    absent: Literal["mean", "zero"] | None = None  # what a feature counts as where it has no row; by the design
+    """A model that predicts BOLD from features.
+
+    A subclass implements `network` and `fit`, and overrides `context` if a prediction reads other rows than its own.
+    Its `fit` starts from `prepare`. For a network that is trained by gradient descent, extend `NeuralEncoder`.
+    """
+
+    absent: Literal["mean", "zero"] | None = Field(
+        None,
+        description="What a feature counts as where it has no row. The default is `zero` if nothing is presented "
+        "during a tenth or more of the rows, and `mean` otherwise.",
+    )
 
     def sized(self, size: DataSize) -> Self:
         # With the mean in their place, a model could not tell the pauses of an event design from its stimuli.
         return super().sized(size).with_defaults(absent="zero" if size.rest >= MUCH_REST else "mean")
 
     def context(self) -> Context:
+        """Return how many rows of features before and after its own a predicted row reads."""
         return Context(0, 0)
 
     def network(self, widths: Mapping[str, int], shape: Shape) -> nn.Module:
-        """A module from (batch, before + rows + after, summed widths) and (batch,) subjects to (batch, rows, targets).
+        """Return a module that is called with features and subjects, and gives (batch, rows, targets).
 
-        `widths` are those of the features after PCA, in the order of their columns.
+        The features are (batch, before + rows + after, summed widths), and the subjects' numbers are (batch,). `widths`
+        are those of the features after PCA, in the order of their columns.
         """
         raise NotImplementedError
 
     def whole_network(self, widths: Mapping[str, int], shape: Shape) -> nn.Module:
+        """Return all that the encoder applies to its scaled features, which is one `network` unless it is bagged."""
         return self.network(widths, shape)
 
     def reach(self, spacing: float) -> float:
@@ -119,6 +133,7 @@ class EncoderModel(Model):
         return Encoder(inputs, self.whole_network(inputs.widths, shape), self.context(), shape.targets)
 
     def prepare(self, data: TrainingData, device: torch.device) -> tuple[Encoder, "Timeline"]:
+        """Return a new encoder whose scaling and PCA are fitted, with the timeline of its training features."""
         encoder = self.build(data.shape).to(device)
         encoder.inputs.fit(data)
         encoder.usable[:] = torch.from_numpy(data.usable.any(axis=0))
@@ -134,6 +149,7 @@ class Timeline:
 
     @staticmethod
     def of(encoder: Encoder, data: TrainingData) -> "Timeline":
+        """Lay out the data's features, as the encoder scales them."""
         margin = 2 * sum(encoder.context)
         firsts: dict[tuple[Samples, bytes], int] = {}
         slots, end = [], margin

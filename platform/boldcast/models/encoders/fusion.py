@@ -15,10 +15,18 @@ NARROWEST = 8  # layer norm erases most of a narrower feature, so that is widene
 
 
 class Fusion(WindowedEncoder):
-    heads: PositiveInt | dict[str, PositiveInt] = DEFAULT_HEADS
-    attention_dropout: Rate | dict[str, Rate] = DEFAULT_ATTENTION_DROPOUT
-    key_size: PositiveInt = 64
-    dropout: float = Field(0.6, ge=0, lt=1)  # after the first dense layer; two thirds of it after the second
+    """An encoder that attends over each feature's lags, and joins the features in three narrowing dense layers."""
+
+    heads: PositiveInt | dict[str, PositiveInt] = Field(
+        DEFAULT_HEADS, description="The number of attention heads, for all features or for each by name."
+    )
+    attention_dropout: Rate | dict[str, Rate] = Field(
+        DEFAULT_ATTENTION_DROPOUT, description="The dropout rate after attention, for all features or for each by name."
+    )
+    key_size: PositiveInt = Field(64, description="The width of each attention head's queries, keys and values.")
+    dropout: float = Field(
+        0.6, ge=0, lt=1, description="The dropout rate after the first dense layer. The second has two thirds of it."
+    )
 
     per_feature = ("pca", "heads", "attention_dropout")
 

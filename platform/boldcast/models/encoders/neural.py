@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from itertools import cycle, islice
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
 import torch
@@ -21,13 +21,27 @@ from boldcast.models.training import Trained
 
 STEPS_PER_EPOCH = 16  # the default batch gives about this many, within its bounds
 
+ModalityDropout = Annotated[
+    float, Field(ge=0, lt=1, description="The chance that a training example loses each feature; one always stays.")
+]
+
 
 class NeuralEncoder(EncoderModel, Trained):
-    modality_dropout: float = Field(0.0, ge=0, lt=1)  # the chance that an example loses a feature; one always stays
-    bagging: bool | None = None  # a network for each inner fold, averaged, so that every training row is learnt from
+    """An encoder whose network is trained on the mean squared error.
+
+    A subclass implements `network`. It overrides `context` if a prediction reads other rows than its own, and `stretch`
+    if an example should hold several consecutive rows.
+    """
+
+    modality_dropout: ModalityDropout = 0.0
+    bagging: bool | None = Field(
+        None,
+        description="Averages five networks, each stopped by another inner fold, so that every training row is learnt "
+        "from. By default only `temporal` does so, with under 20 hours of stimuli.",
+    )
 
     def stretch(self) -> int:
-        """How many consecutive rows make one training example."""
+        """Return how many consecutive rows make one training example."""
         return 1
 
     def sized(self, size: DataSize) -> Self:
@@ -68,12 +82,18 @@ class NeuralEncoder(EncoderModel, Trained):
 
 
 class Average(nn.ModuleList):
+    """Averages the predictions of several networks."""
+
     def forward(self, stretch: torch.Tensor, subject: torch.Tensor) -> torch.Tensor:
         return torch.stack([network(stretch, subject) for network in self]).mean(0)
 
 
 class SquaredError:
-    """An example is a stretch of one run's rows, given as their indices among the training rows; −1 pads it."""
+    """The `Objective` of an encoder: the mean squared error on standardised (training rows, targets) BOLD.
+
+    A batch is (examples, stretch). Each example holds consecutive rows of one run, as indices among the training rows,
+    and is padded with −1.
+    """
 
     def __init__(
         self,

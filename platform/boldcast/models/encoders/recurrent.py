@@ -10,9 +10,12 @@ from boldcast.models.encoders.windowed import WindowedEncoder
 
 
 class Lstm(WindowedEncoder):
+    """An encoder that reads each row's lags with an LSTM, oldest first."""
+
     directions: ClassVar[int] = 1
 
     def front(self, width: int) -> tuple[nn.Module, int]:
+        """Return the module that (rows, lags, width) passes through before the LSTM, and the width that it gives."""
         return nn.Identity(), width
 
     def body(self, widths: Mapping[str, int]) -> tuple[nn.Module, int]:
@@ -24,10 +27,14 @@ class Lstm(WindowedEncoder):
 
 
 class BiLstm(Lstm):
+    """An encoder that reads each row's lags with an LSTM in both directions."""
+
     directions = 2
 
 
 class ConvLstm(Lstm):
+    """An encoder that convolves over each row's lags before its LSTM reads them."""
+
     def front(self, width: int) -> tuple[nn.Module, int]:
         assert self.hidden
         channels = max(1, self.hidden // 2)
@@ -35,11 +42,15 @@ class ConvLstm(Lstm):
 
 
 class OverTime(nn.Sequential):
+    """Applies layers that expect (rows, width, lags) to (rows, lags, width)."""
+
     def forward(self, windows: torch.Tensor) -> torch.Tensor:
         return super().forward(windows.mT).mT
 
 
 class FinalState(nn.Module):
+    """Reduces (rows, lags, width) to an LSTM's last hidden states, as (rows, directions × state)."""
+
     def __init__(self, lstm: nn.LSTM) -> None:
         super().__init__()
         self.lstm = lstm

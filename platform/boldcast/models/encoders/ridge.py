@@ -20,10 +20,22 @@ DEFAULT_LAGS = [1, 2, 3, 4, 5]
 
 
 class Ridge(EncoderModel):
-    lags: Lags | dict[str, Lags] = DEFAULT_LAGS  # for all features, or for each
-    alphas: Alphas | None = None
-    banded: bool = False  # each target also picks how strongly each feature is penalised
-    band_candidates: int = Field(20, ge=1, le=1000)
+    """An encoder that is linear in the lagged features, and is solved in closed form."""
+
+    lags: Lags | dict[str, Lags] = Field(
+        DEFAULT_LAGS,
+        description="Lag k gives each row of BOLD the features of k rows earlier. Give one list for all features, or "
+        "one for each by name.",
+    )
+    alphas: Alphas | None = Field(
+        None,
+        description="The penalties that each target chooses among; `[0]` is least squares. The default is 1 to 10⁶, "
+        "widened for a target that chooses either end.",
+    )
+    banded: bool = Field(False, description="Lets each target also choose how strongly each feature is penalised.")
+    band_candidates: int = Field(
+        20, ge=1, le=1000, description="The number of sets of relative penalties that `banded` tries."
+    )
 
     is_closed_form = True
     per_feature = ("pca", "lags")
@@ -33,10 +45,12 @@ class Ridge(EncoderModel):
         return self.banded or self.alphas is None or len(self.alphas) > 1
 
     def lags_of(self, feature: str) -> list[int]:
+        """Return the lags of one feature."""
         return of_feature(self.lags, feature, DEFAULT_LAGS)
 
     @property
     def all_lags(self) -> list[int]:
+        """The lags that any of the features takes, in order."""
         return sorted({lag for feature in self.features or [""] for lag in self.lags_of(feature)})
 
     def context(self) -> Context:
@@ -50,7 +64,7 @@ class Ridge(EncoderModel):
         return LaggedLinear(self.all_lags, self._bands(widths) >= 0, shape)
 
     def _bands(self, widths: Mapping[str, int]) -> torch.Tensor:
-        """For each lag and column, the number of its feature; −1 where the feature does not take that lag."""
+        """Return the feature's number for each lag and column, or −1 where the feature does not take that lag."""
         numbers = [n if lag in self.lags_of(name) else -1 for lag in self.all_lags for n, name in enumerate(widths)]
         return torch.from_numpy(np.repeat(numbers, list(widths.values()) * len(self.all_lags)))
 
@@ -112,7 +126,7 @@ class _Solvers:
         return [slice(first, first + size) for first in range(0, data.shape.targets, size)]
 
     def fill_shared(self, heads: SubjectHeads, data: TrainingData) -> torch.Tensor:
-        """Returns the penalties."""
+        """Fit the shared head, and return the (targets,) penalties that were chosen."""
         alphas = []
         for targets in self._blocks(data):
             bold = data.bold(targets)
@@ -123,6 +137,7 @@ class _Solvers:
         return torch.cat(alphas)
 
     def fill_own(self, heads: SubjectHeads, data: TrainingData) -> None:
+        """Fit each subject's own head to the residuals of the shared one."""
         if heads.own is None:
             return
         for subject in self.subjects.unique().tolist():
@@ -135,7 +150,7 @@ class _Solvers:
 
 
 def _filled(bold: torch.Tensor) -> torch.Tensor:
-    """With each missing value at its target's mean, where it pulls no weight either way."""
+    """Replace each NaN of (rows, targets) by its target's mean, where it pulls no weight either way."""
     lacking = bold.sum(0).isnan()
     part = bold[:, lacking]
     bold[:, lacking] = torch.where(part.isnan(), part.nanmean(0).nan_to_num(), part)
@@ -143,6 +158,8 @@ def _filled(bold: torch.Tensor) -> torch.Tensor:
 
 
 class LaggedLinear(nn.Module):
+    """Linear heads on the lagged features. `kept` is a (lags × summed widths,) mask of the columns to use."""
+
     columns: torch.Tensor | None
 
     def __init__(self, lags: list[int], kept: torch.Tensor, shape: Shape) -> None:

@@ -12,20 +12,32 @@ from boldcast.models.data import Shape
 from boldcast.models.encoders.encoder import Context, SubjectHeads
 from boldcast.models.encoders.neural import NeuralEncoder
 from boldcast.models.model import DataSize, Dimensions
+from boldcast.models.training import Averaging, WeightDecay
 from boldcast.study.haemodynamics import RESPONSE_PEAK, haemodynamic_response
 
 OWN_PACE = 0.25
 
 
 class Temporal(NeuralEncoder):
-    width: PositiveInt | None = None
-    kernel: int | None = Field(None, ge=1, le=1001)  # rows
-    ahead: int | None = Field(None, ge=0, le=1000)  # how many of those lie in the future
-    window: PositiveInt | None = None  # rows in one training example
-    peak: PositiveFloat | None = None  # the lag, in rows, around which the filters start out
-    filter_sharing: float = Field(3.0, ge=0)  # how much each filter follows the mean gradient of all, beside its own
-    weight_decay: float = Field(0.1, ge=0)
-    averaging: float = Field(0.3, ge=0, le=100)
+    """A linear encoder of low rank, whose filters over time start as haemodynamic responses."""
+
+    width: PositiveInt | None = Field(None, description="The number of channels that each feature is projected to.")
+    kernel: int | None = Field(None, ge=1, le=1001, description="The length of each channel's filter, in rows.")
+    ahead: int | None = Field(
+        None, ge=0, le=1000, description="How many of the filter's rows lie after the predicted row."
+    )
+    window: PositiveInt | None = Field(None, description="The number of rows in one training example.")
+    peak: PositiveFloat | None = Field(
+        None, description="The lag, in rows, around which the filters peak before training. The default amounts to 5 s."
+    )
+    filter_sharing: float = Field(
+        3.0,
+        ge=0,
+        description="How strongly the filters are pulled towards one shared haemodynamic response. This multiple of "
+        "their mean gradient is added to the gradient of each.",
+    )
+    weight_decay: WeightDecay = 0.1
+    averaging: Averaging = 0.3
 
     def sized(self, size: DataSize) -> Self:
         kernel = self.kernel or (45 if size.is_large else round((16 if size.is_small else 24) / size.spacing) + 1)
@@ -59,6 +71,8 @@ class Temporal(NeuralEncoder):
 
 
 class TemporalNetwork(nn.Module):
+    """The network of `Temporal`, with the shapes that `EncoderModel.network` states."""
+
     def __init__(self, options: Temporal, widths: list[int], shape: Shape) -> None:
         super().__init__()
         assert options.width and options.peak
@@ -71,7 +85,7 @@ class TemporalNetwork(nn.Module):
         responses = haemodynamic_response(np.arange(before, -after - 1, -1).clip(0.01) * RESPONSE_PEAK / peaks)
         filters = np.tile(responses / np.linalg.norm(responses, axis=1, keepdims=True), (len(widths), 1))
         self.filters = nn.Parameter(torch.tensor(filters).float())
-        # All channels pass through one haemodynamic response, so each filter also learns from the others' errors.
+        # All channels pass through one haemodynamic response, so the filters are pulled towards a shared one.
         self.filters.register_hook(lambda gradient: gradient + options.filter_sharing * gradient.mean(0))
         self.heads = SubjectHeads(options.width, shape, OWN_PACE)
         for weight in self.heads.shared.parameters():

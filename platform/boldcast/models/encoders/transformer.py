@@ -9,7 +9,7 @@ from torch import nn
 
 from boldcast.models.data import Shape
 from boldcast.models.encoders.encoder import Context, SubjectHeads
-from boldcast.models.encoders.neural import NeuralEncoder
+from boldcast.models.encoders.neural import ModalityDropout, NeuralEncoder
 from boldcast.models.model import DataSize, Dimensions
 from boldcast.study.haemodynamics import RESPONSE_PEAK
 
@@ -17,12 +17,18 @@ HEAD_SIZE = 32
 
 
 class Transformer(NeuralEncoder):
-    width: PositiveInt | None = None  # rounded up to whole heads of 32
-    layers: PositiveInt | None = None
-    window: int | None = Field(None, ge=2, le=2000)  # rows
-    lag: NonNegativeInt | None = None  # each position is given the features of this many rows earlier
-    dropout: float = Field(0.1, ge=0, lt=1)
-    modality_dropout: float = Field(0.3, ge=0, lt=1)
+    """An encoder that attends over windows of consecutive rows."""
+
+    width: PositiveInt | None = Field(
+        None, description="The width of the transformer, which is rounded up to a multiple of 32."
+    )
+    layers: PositiveInt | None = Field(None, description="The number of transformer layers.")
+    window: int | None = Field(None, ge=2, le=2000, description="The number of rows that attend to each other.")
+    lag: NonNegativeInt | None = Field(
+        None, description="Each position is given the features of this many rows earlier. The default is about 5 s."
+    )
+    dropout: float = Field(0.1, ge=0, lt=1, description="The dropout rate within the transformer layers.")
+    modality_dropout: ModalityDropout = 0.3
 
     def sized(self, size: DataSize) -> Self:
         if size.is_small:
@@ -56,6 +62,8 @@ class Transformer(NeuralEncoder):
 
 
 class TransformerNetwork(nn.Module):
+    """The network of `Transformer`, with the shapes that `EncoderModel.network` states."""
+
     def __init__(self, options: Transformer, widths: list[int], shape: Shape) -> None:
         super().__init__()
         assert options.width and options.layers

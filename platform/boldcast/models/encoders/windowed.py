@@ -1,8 +1,8 @@
-"""What the networks that predict each row from a window of lags share."""
+"""The base class and layers of the networks that predict each row from a window of lags."""
 
 from collections.abc import Mapping
 from itertools import pairwise
-from typing import Self
+from typing import Annotated, Self
 
 import torch
 from pydantic import Field, PositiveInt
@@ -13,14 +13,20 @@ from boldcast.models.encoders.encoder import Context, Lags, SubjectHeads
 from boldcast.models.encoders.neural import NeuralEncoder
 from boldcast.models.model import DataSize, Dimensions
 
+WindowLags = Annotated[Lags, Field(description="Lag k gives each row of BOLD the features of k rows earlier.")]
+
 
 class WindowedEncoder(NeuralEncoder):
-    lags: Lags = [1, 2, 3, 4, 5]  # noqa: RUF012
-    hidden: PositiveInt | None = None
-    dropout: float = Field(0.3, ge=0, lt=1)
+    """An encoder that predicts each row from its own window of lags. A subclass implements `body`."""
+
+    lags: WindowLags = Field([1, 2, 3, 4, 5])
+    hidden: PositiveInt | None = Field(
+        None, description="The width of the dense layers, or of the first if they narrow."
+    )
+    dropout: float = Field(0.3, ge=0, lt=1, description="The dropout rate after each dense layer.")
 
     def body(self, widths: Mapping[str, int]) -> tuple[nn.Module, int]:
-        """A module from (rows, lags, summed widths), oldest first, to (rows, width); and that width."""
+        """Return a module from (rows, lags, summed widths), oldest lag first, to (rows, width), and that width."""
         raise NotImplementedError
 
     def sized(self, size: DataSize) -> Self:
@@ -38,11 +44,13 @@ class WindowedEncoder(NeuralEncoder):
         return WindowedNetwork(self.lags, *self.body(widths), shape)
 
     def dense(self, *widths: int) -> list[nn.Module]:
-        """ReLU layers with dropout, from the first width through the others."""
+        """Return ReLU layers with dropout, which lead from the first width through the others."""
         return [layer for pair in pairwise(widths) for layer in (nn.Linear(*pair), nn.ReLU(), nn.Dropout(self.dropout))]
 
 
 class WindowedNetwork(nn.Module):
+    """Applies a body and the subjects' heads to each row's window, with the shapes of `EncoderModel.network`."""
+
     def __init__(self, lags: list[int], body: nn.Module, width: int, shape: Shape) -> None:
         super().__init__()
         self.lags, self.body, self.heads = lags, body, SubjectHeads(width, shape)
@@ -53,7 +61,7 @@ class WindowedNetwork(nn.Module):
 
 
 class EachFeature(nn.ModuleList):
-    """Passes each feature's windows through a module of its own, and joins the flattened results."""
+    """Passes each feature's (rows, lags, width) through a module of its own, and joins the flattened results."""
 
     def __init__(self, widths: Mapping[str, int], modules: list[nn.Module]) -> None:
         super().__init__(modules)
@@ -65,7 +73,7 @@ class EachFeature(nn.ModuleList):
 
 
 class SelfAttention(nn.Module):
-    """Multi-head attention over the lags, with a residual sum and layer norm."""
+    """Multi-head attention over the lags of (rows, lags, width), with a residual sum and layer norm."""
 
     def __init__(self, width: int, heads: int, key_size: int, dropout: float = 0.0, epsilon: float = 1e-5) -> None:
         super().__init__()

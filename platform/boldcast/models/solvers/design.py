@@ -12,9 +12,10 @@ VALUES_AT_ONCE = 2**23
 
 @dataclass(frozen=True, eq=False)
 class Design:
-    """Row i is `values[slots[i] − lag]` for each lag, side by side; `columns` then keeps some of those.
+    """The (rows, columns) matrix X, whose row i is `values[slots[i] − lag]` for each lag, side by side.
 
-    Several rows may share a slot. Twice the span of the lags, with lag 0, must be free at both ends of `values`.
+    `columns`, if given, holds the indices of the columns that are kept. Several rows may share a slot. Twice the span
+    of the lags, with lag 0, must be free at both ends of `values`.
     """
 
     values: torch.Tensor  # (slots, width)
@@ -24,22 +25,26 @@ class Design:
 
     @property
     def shape(self) -> tuple[int, int]:
+        """The numbers of rows and columns of X."""
         return len(self.slots), len(self.lags) * self.values.shape[1] if self.columns is None else len(self.columns)
 
     def to(self, dtype: torch.dtype) -> "Design":
+        """Return the same design in another precision."""
         return replace(self, values=self.values.to(dtype))
 
     def rows(self, kept: torch.Tensor) -> "Design":
+        """Return the design of the rows in this (rows,) mask."""
         return replace(self, slots=self.slots[kept])
 
     def matrix(self) -> torch.Tensor:
+        """Build X whole, as (rows, columns)."""
         joined = self.values[self.slots[:, None] - self.slots.new_tensor(self.lags)].flatten(1)
         return joined if self.columns is None else joined[:, self.columns]
 
     def gram(self) -> torch.Tensor:
-        """XᵀX, from one product for each distinct difference of lags.
+        """Return XᵀX as (columns, columns), from one product for each distinct difference of lags.
 
-        Blocks with the same difference sum the same terms, except at the ends of each spell of rows.
+        Blocks with the same difference sum the same terms, except at the ends of each stretch of consecutive rows.
         """
         values, width = self.values, self.values.shape[1]
         counts = torch.bincount(self.slots, minlength=len(values)).to(values.dtype)
@@ -63,7 +68,7 @@ class Design:
         return gram if self.columns is None else gram[self.columns][:, self.columns]
 
     def cross(self, outputs: torch.Tensor) -> torch.Tensor:
-        """YᵀX, as (outputs, columns)."""
+        """Return YᵀX as (outputs, columns), where Y is (rows, outputs)."""
         slots, inverse = self.slots.unique(return_inverse=True)
         design = self
         if len(slots) < len(self.slots):
@@ -75,7 +80,7 @@ class Design:
         return total
 
     def times(self, weights: torch.Tensor) -> torch.Tensor:
-        """X Wᵀ, from weights of (outputs, columns)."""
+        """Return XWᵀ as (rows, outputs), where W is (outputs, columns)."""
         return torch.cat([product(block, weights.T) for _, block in self._blocks()])
 
     def _blocks(self) -> Iterator[tuple[slice, torch.Tensor]]:

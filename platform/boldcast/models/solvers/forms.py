@@ -1,7 +1,8 @@
-"""Two forms of one problem: minimise |y − Xw − b|² + α Σ (wⱼ / sⱼ)², where s scales the columns.
+"""The primal and dual forms of ridge regression, which have the same methods and give the same solution.
 
-Each form does its decompositions once. Any penalty and any output then cost only matrix products.
-Outputs are rows throughout: weights are (outputs, columns).
+For each column y of Y, both minimise |y − Xw − b|² + α Σⱼ (wⱼ / sⱼ)². X is (rows, columns), Y is (rows, outputs), the
+scales s are (columns,), and the weights are (outputs, columns). The intercept b has no penalty. Each form does its
+decompositions once, so that a further penalty or output costs only matrix products.
 """
 
 from collections.abc import Callable, Sequence
@@ -15,24 +16,27 @@ from boldcast.models.solvers.design import VALUES_AT_ONCE, Design
 
 LARGEST_QUOTIENT = 30  # rounding grows by this factor at most
 
-Fold = tuple[torch.Tensor, torch.Tensor]  # masks: held out, and the rest
+Fold = tuple[torch.Tensor, torch.Tensor]  # (rows,) masks: held out, and the rest
 Losses = Callable[[torch.Tensor, torch.Tensor | slice], torch.Tensor]  # alphas, which outputs → (alphas, outputs)
 Spectra = Callable[[int | None], "Spectrum"]  # of a fold, or of all the rows
 
 
 @dataclass(frozen=True)
 class Spectrum:
-    values: torch.Tensor
-    vectors: torch.Tensor
+    """The eigendecomposition of the centred and scaled XᵀX or XXᵀ. A fold's also has its held-out moments."""
+
+    values: torch.Tensor  # (eigenvalues,), rising
+    vectors: torch.Tensor  # (columns, eigenvalues) in the primal form, and (rows, eigenvalues) in the dual
     held: "HeldOut | None" = None
 
     def gains(self, alphas: torch.Tensor) -> torch.Tensor:
-        """1 / (λ + α), as (alphas, eigenvalues). Directions that are only rounding get none."""
+        """Return 1 / (λ + α) as (alphas, eigenvalues). It is zero for directions that are only rounding."""
         shifted = self.values + alphas.to(self.values)[:, None]
         noise = self.values[-1] * torch.finfo(self.values.dtype).eps * len(self.values) ** 0.5 * 10
         return torch.where(shifted > noise, 1 / shifted, 0)
 
     def condition(self, alphas: torch.Tensor) -> torch.Tensor:
+        """Return the condition number of the problem at each of the (alphas,) penalties."""
         return (self.values[-1] + alphas) / (self.values[0] + alphas)
 
 
@@ -50,6 +54,7 @@ class HeldOut:
 
     @staticmethod
     def of(moments: torch.Tensor, values: torch.Tensor) -> "HeldOut":
+        """Divide H, which is (eigenvalues, eigenvalues), into its far and close pairs by the eigenvalues λ."""
         moments = (moments + moments.T) / 2  # the two halves of a pair must cancel
         gaps = values - values[:, None]
         is_close = moments.abs() > LARGEST_QUOTIENT * gaps.abs()
@@ -58,7 +63,10 @@ class HeldOut:
         return HeldOut(moments.div_(gaps).masked_fill_(is_close | (gaps == 0), 0), pairs, close)
 
     def close_terms(self, gains: torch.Tensor, projected: torch.Tensor) -> torch.Tensor:
-        """(alphas, outputs), from b as (eigenvalues, outputs)."""
+        """Return the close pairs' part of wᵀHw as (alphas, outputs).
+
+        `gains` is g, as (alphas, eigenvalues), and `projected` is b, as (eigenvalues, outputs).
+        """
         total, size = gains.new_zeros(len(gains), projected.shape[1]), VALUES_AT_ONCE // projected.shape[1] + 1
         for pairs, close in zip(self.pairs.split(size), self.close.split(size), strict=True):
             first, second = pairs.T
@@ -78,27 +86,33 @@ class Sums(NamedTuple):
     """Sufficient statistics of some rows: the sums of X with XᵀX, or the sums of Y with YᵀX."""
 
     rows: int
-    left: torch.Tensor
-    products: torch.Tensor
+    left: torch.Tensor  # (columns,) or (outputs,)
+    products: torch.Tensor  # (columns, columns) or (outputs, columns)
 
     def minus(self, other: "Sums") -> "Sums":
+        """Return the statistics of these rows without the other's."""
         return Sums(self.rows - other.rows, self.left - other.left, self.products - other.products)
 
     def plus(self, other: "Sums") -> "Sums":
+        """Return the statistics of these rows together with the other's."""
         return Sums(self.rows + other.rows, self.left + other.left, self.products + other.products)
 
     @property
     def mean(self) -> torch.Tensor:
+        """The mean of the left side, as (columns,) or (outputs,)."""
         return self.left / self.rows
 
     def about(self, left_mean: torch.Tensor, columns: "Sums", column_mean: torch.Tensor) -> torch.Tensor:
-        """The products after subtracting these means from each side."""
+        """Return `products` with these means taken from each side. `columns` has the sums of X over the same rows."""
         shifted = torch.addr(self.products, left_mean, columns.left, alpha=-1)
         return shifted.addr_(self.left - self.rows * left_mean, column_mean, alpha=-1)
 
 
 class Primal:
-    """For more rows than columns. A fold's training statistics are the total minus its own; rows are read once."""
+    """Solves w = (XᵀX + αI)⁻¹Xᵀy, for at least as many rows as columns.
+
+    A fold's training statistics are the total less its own, so the rows are read once.
+    """
 
     def __init__(self, design: Design, folds: Sequence[Fold]) -> None:
         self.design, self.folds = design, folds
@@ -109,7 +123,7 @@ class Primal:
         return Sums(len(part.slots), part.cross(part.values.new_ones(len(part.slots), 1))[0], part.gram())
 
     def _by_fold(self, sums: Callable[[torch.Tensor], Sums]) -> tuple[Sums, list[tuple[Sums, Sums]]]:
-        """The total, and each fold's held-out and training statistics."""
+        """Return the total, and each fold's held-out and training statistics."""
         held = [sums(mask) for mask, _ in self.folds]
         never_held = torch.ones_like(self.design.slots, dtype=torch.bool)
         for mask, _ in self.folds:
@@ -122,6 +136,7 @@ class Primal:
         return total, list(zip(held, rests, strict=True))
 
     def spectrum(self, fold: int | None, scales: torch.Tensor) -> Spectrum:
+        """Decompose XᵀX over a fold's training rows, or over all rows for None. `scales` is (columns,)."""
         held, rest = (None, self.total) if fold is None else self.parts[fold]
         values, vectors = _decompose(rest.about(rest.mean, rest, rest.mean) * scales * scales[:, None])
         vectors = vectors * scales[:, None]
@@ -131,6 +146,8 @@ class Primal:
         return Spectrum(values, vectors, HeldOut.of(moments, values))
 
     def take(self, outputs: torch.Tensor) -> None:
+        """Take the centred (rows, outputs) Y that `losses` and `weights` then solve for."""
+
         def sums(rows: torch.Tensor) -> Sums:
             part = outputs[rows]
             return Sums(len(part), part.sum(0), self.design.rows(rows).cross(part))
@@ -142,7 +159,7 @@ class Primal:
         ]
 
     def losses(self, spectra: Spectra) -> Losses:
-        """Squared error on the held-out rows, less a constant: wᵀ(XᵀX)w − 2 wᵀ(Xᵀy)."""
+        """Return a function for the held-out squared error, less a constant: wᵀ(XᵀX)w − 2 wᵀ(Xᵀy) over the folds."""
         folds = []
         for fold, crosses in enumerate(self.crosses):
             spectrum = spectra(fold)
@@ -162,16 +179,18 @@ class Primal:
     def weights(
         self, spectrum: Spectrum, scales: torch.Tensor, alphas: torch.Tensor, outputs: torch.Tensor
     ) -> torch.Tensor:
+        """Return (chosen, columns) weights, for an (outputs,) mask of the chosen and their (chosen,) penalties."""
         cross = self.output_total.about(self.output_total.mean, self.total, self.total.mean)[outputs]
         return product(product(cross, spectrum.vectors) * spectrum.gains(alphas), spectrum.vectors.T)
 
     @property
     def column_mean(self) -> torch.Tensor:
+        """The mean of X, as (columns,)."""
         return self.total.mean
 
 
 class Dual:
-    """For more columns than rows: the same solution, from one decomposition of the rows' inner products K.
+    """Solves w = Xᵀ(K + αI)⁻¹y with the (rows, rows) kernel K = XXᵀ, for more columns than rows.
 
     With G = (K + αI)⁻¹, a fit without the rows v misses them by exactly (Gᵥᵥ)⁻¹ (Gy)ᵥ, so no fold is decomposed.
     """
@@ -183,6 +202,7 @@ class Dual:
         self.matrix -= self.column_mean
 
     def spectrum(self, fold: int | None, scales: torch.Tensor) -> Spectrum:
+        """Decompose K over all rows, whatever the fold. `scales` is (columns,)."""
         scaled = self.matrix * scales
         kernel = product(scaled, scaled.T)
         # The intercept has no penalty. Lifting its direction above all others lets it be dropped from G.
@@ -190,10 +210,11 @@ class Dual:
         return Spectrum(values[:-1], vectors[:, :-1].contiguous())
 
     def take(self, outputs: torch.Tensor) -> None:
+        """Take the centred (rows, outputs) Y that `losses` and `weights` then solve for."""
         self.outputs = outputs
 
     def losses(self, spectra: Spectra) -> Losses:
-        """Squared error on the held-out rows."""
+        """Return a function for the held-out squared error, summed over the folds."""
         spectrum = spectra(None)
         projected = product(self.outputs.T, spectrum.vectors)
 
@@ -212,5 +233,6 @@ class Dual:
     def weights(
         self, spectrum: Spectrum, scales: torch.Tensor, alphas: torch.Tensor, outputs: torch.Tensor
     ) -> torch.Tensor:
+        """Return (chosen, columns) weights, for an (outputs,) mask of the chosen and their (chosen,) penalties."""
         projected = product(self.outputs[:, outputs].T, spectrum.vectors) * spectrum.gains(alphas)
         return product(product(projected, spectrum.vectors.T), self.matrix) * scales.square()

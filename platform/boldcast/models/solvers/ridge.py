@@ -21,7 +21,7 @@ BLOCK_BYTES = 2**28
 
 
 def band_shares(bands: int, count: int) -> torch.Tensor:
-    """(count, bands) shares whose largest is one: first equal, then each band foremost, then spread at random."""
+    """Return (count, bands) weightings whose largest is one: equal, then each band foremost, then random ones."""
     random = np.random.default_rng(0)
     foremost = np.where(np.eye(bands), 1, 1e-3)
     drawn = [random.dirichlet(np.full(bands, (0.2, 1.0)[draw % 2])) for draw in range(count)]
@@ -30,16 +30,21 @@ def band_shares(bands: int, count: int) -> torch.Tensor:
 
 
 class Solution(NamedTuple):
+    """The fitted regression of each output, and the penalty that it chose."""
+
     weights: torch.Tensor  # (outputs, columns)
-    bias: torch.Tensor
-    alphas: torch.Tensor
-    losses: torch.Tensor  # held-out squared error, less a constant for each output
+    bias: torch.Tensor  # (outputs,)
+    alphas: torch.Tensor  # (outputs,): the chosen penalties
+    losses: torch.Tensor  # (outputs,): held-out squared error, less a constant for each output
 
 
 class RidgeSolver:
-    """Does the work that depends on the design once, for any number of outputs.
+    """Minimises |y − Xw − b|² + α Σⱼ (wⱼ / sⱼ)² for each output y, which chooses its own α and s.
 
-    `scalings` is (candidates, columns): each output also picks one of these, which gives bands their own penalties.
+    The design X is (rows, columns). Each of `folds` is two (rows,) masks, of the held-out rows and of those to fit on.
+    An output takes the α among `alphas`, and the row s of the (candidates, columns) `scalings`, with the lowest
+    held-out squared error over the folds, and is then fitted on all rows. Without `scalings`, s is all ones. The work
+    that depends only on X is done once, for any number of calls of `solve`.
     """
 
     def __init__(
@@ -60,11 +65,12 @@ class RidgeSolver:
 
     @property
     def outputs_at_once(self) -> int:
+        """How many outputs one call of `solve` can take within `BLOCK_BYTES` of memory."""
         rows, columns = self.design.shape
         return max(64, BLOCK_BYTES // (4 * (rows + 2 * len(self.folds) * min(rows, columns) + columns)))
 
     def solve(self, outputs: torch.Tensor) -> Solution:
-        """`outputs` is (rows, outputs)."""
+        """Fit each column of (rows, outputs). One whose problem is ill-conditioned is solved again in float64."""
         outputs = outputs.to(self.design.values)
         mean = outputs.mean(0)
         self.form.take(outputs - mean)
@@ -87,7 +93,7 @@ class RidgeSolver:
         return solution
 
     def _choose(self, candidate: int, outputs: int) -> tuple[torch.Tensor, torch.Tensor]:
-        """Each output's lowest loss, and the penalty that gives it."""
+        """Return each output's lowest loss with this scaling, and the penalty that gives it."""
         if not self.folds:
             return self.alphas.new_zeros(outputs), self.alphas.expand(outputs).clone()
         losses_at = self.form.losses(lambda fold: self._spectrum(fold, candidate))
