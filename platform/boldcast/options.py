@@ -8,7 +8,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Annotated, Any, ClassVar, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic.fields import FieldInfo
 
 from boldcast.errors import InputError, suggest
@@ -51,13 +51,14 @@ Kind = TypeVar("Kind", bound=Options)
 
 
 class Plugin(Options):
-    """Options that also carry code, chosen by `kind`."""
+    """Options that also carry code, chosen by `kind`: the base of every extractor and model."""
 
-    kind: str
+    kind: str = Field(description="A built-in kind, or a class of your own as `package.module:Class`.")
     version: ClassVar[int] = 1  # raise it when the same options give other values
 
     @property
     def is_builtin(self) -> bool:
+        """Whether the class is one of boldcast's own."""
         return _is_builtin(type(self))
 
     @property
@@ -66,7 +67,7 @@ class Plugin(Options):
         return self.is_builtin or "cost" in vars(type(self))
 
     def code_version(self) -> dict[str, Any]:
-        """Changes with the code that gives the results. A user's class is known by its files, and its bases' too."""
+        """The version of the code that gives the results. A user's class is known by its file and its bases' files."""
         classes = [each for each in type(self).__mro__ if each.__module__.partition(".")[0] not in NOT_THE_USERS]
         files = dict.fromkeys(Path(inspect.getfile(each)) for each in classes)
         return {"version": self.version, "source": "".join(map(digest, files)) or None}

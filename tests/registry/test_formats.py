@@ -31,7 +31,6 @@ def stamps(home, *caches):
 
 def unpack(release, home):
     """Returns what its models predicted. The database still names the folder in which the home was made."""
-    pytest.importorskip("mlflow", "3.19", reason="the stored databases have the tables of MLflow 3.19")
     extract(f"{release}/home.tar.xz", home)
     with sqlite3.connect(home / "mlflow/mlflow.db") as database:
         database.executescript((home / "mlflow/mlflow.sql").read_text())

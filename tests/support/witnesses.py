@@ -25,7 +25,7 @@ def check_in(folder, stage):
 
     place = {"pid": os.getpid(), "node": ray.get_runtime_context().get_node_id(), "gpus": len(ray.get_gpu_ids())}
     if train := sys.modules.get("ray.train"):
-        with suppress(RuntimeError):
+        with suppress(RuntimeError, DeprecationWarning):  # outside a trainer, and in a trial
             place["trainer_size"] = train.get_context().get_world_size()
     with Path(folder, f"{stage}.seen").open("a") as file:
         file.write(json.dumps(place) + "\n")
