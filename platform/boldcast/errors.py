@@ -6,11 +6,14 @@ from difflib import get_close_matches
 
 
 class BoldcastError(Exception):
+    """The base of boldcast's errors. It holds one or more problems, each a sentence for the user."""
+
     def __init__(self, *problems: str) -> None:
         super().__init__(*dict.fromkeys(problems))
 
     @property
     def problems(self) -> tuple[str, ...]:
+        """The problems, each once."""
         return self.args
 
     def __str__(self) -> str:
@@ -38,26 +41,31 @@ class Problems(list[str]):
 
     @contextmanager
     def collect(self, where: str = "") -> Iterator[None]:
+        """Add the problems of an `InputError` that the block raises, each prefixed with `where`."""
         try:
             yield
         except InputError as error:
             self.extend(f"{where}: {problem}" if where else problem for problem in error.problems)
 
     def raise_any(self) -> None:
+        """Raise one `InputError` with all the problems, if there are any."""
         if self:
             raise InputError(*self)
 
 
 def describe(error: Exception) -> str:
+    """Return an error's message, with its type if it is not one of boldcast's."""
     return str(error) if isinstance(error, BoldcastError) else f"{type(error).__name__}: {error}"
 
 
 def some(names: Iterable[object], most: int = 8) -> str:
+    """Join the first few names with commas, and count the rest."""
     listed = [str(name) for name in names]
     return ", ".join(listed[:most]) + (f" and {len(listed) - most} more" if len(listed) > most else "")
 
 
 def suggest(typed: str, known: Iterable[str]) -> str:
+    """Return a hint at the known name that is closest to what was typed, or else a list of them."""
     choices = list(known)
     close = get_close_matches(typed, choices, n=1)
     return f"did you mean '{close[0]}'?" if close else f"choose from {some(choices, 20) or 'nothing'}"

@@ -15,7 +15,7 @@ from boldcast.study.clock import Study
 
 
 def check(job: JobSource, overrides: Sequence[str], show_runs: Callable[[Study], None]) -> tuple[Inputs, list[Fit]]:
-    """The runs are shown first, since they help to make sense of any mistake."""
+    """Return a job's inputs and plan. The runs are shown first, since they help to make sense of any mistake."""
     opened = open_study(job, overrides, Store.configured().estimating())
     show_runs(opened.study)
     inputs, fits = rehearse(opened)

@@ -11,6 +11,7 @@ from boldcast.study.simulated import simulate_study
 
 
 def run_demo(out: Path | None, overrides: Iterable[str], verbose: bool) -> Results:
+    """Simulate a study in the output folder, and run the demo's job on it."""
     folder = make_folder(output_path("demo", out))
     simulate_study(folder / "study")
     job = with_value(read_document(preset("demo")), "study.root", str(folder / "study"))

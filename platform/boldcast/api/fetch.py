@@ -9,7 +9,7 @@ from boldcast.store.home import Store
 
 
 def fetch_models(source: JobSource, overrides: Iterable[str] = ()) -> dict[str, int]:
-    """Returns the bytes of each feature's weights."""
+    """Download the job's pretrained models, and return the bytes of each feature's weights."""
     problems, sizes, facts = Problems(), {}, Store.configured().facts
     job = read_job(source, overrides, problems)
     for name, feature in job.features.items():

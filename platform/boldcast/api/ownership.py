@@ -17,7 +17,7 @@ RECORD = ".study.json"
 
 
 def require_own_models(inputs: Inputs) -> None:
-    """A registry that cannot be reached does not hold up the work: it is asked again before anything is registered."""
+    """Refuse a job whose models' names belong to another study. A registry that is down is asked again later."""
     from boldcast.registry.address import Address
     from boldcast.registry.client import connection
     from boldcast.registry.ownership import Ownership

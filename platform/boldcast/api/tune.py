@@ -29,7 +29,7 @@ from boldcast.work import Failure
 def tune(
     job: JobSource, out: str | Path | None = None, overrides: Iterable[str] = (), verbose: bool = False
 ) -> Results:
-    """Search the job's `search` block on training rows alone, and `run` it with the best setting."""
+    """Search the job's `search` block on training rows, and `run` it with the best setting. See `run` for the rest."""
     draft = Draft.of(job, overrides)
     searches = read_searches(draft, draft.read())
     needed = preparations(draft, searches)

@@ -8,12 +8,13 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 
 
 def say(message: str, style: str | None = None) -> None:
+    """Print a line for the user, with no markup read from it."""
     Console(stderr=True, soft_wrap=True).print(message, style=style, markup=False, highlight=False, emoji=False)
 
 
 @contextmanager
 def progress(description: str, total: float) -> Iterator[Callable[[float], None]]:
-    """Yields the function that advances the bar. A log file gets a line for each tenth instead."""
+    """Show a progress bar, and yield the function that advances it. A log file gets a line for each tenth."""
     console = Console(stderr=True)
     columns = TextColumn(description, markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
     bar = Progress(*columns, TextColumn("left"), TimeRemainingColumn(), console=console, speed_estimate_period=600)

@@ -11,6 +11,7 @@ STOPPING = (signal.SIGINT, signal.SIGTERM)
 
 @contextmanager
 def handlers_restored() -> Iterator[None]:
+    """Put the handlers of Ctrl-C and SIGTERM back after the block."""
     before = {number: signal.getsignal(number) for number in STOPPING} if _gets_signals() else {}
     try:
         yield

@@ -19,18 +19,21 @@ Setting = Mapping[Key, Any]
 
 @dataclass(frozen=True)
 class Draft:
+    """A job's document before it is validated, from which the job of each trial is made."""
+
     source: JobSource  # gives the job its default name, and the folder that its paths start from
     document: dict[str, Any]
 
     @staticmethod
     def of(source: JobSource, overrides: Iterable[str]) -> "Draft":
+        """Read a job file or mapping, and apply the overrides."""
         written = source if isinstance(source, Mapping) else read_document(Path(source))
         document = without_nulls(overridden(written, overrides))
         return Draft(document if isinstance(source, Mapping) else source, document)
 
     @property
     def overrides(self) -> list[str]:
-        """These turn the source into this draft, even if its file is edited while a search runs."""
+        """The overrides that turn the source into this draft, even if its file is edited while a search runs."""
         return [
             f"{section}={json.dumps(self.document.get(section), ensure_ascii=False, default=_plain)}"
             for section in {**Sections.model_fields, **self.document}
@@ -38,11 +41,13 @@ class Draft:
         ]
 
     def read(self) -> Job:
+        """Return the validated job."""
         job = read_job(self.source, self.overrides, problems := Problems())
         problems.raise_any()
         return job
 
     def having(self, setting: Setting) -> "Draft":
+        """Return a draft with these keys set."""
         document = deepcopy(self.document)
         for key, value in sorted(setting.items(), key=lambda item: len(item[0])):
             section = document
@@ -56,7 +61,7 @@ class Draft:
         return replace(self, document=document)
 
     def by_fold(self, settings: Sequence[Setting]) -> "Draft":
-        """With a setting for each fold. An option of a feature goes to every model that uses the feature."""
+        """Return a draft with a setting for each fold. A feature's option goes to every model that uses it."""
         drafts = [self.having(setting) for setting in settings]
         entries: dict[Key, list[dict[str, Any]]] = {}
         for fold, (draft, setting) in enumerate(zip(drafts, settings, strict=True)):
@@ -73,7 +78,7 @@ class Draft:
         return self.having(entries)
 
     def alone(self, model: str) -> "Draft":
-        """With one seed and variation of this model, and nothing else to do."""
+        """Return a draft with one seed and variation of this model, and nothing else to do."""
         entry = {key: value for key, value in self.document["models"][model].items() if key not in Repeats.model_fields}
         return self.having({("models",): {model: entry}, ("analyses",): [], ("distractors",): [], ("export",): None})
 

@@ -31,6 +31,7 @@ class Planner:
         self._prepared = LRUCache[str, tuple[Inputs, SearchRows]](KEPT_PREPARATIONS)
 
     def fits(self, draft: Draft) -> list[Fit]:
+        """Return a trial's fits, one for each cohort that has enough rows."""
         job = draft.read()
         key = key_of([value_text(draft.document.get(section)) for section in ("bold", "features")])
         if key not in self._prepared:
@@ -89,7 +90,7 @@ def _scored_models(draft: Draft, searches: Sequence[Search]) -> list[Model]:
 
 
 def preparations(draft: Draft, searches: Sequence[Search]) -> list[Draft]:
-    """Drafts that between them have all the features and BOLD that a trial may need; one for each BOLD recipe."""
+    """Return a draft for each BOLD recipe that a trial may need, each with every version of the features."""
     search = replace(searches[0], space={key: values for each in searches for key, values in each.space.items()})
     draft, versions = draft.alone(search.model), dict[Key, Any]()
     for name in dict.fromkeys(key[1] for key in search.space if key[0] == "features"):

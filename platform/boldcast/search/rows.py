@@ -15,7 +15,7 @@ from boldcast.models.model import Model
 
 
 class SearchRows:
-    """For a choice that is scored in these `folds`. No row of it is a test row there, for any subject or model."""
+    """The rows for a choice that is scored in these `folds`. None is a test row there, for any subject or model."""
 
     def __init__(self, inputs: Inputs, models: Iterable[Model], folds: Sequence[int]) -> None:
         self.split, self.folds, cohorts = inputs.job.split, folds, Cohorts(inputs)
@@ -40,7 +40,7 @@ class SearchRows:
 
     @property
     def share(self) -> float:
-        """Of a final fit's training rows."""
+        """The search's rows as a share of a final fit's training rows."""
         usable = sum(int(self.free[names].sum()) for names, split in self._validation.items() if split)
         return usable / max(1, self.training_rows)
 

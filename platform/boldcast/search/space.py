@@ -48,24 +48,27 @@ class Search:
 
     @property
     def size(self) -> float:
+        """How many settings there are, which is infinite with a range of fractions."""
         return math.prod(values.size for values in self.space.values())
 
     @property
     def trials(self) -> int:
+        """How many settings are tried."""
         return int(self.size if self.options.trials == "all" else min(self.options.trials, self.size))
 
     @property
     def sign(self) -> int:
+        """The factor that turns a score into a loss."""
         return (ENCODER_METRICS | DECODER_METRICS)[self.metric]
 
     @property
     def shared_keys(self) -> list[Key]:
-        """Those of features and of BOLD, whose values the other models take on."""
+        """The keys of features and of the BOLD, whose chosen values the other models take on."""
         return [key for key in self.space if key[0] != "models"]
 
 
 def read_searches(draft: Draft, job: Job) -> list[Search]:
-    """In the order in which they are to be settled. Raises one `InputError` with every mistake."""
+    """Return the job's searches, in the order in which they are settled. One `InputError` has every mistake."""
     problems, spaces = Problems(), dict[str, dict[Key, Values]]()
     with problems.collect(job.label):
         options, lines = _read_block(draft.document.get("search", {}))

@@ -112,7 +112,7 @@ def _complete(fittings: Sequence[Fitting], worker: Worker) -> list[Failure]:
 
 
 def bars_from(earlier: Sequence[TrialResult], grace: int) -> Bars:
-    """Successive halving: at `grace` epochs and each doubling of that, the median of the trials that got so far."""
+    """Return a bar at `grace` epochs and at each doubling of that: the median loss of the trials that got so far."""
     bars, epoch = {}, grace
     while epoch <= max((len(result.losses) for result in earlier), default=0):
         rivals = [

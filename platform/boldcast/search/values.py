@@ -16,20 +16,24 @@ RANGE_WORDS = {"uniform": False, "loguniform": True}  # whether each is logarith
 
 @dataclass(frozen=True)
 class Choices:
+    """A list of values to choose from."""
+
     values: tuple[Any, ...]
     is_ordered: bool = False  # numbers, rising
 
     @property
     def size(self) -> float:
+        """How many values there are."""
         return len(self.values)
 
     @property
     def examples(self) -> tuple[Any, ...]:
+        """The values that are checked before the search."""
         return self.values
 
 
 class Range(Options):
-    """Both ends are included."""
+    """A range of numbers, with both of its ends."""
 
     low: float
     high: float
@@ -40,10 +44,12 @@ class Range(Options):
 
     @property
     def size(self) -> float:
+        """How many values there are."""
         return self.high - self.low + 1 if self.integer else math.inf
 
     @property
     def examples(self) -> tuple[Any, ...]:
+        """The values that are checked before the search."""
         return (int(self.low), int(self.high)) if self.integer else (self.low, self.high)
 
 
@@ -63,7 +69,7 @@ def names_values(given: Mapping[str, Any]) -> bool:
 
 
 def read_values(given: Any, where: str, takes_fractions: Callable[[float], bool]) -> Values:
-    """`takes_fractions` says whether the key can be searched at such a value; if not, a range is of whole numbers."""
+    """Read choices or a range. A range is of whole numbers unless `takes_fractions` accepts a fraction in it."""
     if isinstance(given, Mapping) and given.keys() == {"choices"}:
         given = given["choices"]
     if isinstance(given, list | tuple | range):
@@ -82,7 +88,7 @@ def read_values(given: Any, where: str, takes_fractions: Callable[[float], bool]
 
 
 def value_text(value: Any) -> str:
-    """As it would be written in a job file."""
+    """Return a value as it would be written in a job file."""
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(value_text, value))}]"
     if isinstance(value, Mapping):

@@ -66,22 +66,25 @@ def _mode_of_new_file(path: Path) -> int:
 
 
 def umask() -> int:
-    """Found without setting it, which would affect the files of other threads."""
+    """Return the process's umask without setting it, which would affect the files of other threads."""
     with tempfile.TemporaryDirectory() as scratch:
         (probe := Path(scratch, "probe")).mkdir()
         return ~probe.stat().st_mode & 0o777
 
 
 def write_text(path: Path, text: str) -> None:
+    """Write text as UTF-8, whole or not at all."""
     with atomic(path) as scratch:
         scratch.write_text(text, encoding="utf-8", newline="")
 
 
 def write_json(path: Path, value: Any) -> None:
+    """Write a value as JSON, whole or not at all."""
     write_text(path, json.dumps(value, indent=1, ensure_ascii=False))
 
 
 def write_array(path: Path, values: "np.ndarray") -> None:
+    """Write an array as `.npy`, whole or not at all."""
     import numpy as np
 
     with atomic(path, ".npy") as scratch:
@@ -89,20 +92,23 @@ def write_array(path: Path, values: "np.ndarray") -> None:
 
 
 def write_parquet(path: Path, table: "pl.DataFrame") -> None:
+    """Write a table as Parquet, whole or not at all."""
     with atomic(path) as scratch:
         table.write_parquet(scratch)
 
 
 def read_json(path: Path) -> Any:
+    """Read a JSON file."""
     return json.loads(path.read_bytes())
 
 
 def is_dangling(path: Path) -> bool:
-    """As a file of a DataLad tree is, until it is downloaded."""
+    """Return whether this is a link to nothing, as a file of a DataLad tree is until it is downloaded."""
     return path.is_symlink() and not path.exists()
 
 
 def require_file(path: Path) -> None:
+    """Raise an `InputError` that says why a file cannot be read, if it cannot."""
     if is_dangling(path):
         command = shlex.join(["datalad", "get", str(path)])
         raise InputError(f"{path} links to a file that is not there; in a DataLad tree, run `{command}`")

@@ -21,13 +21,13 @@ def key_of(*parts: Any) -> str:
 
 
 def file_name(identifier: str) -> str:
-    """A name of its own for a user's id that cannot leave its folder."""
+    """Return a distinct file name for a user's id, which cannot leave its folder."""
     plain = re.sub(r"[^\w.-]|^\.", "_", identifier)[:60]
     return plain if plain == identifier else f"{plain}-{key_of(identifier)[:8]}"
 
 
 def fingerprint(path: Path) -> str:
-    """Changes whenever the file does, and is quick for a file of any size."""
+    """Return a key that changes whenever the file does, and is quick to find for a file of any size."""
     require_file(path)
     found = path.stat()
     if found.st_size <= SMALL_FILE_BYTES:
@@ -36,7 +36,7 @@ def fingerprint(path: Path) -> str:
 
 
 def sampled_bytes(path: Path) -> bytes:
-    """Blocks from all over a file, or the whole of a small one, so that terabytes can be told apart in seconds."""
+    """Return blocks from all over a file, or the whole of a small one, which tell large files apart quickly."""
     size = path.stat().st_size
     with path.open("rb") as file:
         if size <= BLOCKS * BLOCK_BYTES:

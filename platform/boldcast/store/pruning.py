@@ -32,6 +32,8 @@ UNITS = {"": 1, "K": 1e3, "M": 1e6, "G": 1e9, "T": 1e12}
 
 @dataclass(frozen=True)
 class Item:
+    """The files of one artifact in a cache."""
+
     cache: str
     paths: tuple[Path, ...]
     size: int  # bytes
@@ -39,6 +41,7 @@ class Item:
 
 
 def cached_items(store: Store) -> list[Item]:
+    """Return every artifact in the caches, and what killed jobs left half written."""
     items = []
     for cache, pattern in CACHES.items():
         by_key: dict[Path, list[Path]] = {}
@@ -49,6 +52,7 @@ def cached_items(store: Store) -> list[Item]:
 
 
 def registry_size(store: Store) -> int:
+    """Return the bytes that the embedded registry takes."""
     return _item("mlflow", [store.registry_folder]).size
 
 
@@ -77,6 +81,7 @@ def prune(
 
 
 def parse_size(text: str) -> int:
+    """Return the bytes in a size such as `20GB`."""
     if not (found := re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?([KMGT]?)B?", text.strip().upper())):
         raise InputError(f"--max-size: '{text}' is not a size; write it like 500MB or 20GB")
     return int(float(found[1]) * UNITS[found[2]])
