@@ -106,7 +106,7 @@ class Bundle:
         saved = read_description(folder)
         check_whole(folder)
         model, shape = parse_model(saved["model"], f"{folder}: model"), Shape(**saved["shape"])
-        module = model.build(shape)
+        module = model.blank(shape)
         module.load_state_dict(safetensors.torch.load_file(folder / WEIGHTS))
         return Bundle(
             model,

@@ -125,6 +125,11 @@ class Model(Plugin):
         """Return a new module, ready to be fitted or to have its saved weights loaded."""
         raise NotImplementedError
 
+    def blank(self, shape: Shape) -> nn.Module:
+        """Return a module for saved weights to be copied into, without drawing on the caller's random numbers."""
+        with torch.random.fork_rng([]):
+            return self.build(shape)
+
     def fit(self, data: TrainingData, context: FitContext) -> nn.Module:
         """Return a module that is fitted to the data, on the context's device and in evaluation mode."""
         raise NotImplementedError

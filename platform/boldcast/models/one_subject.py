@@ -23,7 +23,7 @@ def one_subject(model: Model, pooled: nn.Module, shape: Shape, head: int) -> nn.
     """Return a module for a single subject that predicts what `pooled` does for subject number `head`."""
     if isinstance(pooled, Decoder):  # it is never told whose BOLD it reads
         return pooled
-    single = model.build(replace(shape, subjects=1)).eval()
+    single = model.blank(replace(shape, subjects=1)).eval()
     _copy(pooled, single, head, shape.subjects)
     if not _agree(pooled, single, shape, head):
         raise Inseparable(

@@ -1,4 +1,4 @@
-"""Recovering records from the folders of releases up to 0.3.0, which kept only text. Nothing else reads such text."""
+"""Recovering records from the folders of releases up to 0.4.0, which kept only text. Nothing else reads such text."""
 
 import html
 import re
