@@ -25,12 +25,12 @@ def write_atlas(path: Path) -> str:
     return str(path)
 
 
-def log_models(outcomes: dict) -> None:
+def log_models(results: dict) -> None:
     import mlflow  # after boldcast has turned its telemetry off
 
     client = open_client()
     mlflow.set_tracking_uri(client.tracking_uri)
-    for number, fit in enumerate(outcomes):
+    for number, fit in enumerate(results):
         with mlflow.start_run(experiment_id=experiment_id(client, "peer")):
             mlflow.pyfunc.log_model(
                 name="model",
@@ -45,14 +45,14 @@ def measure(has_atlas: bool) -> list[float]:
     with scratch_folder() as folder:
         job = planted_study(folder, [f"{n:02}" for n in range(SUBJECTS)], width=100, targets=PARCELS)
         job |= {"bold": {"atlas": write_atlas(folder / "atlas_MNI152.nii.gz")}} if has_atlas else {}
-        inputs, outcomes, files = fitted(job)
+        inputs, results, files = fitted(job)
         client = open_client()
-        first, _ = timed(lambda: record_job(inputs, outcomes, files))
+        first, _ = timed(lambda: record_job(inputs, results, files))
         inputs = gather_inputs(job)
-        again, _ = timed(lambda: record_job(inputs, outcomes, files))
+        again, _ = timed(lambda: record_job(inputs, results, files))
         listing, models = best_of(3, lambda: list_models(client))
         assert [model["versions"][0]["has_cortex"] for model in models] == [has_atlas] * SUBJECTS
-        return [first, again, listing, timed(lambda: log_models(outcomes))[0]]
+        return [first, again, listing, timed(lambda: log_models(results))[0]]
 
 
 if __name__ == "__main__":

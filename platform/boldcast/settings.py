@@ -2,15 +2,14 @@
 
 import logging
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 
 
 @contextmanager
-def environment(values: Mapping[str, str]) -> Iterator[None]:
-    """Set these environment variables."""
-    before = {name: os.environ.get(name) for name in values}
-    os.environ.update(values)
+def restoring_environment(names: Iterable[str]) -> Iterator[None]:
+    """Give these environment variables back their values, whatever the block does to them."""
+    before = {name: os.environ.get(name) for name in names}
     try:
         yield
     finally:
@@ -19,6 +18,14 @@ def environment(values: Mapping[str, str]) -> Iterator[None]:
                 os.environ.pop(name, None)
             else:
                 os.environ[name] = value
+
+
+@contextmanager
+def environment(values: Mapping[str, str]) -> Iterator[None]:
+    """Set these environment variables."""
+    with restoring_environment(values):
+        os.environ.update(values)
+        yield
 
 
 def unset(defaults: Mapping[str, str]) -> dict[str, str]:

@@ -1,12 +1,11 @@
 """Scopes for running a network in the caller's process, which is left as it was found. Each is also a decorator."""
 
-import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from boldcast import network
-from boldcast.settings import default_environment, quiet_logger
+from boldcast.settings import default_environment, quiet_logger, restoring_environment
 
 # transformers, torch, OpenCV and scikit-learn set these as they are imported or used.
 SET_BY_LIBRARIES = (
@@ -55,13 +54,5 @@ def _restored() -> Iterator[None]:
     """Restore the environment and torch's random state, from which even a model in evaluation can draw."""
     import torch
 
-    before = {name: os.environ.get(name) for name in SET_BY_LIBRARIES}
-    try:
-        with torch.random.fork_rng([]):
-            yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
+    with restoring_environment(SET_BY_LIBRARIES), torch.random.fork_rng([]):
+        yield
