@@ -5,7 +5,7 @@ import pytest
 
 from boldcast import InputError
 from boldcast.fitting.result import is_finished
-from boldcast.store.leases import using_caches
+from boldcast.store.home import Store
 from boldcast.store.pruning import DAY, cached_items, parse_size, prune
 from studies import fit_here, metrics_of, planted_study
 
@@ -27,7 +27,9 @@ def test_the_caches_are_shown_and_emptied_and_nothing_else_is_touched(cli, home,
     for path in (*kept, leftover):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text("data")
-    assert sum(item.size for item in cached_items()) == sum(path.stat().st_size for path in files(home) - kept)
+    assert sum(item.size for item in cached_items(Store.configured())) == sum(
+        path.stat().st_size for path in files(home) - kept
+    )
     counts = dict(line.split()[:2] for line in cli("cache").stdout.splitlines())
     assert (counts["features"], counts["fits"], counts["leftovers"]) == ("10", "1", "1")
 
@@ -46,21 +48,21 @@ def test_the_least_recently_used_go_first(home, tmp_path):
         age(fit.folder, days)
     age(home / "features", 50)
     features = files(home / "features")
-    prune(["fits"], 30, None, everything=False, dry_run=False)
+    prune(Store.configured(), ["fits"], 30, None, everything=False, dry_run=False)
     assert [is_finished(fit) for fit in fits] == [False, True, True]
     age(fits[1].folder, 20)  # looking at it has just used it
     one_fit = sum(path.stat().st_size for path in files(fits[2].folder))
-    prune(["fits"], None, one_fit, everything=False, dry_run=False)
+    prune(Store.configured(), ["fits"], None, one_fit, everything=False, dry_run=False)
     assert [is_finished(fit) for fit in fits] == [False, False, True] and files(home / "features") == features
 
 
 def test_mistakes_and_a_running_job_stop_a_prune():
     with pytest.raises(InputError, match="did you mean 'fits'"):
-        prune(["fit"], None, None, everything=True, dry_run=False)
+        prune(Store.configured(), ["fit"], None, None, everything=True, dry_run=False)
     with pytest.raises(InputError, match="no cache 'mlflow'"):
-        prune(["mlflow"], None, None, everything=True, dry_run=False)
-    with using_caches(), pytest.raises(InputError, match="a job is using"):
-        prune([], None, None, everything=True, dry_run=False)
+        prune(Store.configured(), ["mlflow"], None, None, everything=True, dry_run=False)
+    with Store.configured().in_use(print), pytest.raises(InputError, match="a job is using"):
+        prune(Store.configured(), [], None, None, everything=True, dry_run=False)
     assert parse_size("1.5 gb") == 1_500_000_000
     with pytest.raises(InputError, match="not a size"):
         parse_size("-1GB")
