@@ -30,7 +30,7 @@ lint: install
 	$(BIN)/lint-imports
 
 # All the benchmarks, which take hours, or one, as in `make bench NAME=ridge ARGS="--only tall"`.
-NAME := commands interfaces extract_film extract_models model_rate ridge encoders decoders check search \
+NAME := commands interfaces costs extract_film extract_models model_rate ridge encoders decoders check search \
 	statistics_speed report registry serving scale
 bench: install
 	set -e; for name in $(NAME); do PYTHONPATH=tests/support $(BIN)/python benchmarks/$$name.py $(ARGS); done

@@ -52,7 +52,7 @@ def accuracy(folder: Path) -> None:
 def overhead(folder: Path) -> None:
     job = planted_study(folder) | {
         "models": {"m": {"kind": "mlp", "epochs": 3, "seeds": 100}},
-        "resources": {"cpus": 1},
+        "resources": {"cpus": 1, "execution": "ray"},
     }
     whole, _ = command("run", job, folder)
     print_header("Fits", "The whole command, on one core", "The fits alone", "Overhead a fit")

@@ -14,7 +14,7 @@ import polars as pl
 
 from boldcast.api.extract import complete_features
 from boldcast.api.fit import complete_fits
-from boldcast.api.inputs import ready_inputs
+from boldcast.api.inputs import started_job
 from boldcast.devices import worker_device
 from boldcast.job.plan import make_plan
 from boldcast.media.writing import AudioTrack, write_media
@@ -45,12 +45,13 @@ def bare(job: dict, rank: int, size: int) -> None:
 
 def on_ray(job: dict, cpus: int, out: Path) -> tuple[float, float]:
     """The job's last stage. Returns the driver's CPU seconds in that stage, and its peak gigabytes."""
-    with ready_inputs(job | {"resources": {"cpus": cpus, "gpus": 0}}, needs_bold="models" in job) as (inputs, connect):
+    job = job | {"resources": {"cpus": cpus, "gpus": 0, "execution": "ray"}}
+    with started_job(job, (), out, lambda *_: None, verbose=False, needs_bold="models" in job) as (inputs, executor, _):
         before = time.process_time()
         if "models" in job:
-            assert not complete_fits(make_plan(inputs), connect)
+            assert not complete_fits(make_plan(inputs), executor)[1]
         else:
-            complete_features(inputs, out, connect)
+            complete_features(inputs, executor, out)
         return time.process_time() - before, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
 
 

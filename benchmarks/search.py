@@ -10,7 +10,7 @@ from boldcast.engine.cluster.connection import connected
 from boldcast.engine.executor import executing
 from boldcast.job.schema import Resources
 from boldcast.registry.trials import TrialLog
-from boldcast.search.experiment import Course, chosen
+from boldcast.search.experiment import Experiment, chosen
 from boldcast.store.home import Store
 from harness import print_header, print_row, scratch_folder, timed, verdict
 from registered import open_client
@@ -69,7 +69,7 @@ def against_grid(folder: Path, seeds: int) -> None:
         )
 
 
-def compute(experiment: Course) -> float:
+def compute(experiment: Experiment) -> float:
     return sum(result.seconds for result in experiment.results.values())
 
 

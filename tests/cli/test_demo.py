@@ -20,7 +20,7 @@ def test_the_demo_finds_what_was_planted_and_says_that_it_is_simulated(demo):
     assert [
         line
         for line in done.stderr.splitlines()
-        if not line.startswith(("These", "Extracting", "Fitting", "Fetching", "Download", "Reconstruct"))
+        if not line.startswith(("These", "Preparing", "Extracting", "Fitting", "Fetching", "Download", "Reconstruct"))
     ] in ([], [""])
 
 

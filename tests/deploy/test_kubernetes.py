@@ -7,7 +7,6 @@ from pathlib import Path
 
 import jsonschema
 import pytest
-import ray
 import yaml
 
 from programs import output_of, require
@@ -54,9 +53,9 @@ def test_resources_meet_kuberays_schemas(built, kind):
 
 
 @pytest.mark.parametrize(("kind", "key"), [("RayJob", "rayClusterSpec"), ("RayService", "rayClusterConfig")])
-def test_every_pod_has_the_image_the_volume_probes_and_secrets(built, kind, key):
+def test_every_pod_has_the_image_the_volume_probes_and_secrets(built, repository, kind, key):
     cluster = built[kind]["spec"][key]
-    assert cluster["rayVersion"].split(".")[:2] == ray.__version__.split(".")[:2]
+    assert f"\nray=={cluster['rayVersion']}\n" in (repository / "constraints.txt").read_text()  # as the image installs
     assert cluster["authOptions"] == {"mode": "token"} and cluster["enableInTreeAutoscaling"]
     for group in (cluster["headGroupSpec"], *cluster["workerGroupSpecs"]):
         pod = group["template"]["spec"]

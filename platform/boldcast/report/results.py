@@ -8,13 +8,14 @@ from typing import Any
 import polars as pl
 import yaml
 
+from boldcast import __version__
 from boldcast.analyses.analysis import Analysed
 from boldcast.job.schema import Job
 from boldcast.report.folder import RECORDS
 from boldcast.report.tables import write_tsv
 from boldcast.store.files import write_json, write_parquet, write_text
 
-RECORDED_PACKAGES = ("boldcast", "torch", "transformers", "av", "numpy", "ray", "mlflow")
+RECORDED_PACKAGES = ("torch", "transformers", "av", "numpy", "ray", "mlflow")
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,9 @@ class Results:
 
 def resolved_job(job: Job) -> dict[str, Any]:
     """Return the job in full, with the versions of the packages that ran it."""
-    return job.document() | {"versions": {package: version(package) for package in RECORDED_PACKAGES}}
+    return job.document() | {
+        "versions": {"boldcast": __version__} | {each: version(each) for each in RECORDED_PACKAGES}
+    }
 
 
 def job_text(job: Job) -> str:

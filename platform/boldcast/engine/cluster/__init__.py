@@ -1,7 +1,9 @@
 """Running work on Ray: Data extracts, tasks solve, Train trains and Tune searches."""
 
-from boldcast.network import SILENT
-from boldcast.settings import default_environment
+import os
+
+from boldcast.network import SILENT, cluster_address
+from boldcast.settings import default_environment, environment
 
 RAY_SETTINGS = SILENT | {
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, every job would build its workers a new environment
@@ -10,5 +12,9 @@ RAY_SETTINGS = SILENT | {
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # a further process, for a warning that fits do not use
 }
 
-with default_environment(RAY_SETTINGS):
+AUTH_MODE = "RAY_AUTH_MODE"
+# A private Ray has a token, even in a shell that is set up for a cluster without one.
+_private = {AUTH_MODE: "token"} if AUTH_MODE in os.environ and not cluster_address() else {}
+
+with default_environment(RAY_SETTINGS), environment(_private):
     import ray  # noqa: F401  it reads some of them as it is imported

@@ -12,10 +12,11 @@ import psutil
 import ray
 from joblib import cpu_count
 
+from boldcast.engine.cluster import AUTH_MODE
 from boldcast.engine.cluster.internals import on_loopback
 from boldcast.engine.cluster.quiet import start_ray
 from boldcast.job.schema import Resources
-from boldcast.settings import environment
+from boldcast.settings import environment, restoring_environment
 
 # Ray keeps the first token that a process sees, so one serves all of this process's clusters.
 TOKEN = secrets.token_hex(32)
@@ -37,7 +38,6 @@ def private_cluster(resources: Resources, verbose: bool) -> Iterator[None]:
         Path(scratch, "ray_bootstrap_config.yaml").write_text("{}")
         for_session = {
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, what keeps a node on loopback
-            "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": TOKEN,
             "RAY_worker_niceness": "0",
             "RAY_gcs_rpc_server_reconnect_timeout_s": "5",  # or a killed job leaves workers waiting for it for a minute
@@ -55,7 +55,8 @@ def private_cluster(resources: Resources, verbose: bool) -> Iterator[None]:
             "PYTHONUSERBASE": os.environ.get("PYTHONUSERBASE") or str(real_home / ".local"),
             "RAY_TMPDIR": scratch,
         }
-        with environment(for_session), on_loopback():
+        with environment(for_session), restoring_environment([AUTH_MODE]), on_loopback():
+            os.environ.pop(AUTH_MODE, None)  # unset means a token; Ray 2.60 would not see a new value after its import
             try:
                 with environment(for_daemons):
                     start_ray(

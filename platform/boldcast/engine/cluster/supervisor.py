@@ -71,7 +71,9 @@ def supervised(
             supervisor.check()
         if isinstance(error, ray.exceptions.RayError):
             cause = str(error).strip() if verbose else str(error).strip().splitlines()[-1]
-            raise WorkFailed(f"Ray could not finish the work; what is done is kept. {cause}") from error
+            raise WorkFailed(
+                f"Ray could not finish the work. What is done is kept; run the job again to carry on. {cause}"
+            ) from error
         raise
     finally:
         ray.kill(ledger)
