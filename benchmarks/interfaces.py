@@ -9,6 +9,7 @@ import os
 import shutil
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ import yaml
 import boldcast
 from boldcast.devices import best_device
 from boldcast.job.plan import make_plan
+from boldcast.store.home import Store
 from films import write_film
 from harness import best_of, print_header, print_row, scratch_folder, timed, timed_command
 from scale import TR, WIDTHS, algonauts_shape
@@ -93,10 +95,10 @@ def predictions(server: Server, study: Path, film: Path) -> Iterator[Row]:
     yield "decode 480 rows", "HTTP", posted(decoder.name, "decode", params={"tr": TR}, **as_table({"bold": bold})), own
 
     def from_film() -> float:
-        shutil.rmtree("bare")
-        return bare(lambda: watcher.predict(film))
+        shutil.rmtree(watcher.store.root, ignore_errors=True)
+        return timed(lambda: watcher.predict(film))[0]
 
-    watcher = boldcast.load("film-linear-01")
+    watcher = replace(boldcast.load("film-linear-01"), store=Store.at(Path("films").absolute()))
     own = min(from_film(), from_film())
     yield "encode a film", "command", timed_command("predict", watcher.name, film), own
     yield "encode a film", "HTTP", posted(watcher.name, "encode", files={"video": (film.name, film.read_bytes())}), own

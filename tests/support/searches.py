@@ -5,6 +5,7 @@ from boldcast.search.draft import Draft
 from boldcast.search.experiment import waves
 from boldcast.search.planner import make_planners, preparations
 from boldcast.search.space import read_searches
+from boldcast.settings import quiet_logger
 from boldcast.work import Worker
 from studies import gather_inputs, store_features
 
@@ -25,6 +26,7 @@ def started(experiment):
     return experiment
 
 
+@quiet_logger("optuna")
 def search_here(job, *overrides, backwards=False):
     """The experiments, fold by fold. `backwards` ends the latest of the running trials first."""
     experiments, running = [], []

@@ -22,8 +22,8 @@ MIXED_PRECISION_FROM = 2_000_000  # weights; on a processor, casting costs a sma
 # For estimating a fit's cost.
 TYPICAL_WIDTH = 256
 PATIENCES_IN_A_FIT = 3  # how many times `patience` epochs a fit usually runs for
-WEIGHTS_A_SECOND = 1e10  # forwards and backwards, for one row
-STEP_SECONDS = 0.002
+WEIGHTS_A_SECOND = 2e10  # forwards and backwards, for one row
+STEP_SECONDS = 0.001
 
 WeightDecay = Annotated[NonNegativeFloat, Field(description="The weight decay of AdamW.")]
 Averaging = Annotated[

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 DEPTH_KEYS = ("encoder_layers", "num_hidden_layers", "n_layer", "n_layers", "num_layers")
 WIDTH_KEYS = ("hidden_size", "d_model", "n_embd")
 TYPICAL_DEPTH = 12
-OPERATIONS_A_SECOND = 2e11
+OPERATIONS_A_SECOND = 4e11
 
 ModelName = Annotated[str, Field(description="The model is given by its Hugging Face name or its folder.")]
 

@@ -39,8 +39,8 @@ class VisionModel(Pretrained):
             yield Example(clip.pixels[frames], np.array([step]))
 
     def positions(self, steps: Steps) -> float:
-        patches = (self.config.get("image_size", 224) / self.config.get("patch_size", 32)) ** 2
-        return self.frame_times(steps).size * patches / self.config.get("tubelet_size", 1)
+        patches = np.prod(self.geometry.crop or self.geometry.scale_to) / self.config.get("patch_size", 32) ** 2
+        return self.frame_times(steps).size * float(patches) / self.config.get("tubelet_size", 1)
 
     def check_model(self) -> None:
         super().check_model()
