@@ -48,6 +48,7 @@ def test_every_panel_shows_data_from_a_job_and_some_requests(configuration, repo
     fit_here(job)  # so that the job finds something in each cache
     job["features"]["loud"] = {"kind": "envelope"}
     job["models"]["net"] = {"kind": "mlp", "epochs": 2}
+    job["resources"] = {"execution": "ray"}  # inline, its fits would end between two scrapes
     Path("job.yaml").write_text(yaml.safe_dump(job))
 
     def scrape(name, address):

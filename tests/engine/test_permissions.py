@@ -41,7 +41,7 @@ def test_a_whole_home_and_results_folder_follow_the_umask(home, tmp_path, mask):
 
 def test_a_worker_takes_the_umask_of_its_driver():
     with under_umask(0o007):
-        grant = WorkerResources.each_of(1, Capacity(1, 0, 1, 2**30))
+        resources = WorkerResources.each_of(1, Capacity(1, 0, 1, 2**30), Store.configured())
     with under_umask(0o022):
-        grant.enter()
+        resources.enter(uses_device=False)
         assert os.umask(0o022) == 0o007
