@@ -161,7 +161,7 @@ def test_whisper_transcribes_what_has_sound_and_no_words(tmp_path, real_data):
     study = {"words": "auto", "transcriber": "openai/whisper-tiny", "language": "en"}
     job = {"study": study, "features": {"rate": {"kind": "word_rate", "step": 1}}}
     boldcast.extract(job)
-    entries = gather_inputs(job, requirements_bold=False).catalogue.features["rate"]
+    entries = gather_inputs(job, needs_bold=False).catalogue.features["rate"]
     assert list(entries) == ["nasa_13013.mp4"]  # the other is silent
     heard, subtitles = read_words(entries["nasa_13013.mp4"].source), read_words(real_data / "media/nasa_13013.srt")
     for word in ("optical", "telescope", "largest", "Goddard"):
