@@ -291,6 +291,8 @@ def test_youtubes_rolling_captions_with_and_without_their_tags(write):
     assert words.offsets.tolist() == [0.2, 0.4, 2, 2.2, 3.4, 4, 6, 10]
     bare = [(a, b, re.sub("<.*?>", "", text)) for a, b, text in cues]
     assert read_words(write(srt(bare))).text == words.text
+    assert "srt tags" in read_words(write(srt(bare))).corrections
+    assert not read_words(write(srt([(0, 1, "<i>let</i> me go")]))).corrections
 
 
 def test_captions_that_roll_up_through_three_lines(write):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from boldcast.store.facts import Facts
 from boldcast.study.words import Words, read_words, stated_end
 
-VERSION = 3
+VERSION = 4
 
 
 class WordFacts(NamedTuple):

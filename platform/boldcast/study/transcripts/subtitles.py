@@ -14,6 +14,7 @@ from boldcast.study.transcripts.transcript import Transcript
 TIMING = re.compile(r"^\s*[\d:]+[.,]\d+\s*-->", re.M)
 # YouTube leaves a caption's top line empty, which would end the caption before its text.
 EMPTY_TOP_LINE = re.compile(r"(-->.*\n)\n(?!NOTE\b|\d+$|.*\n?.*-->)(?=.)", re.M)
+UNUSUAL_TAG = re.compile(r"<(?!/?(?:[biu]|font)\b)", re.I)
 RUBY = re.compile(r"<(r[tp])>.*?(?:</\1>|(?=</ruby>))")  # a reading aid above a word, which is not said as well
 
 
@@ -46,9 +47,10 @@ def read_subtitles(path: Path, text: str) -> Transcript:
     else:
         is_plain = cues == [[(caption.start, caption.end, caption.text)] for caption in shown if caption.text.strip()]
         is_plain &= not any("<c>" in caption.markup for caption in shown)
-    if emptied or rubies or not is_plain:
-        return replace(transcript, corrections=transcript.corrections | {"captions"})
-    return transcript
+    corrections = {"captions"} if emptied or rubies or not is_plain else set()
+    if not text.startswith("WEBVTT") and UNUSUAL_TAG.search(text):
+        corrections.add("srt tags")  # stored features may come from a parser that took these for text
+    return replace(transcript, corrections=transcript.corrections | corrections)
 
 
 def _span(caption: Any) -> tuple[float, float]:
