@@ -182,3 +182,12 @@ def test_the_end_of_a_transcript_follows_an_edit(tmp_path):
     for rows in (24, 30):
         write_algonauts_words(tmp_path / "words.tsv", rows)
         assert stated_end(tmp_path / "words.tsv") == pytest.approx(rows * 1.49)
+
+
+@pytest.mark.parametrize("stray", ["", "\t\t\t", "text_per_tr\twords_per_tr\tonsets_per_tr\tdurations_per_tr"])
+def test_a_blank_row_or_repeated_header_does_not_lengthen_an_algonauts_transcript(tmp_path, stray):
+    write_algonauts_words(path := tmp_path / "words.tsv", 24)
+    lines = path.read_text().splitlines()
+    path.write_text("\n".join([*lines[:5], stray, *lines[5:]]))
+    assert stated_end(path) is None
+    assert read_words(path).end == pytest.approx(24 * 1.49)

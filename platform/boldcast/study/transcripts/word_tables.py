@@ -84,8 +84,10 @@ def _gentle(table: Table) -> Transcript:
 
 
 def algonauts_end(text: str) -> float | None:
-    """Return when an Algonauts transcript ends, from its number of rows, or None for any other text."""
-    return text.strip().count("\n") * ALGONAUTS_TR if ALGONAUTS[0] in text.partition("\n")[0] else None
+    """Return when an Algonauts transcript ends, if it has one row on each line. Any other text gives None."""
+    header, *lines = text.strip().split("\n")
+    are_rows = all(line.count("\t") == header.count("\t") and line.rstrip().endswith("]") for line in lines)
+    return len(lines) * ALGONAUTS_TR if ALGONAUTS[0] in header and are_rows else None
 
 
 def _algonauts(table: Table) -> Transcript:
