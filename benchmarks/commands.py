@@ -1,10 +1,9 @@
 """The demo and the Alice study as whole commands from empty caches, and what Alice scores under other settings."""
 
-import argparse
 from pathlib import Path
 
 from boldcast.study.words import read_words
-from harness import best_of, print_header, print_row, scratch_folder, timed_command
+from harness import best_of, print_header, print_row, run_cases, timed_command
 from studies import overall, read_metrics, write_table, write_words
 
 REPOSITORY = Path(__file__).parents[1]
@@ -44,10 +43,5 @@ def strides(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    cases = {"demo": demo, "alice": alice, "strides": strides}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=list(cases), default=list(cases))
     print_header("Command", "Time", "Result")
-    for name in parser.parse_args().only:
-        with scratch_folder() as scratch:
-            cases[name](scratch)
+    run_cases(__doc__, demo, alice, strides)

@@ -1,6 +1,5 @@
 """The costs that models and extractors declare, beside the time that they take inline."""
 
-import argparse
 from pathlib import Path
 
 from boldcast.devices import best_device
@@ -8,7 +7,7 @@ from boldcast.features.extraction import Models, extract_here
 from boldcast.fitting.fitter import fittings
 from boldcast.store.home import Store
 from boldcast.study.simulated import simulate_study
-from harness import print_header, print_row, scratch_folder, timed
+from harness import print_header, print_row, run_cases, timed
 from simulation import haemodynamic_study
 from studies import gather_inputs, plan_here, run_fits
 
@@ -41,10 +40,5 @@ def models(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    cases = {"features": features, "models": models}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=list(cases), default=list(cases))
     print_header("Kind", "Declared", "Measured")
-    for name in parser.parse_args().only:
-        with scratch_folder() as scratch:
-            cases[name](scratch)
+    run_cases(__doc__, features, models)

@@ -1,6 +1,5 @@
 """NOEMA's training speed and memory, ranking speed, and the choices behind the decoders' defaults."""
 
-import argparse
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +14,7 @@ from boldcast.models.decoders.contrastive import ClipLoss, clip_loss
 from boldcast.models.decoders.decoder import Pairs, Recording
 from boldcast.models.decoders.noema import Noema
 from boldcast.models.process_group import ProcessGroup
-from harness import command, print_header, print_row, scratch_folder, timed, verdict
+from harness import command, print_header, print_row, run_cases, timed, verdict
 from simulation import haemodynamic_study
 from studies import fit_here, metrics_of, overall
 
@@ -180,10 +179,5 @@ def alice(_: Path) -> None:
 
 
 if __name__ == "__main__":
-    cases = {case.__name__: case for case in (speed, stretches, defaults, ranking, memory, alice, choices)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=list(cases), default=list(cases))
     print_header("Work", "Baseline", "boldcast", "")
-    for name in parser.parse_args().only:
-        with scratch_folder() as scratch:
-            cases[name](scratch)
+    run_cases(__doc__, speed, stretches, defaults, ranking, memory, alice, choices)

@@ -1,12 +1,11 @@
 """Default `temporal` against default ridge on studies of several kinds, and the overhead of many small fits."""
 
-import argparse
 from collections.abc import Iterator
 from pathlib import Path
 
 from boldcast.job.document import preset, read_document, with_value
 from boldcast.study.simulated import simulate_study
-from harness import command, print_header, print_row, scratch_folder, timed
+from harness import command, print_header, print_row, run_cases, timed
 from simulation import haemodynamic_study
 from studies import CPU, fit_here, metrics_of, overall, plan_here, planted_study, run_fits
 
@@ -62,9 +61,4 @@ def overhead(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    cases = {"accuracy": accuracy, "overhead": overhead}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=list(cases), default=list(cases))
-    for case in parser.parse_args().only:
-        with scratch_folder() as scratch:
-            cases[case](scratch)
+    run_cases(__doc__, accuracy, overhead)

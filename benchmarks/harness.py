@@ -1,5 +1,6 @@
 """Timing, and the table that each benchmark prints."""
 
+import argparse
 import os
 import subprocess
 import sys
@@ -25,6 +26,16 @@ def scratch_folder() -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as folder:
         os.environ["BOLDCAST_HOME"] = str(Path(folder, "home"))
         yield Path(folder)
+
+
+def run_cases(description: str, *cases: Callable[[Path], None]) -> None:
+    """Run the cases that `--only` names, or else all, each in a scratch folder of its own."""
+    by_name = {case.__name__: case for case in cases}
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--only", nargs="+", choices=list(by_name), default=list(by_name))
+    for name in parser.parse_args().only:
+        with scratch_folder() as scratch:
+            by_name[name](scratch)
 
 
 def timed(work: Callable[[], Any]) -> tuple[float, Any]:
