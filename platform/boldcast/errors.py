@@ -69,3 +69,8 @@ def suggest(typed: str, known: Iterable[str]) -> str:
     choices = list(known)
     close = get_close_matches(typed, choices, n=1)
     return f"did you mean '{close[0]}'?" if close else f"choose from {some(choices, 20) or 'nothing'}"
+
+
+def no_gpu(asked: int) -> InputError:
+    """The error for a job that asks for GPUs where there are none."""
+    return InputError(f"resources.gpus: {asked} asked for, but there is no GPU here; remove the key to use the CPUs")

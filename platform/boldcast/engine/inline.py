@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from boldcast.errors import InputError
+from boldcast.errors import no_gpu
 from boldcast.features.extraction import Models, Reading, decode, seconds_of
 from boldcast.job.schema import Resources
 from boldcast.work import Failure, Worker
@@ -26,9 +26,7 @@ def inline_worker(resources: Resources, uses_device: bool = True) -> Iterator[Wo
 
     worker, threads = Worker(uses_gpu=resources.gpus != 0), torch.get_num_threads()
     if resources.gpus and worker.device.type == "cpu":
-        raise InputError(
-            f"resources.gpus: {resources.gpus} asked for, but there is no GPU here; remove the key to use the CPUs"
-        )
+        raise no_gpu(resources.gpus)
     torch.set_num_threads(min(threads, resources.cpus or MOST_THREADS))
     try:
         with torch.random.fork_rng([worker.device] if worker.device.type == "cuda" else []):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import ray
 
 from boldcast.engine.cluster.internals import autoscaling_groups, free_resources
-from boldcast.errors import InputError, WorkFailed, some
+from boldcast.errors import InputError, WorkFailed, no_gpu, some
 from boldcast.job.schema import Resources
 
 MOST_NODES = 256  # of an autoscaling group without a maximum
@@ -103,7 +103,7 @@ def survey(limits: Resources, is_shared: bool) -> Capacity:
     if not nodes:
         raise InputError("the Ray cluster has no node with a CPU; start a worker")
     if gpus and not _gpus(nodes):
-        raise InputError(f"resources.gpus: {gpus} asked for, but there is no GPU here; remove the key to use the CPUs")
+        raise no_gpu(gpus)
     for key, asked, there in (("cpus", limits.cpus, _cpus(nodes)), ("gpus", limits.gpus, _gpus(nodes))):
         if asked and asked > there:
             notes.append(f"resources.{key} allows {asked}, but there are only {there}")
