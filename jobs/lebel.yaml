@@ -1,12 +1,12 @@
 # Voxelwise ridge on the stories of LeBel et al. (2023), with their delays, penalties and test story.
 #
-# Their word vectors, summed by a Lanczos filter, are replaced by GPT-2 states and the word rate.
+# Words are summed through their Lanczos filter, but GPT-2 states and the word rate replace their word vectors.
 name: lebel
 
 study: {format: lebel, root: data/lebel, subjects: [UTS01, UTS02, UTS03]}   # the ds003020 download, relative to this file
 
 features:
-  text: {kind: causal_lm, model: openai-community/gpt2, layer: 8, context: 512}
+  text: {kind: causal_lm, model: openai-community/gpt2, layer: 8, context: 512, pool: lanczos}
   words: {kind: word_rate}
 
 split: {by: stimulus, test: [wheretheressmoke]}

@@ -72,7 +72,7 @@ class Split(Options):
     gap: NonNegativeFloat | None = Field(
         None,
         description="The seconds between held-out and training rows of one run. The default is the model's reach plus "
-        "its features' trailing window, and 10 s at least.",
+        "its features' trailing window and filter, and 10 s at least.",
     )
     same_stimuli: bool = Field(
         False, description="With `by: subject`, tests the new subjects on the stimuli that the others trained on."

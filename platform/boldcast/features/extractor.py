@@ -37,7 +37,8 @@ class Extractor(Plugin):
 
     A subclass sets `reads` and implements `compute`. If it reads video or audio it also implements `request`, and if it
     has a model, `load`. It may implement `cost`, without which a user's class runs on Ray, and it overrides `look_back`
-    if a row describes time before its step. The other methods have defaults that suit most features.
+    if a row describes time before its step, or `filter_width` if it mixes in the steps on both sides. The other
+    methods have defaults that suit most features.
     """
 
     step: float | None = Field(
@@ -174,6 +175,11 @@ class Extractor(Plugin):
         return 0.0
 
     @property
+    def filter_width(self) -> float:
+        """The seconds, centred on its step, from which a filter mixes a row. Splits leave this much more gap."""
+        return 0.0
+
+    @property
     def has_model(self) -> bool:
         """Whether the class defines `load`."""
         return type(self).load is not Extractor.load
@@ -182,3 +188,8 @@ class Extractor(Plugin):
 def look_back(extractors: Mapping[str, Extractor]) -> float:
     """Return the longest look-back of these features, in seconds."""
     return max(extractor.look_back for extractor in extractors.values())
+
+
+def feature_reach(extractors: Mapping[str, Extractor]) -> float:
+    """Return the seconds by which two rows of these features must lie apart to share no window and no filter."""
+    return look_back(extractors) + max(extractor.filter_width for extractor in extractors.values())

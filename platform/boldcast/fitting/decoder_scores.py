@@ -9,7 +9,7 @@ import torch
 
 from boldcast.evaluation.intervals import blocks_of
 from boldcast.evaluation.retrieval import Chance, Queries, chance_metrics, overlapping, retrieval_metrics
-from boldcast.features.extractor import look_back
+from boldcast.features.extractor import feature_reach, look_back
 from boldcast.fitting.encoder_scores import Block, Cell, block_table, cells_of, content_of, runs_with
 from boldcast.fitting.result import FitResult
 from boldcast.inference.segments import describe_segments
@@ -83,7 +83,7 @@ def score_decoder(fit: Fit, decoder: Decoder, reader: FeatureReader, result: Fit
         predictions = torch.cat([decoder(run.bold, run.centres) for run in found.runs])
         queries = Queries.of(predictions, found.pool[found.true])
         ranks = 1 + queries.rivals(found.pool, torch.stack([found.true, found.true + 1], dim=1))
-        sharing = overlapping(found.segments, int(ticks(look_back(fit.extractors))))
+        sharing = overlapping(found.segments, int(ticks(feature_reach(fit.extractors))))
         neighbours = torch.from_numpy(sharing).to(found.true)[found.true]
         ranks_apart = 1 + queries.rivals(found.pool, neighbours)
         pool_apart = len(found.pool) + 1 - neighbours.diff(dim=1)[:, 0].cpu().numpy()

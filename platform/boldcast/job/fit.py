@@ -10,7 +10,7 @@ from boldcast.errors import some
 from boldcast.evaluation.layout import RunRows
 from boldcast.evaluation.partition import Partition
 from boldcast.features.catalogue import Entries
-from boldcast.features.extractor import Extractor, look_back
+from boldcast.features.extractor import Extractor, feature_reach
 from boldcast.job.changes import Change
 from boldcast.job.cohorts import Cohort
 from boldcast.models.decoders.decoder import DecoderModel
@@ -37,7 +37,7 @@ def inputs_key(
 
 def reach_of(model: Model, extractors: Mapping[str, Extractor], cohort: Cohort) -> float:
     """Return the seconds of stimulus that one prediction draws on. A split leaves this gap around its test rows."""
-    return model.reach(cohort.spacing) + look_back(extractors)
+    return model.reach(cohort.spacing) + feature_reach(extractors)
 
 
 @dataclass(frozen=True, eq=False)

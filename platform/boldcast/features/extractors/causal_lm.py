@@ -1,6 +1,7 @@
-"""A causal language model's state at the last token of each word, averaged over the words that end in a step."""
+"""A causal language model's state at the last token of each word, pooled over the words of each step."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,6 +13,7 @@ from boldcast.features.extractors.pretrained import Example, ModelName
 from boldcast.features.extractors.text_model import TOKENS_A_SECOND, TextModel
 from boldcast.features.networks.causality import PROBE_LENGTH, is_known_causal, is_known_to_look_ahead, looks_ahead
 from boldcast.features.networks.tokens import Tokens
+from boldcast.features.resampling import LOBES, WordPool, word_weights
 from boldcast.features.series import Steps
 from boldcast.store.facts import Facts
 from boldcast.study.words import Words
@@ -32,6 +34,15 @@ class CausalLm(TextModel):
         None,
         description="The number of tokens from one input to the next. By default it is a sixteenth of the context.",
     )
+    pool: WordPool = Field(
+        "mean",
+        description="How the words' states become a step's row: the mean or the sum of those that end in it, or a sum "
+        "through a Lanczos filter, which reaches three steps to each side.",
+    )
+
+    @property
+    def filter_width(self) -> float:
+        return 2 * LOBES * self.spacing if self.pool == "lanczos" else 0.0
 
     def check_model(self) -> None:
         super().check_model()
@@ -70,20 +81,24 @@ class CausalLm(TextModel):
         opening = [token for token in (opener, network.tokenizer.eos_token_id) if token is not None][:1]
         room = self.context - len(opening)
         stride = min(self.stride or max(1, self.context // PASSES), room)
-        firsts, stops = clip.ended_before(steps.starts), clip.ended_before(steps.ends)
-        word_steps = np.repeat(np.arange(len(steps)), stops - firsts)
+        words, reached, weights = word_weights(clip, steps, self.pool)
         # Words share an input, unless their text so far ends in other tokens than the whole text has there.
         inputs: dict[tuple[int, int, tuple[int, ...]], list[tuple[int, int]]] = {}
-        for said, step in enumerate(word_steps.tolist(), firsts[0] + 1):
-            shared, ending = tokens.until(said)
+        for word, place in enumerate(words.tolist()):
+            shared, ending = tokens.until(place + 1)
             if count := shared + len(ending):
                 start = max(-((room - count) // stride), 0) * stride
-                inputs.setdefault((start, shared if ending else 0, tuple(ending)), []).append((step, count - start))
-        for (start, shared, own_ending), words in inputs.items():
-            at, lengths = np.array(words).T
+                inputs.setdefault((start, shared if ending else 0, tuple(ending)), []).append((word, count - start))
+        for (start, shared, own_ending), members in inputs.items():
+            own, lengths = np.array(members).T
             text = [*tokens.ids[start:shared], *own_ending] if own_ending else tokens.ids[start : start + lengths.max()]
             spans = (lengths + len(opening))[:, None] + np.array([-1, 0])
-            yield self.example(opening + text[-lengths.max() :], at, spans)
+            example = self.example(opening + text[-lengths.max() :], reached[own, 0], spans)
+            yield example if self.pool == "mean" else replace(example, steps=reached[own], weights=weights[own])
+        if not inputs and self.pool != "mean":
+            # Silence sums to rows of zeros, and only a pass shows how wide each layer is.
+            example = self.example(opening or [0], np.zeros((1, 1), int), np.array([[0, 1]]))
+            yield replace(example, weights=np.zeros((1, 1)))
 
     def states(self, network: "Network", batch: "torch.Tensor") -> list["torch.Tensor"]:
         # No word can see the padding after it, so there is no mask to apply.

@@ -40,11 +40,16 @@ def transformer_cost(positions: float, width: int, blocks: int) -> float:
 
 @dataclass(frozen=True, eq=False)
 class Example:
-    """One input to a model. The output is averaged over each span, and a step's row is the mean of its spans."""
+    """One input to a model. The output is averaged over each span, and a step's row is the mean of its spans.
+
+    With `weights`, the row is their weighted sum, which is zero for a step that has none. A span can then enter several
+    steps: `steps` and `weights` are both (spans, steps of one span). All of a feature's examples have them, or none do.
+    """
 
     values: np.ndarray
     steps: np.ndarray  # each span's step, counted from the shard's first
     spans: np.ndarray = field(default_factory=lambda: np.array([[0.0, 1.0]]))  # as fractions of the input's length
+    weights: np.ndarray | None = None
 
 
 class HubModel(Extractor):

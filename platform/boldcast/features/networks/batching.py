@@ -10,12 +10,13 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+from scipy.sparse import coo_array
 
 from boldcast.features.extractor import Clips
 from boldcast.features.extractors.pretrained import Example, Pretrained
 from boldcast.features.networks.network import Network
 from boldcast.features.networks.transfers import upload
-from boldcast.features.series import Rows
+from boldcast.features.series import Rows, Steps
 
 # Values in one layer's state for a whole batch. A processor is fastest while they stay in its cache.
 CPU_STATE_SIZE = 1_300_000
@@ -24,11 +25,12 @@ GPU_STATE_SIZE = 2**24
 GPU_BYTES_PER_STATE_VALUE = 1000
 
 Item = tuple[int, Example]  # with the index of its clip
+Embedded = tuple[np.ndarray, np.ndarray | None, np.ndarray]  # an example's steps and weights, and its spans' vectors
 
 
 def pool_examples(extractor: Pretrained, network: Network, clips: Clips) -> list[Rows]:
-    """Return each clip's rows, in which a step is the mean of the spans that its examples give it."""
-    order: list[tuple[int, np.ndarray]] = []  # each example's clip and steps
+    """Return each clip's rows, in which a step is the mean or weighted sum of the spans that its examples give it."""
+    order: list[tuple[int, np.ndarray, np.ndarray | None]] = []  # each example's clip, steps and weights
 
     def run() -> list[torch.Tensor]:
         items = (
@@ -40,23 +42,31 @@ def pool_examples(extractor: Pretrained, network: Network, clips: Clips) -> list
         embedded = []
         for batch in _batches(items, network):
             embedded.append(_embed(extractor, network, [example for _, example in batch]))
-            order.extend((place, example.steps) for place, example in batch)
+            order.extend((place, example.steps, example.weights) for place, example in batch)
         return embedded
 
-    pooled: list[list[tuple[np.ndarray, np.ndarray]]] = [[] for _ in clips]
+    pooled: list[list[Embedded]] = [[] for _ in clips]
     if embedded := network.without_overflow(run):
-        of_examples = torch.cat(embedded).cpu().split([len(at) for _, at in order])
-        for (place, at), of_example in zip(order, of_examples, strict=True):
-            pooled[place].append((at, of_example.numpy()))
-    results = []
-    for (_, steps), parts in zip(clips, pooled, strict=True):
-        sums = np.zeros((len(steps), parts[0][1].shape[1] if parts else 1))
-        counts = np.zeros(len(steps))
-        for at, vectors in parts:
+        of_examples = torch.cat(embedded).cpu().split([len(at) for _, at, _ in order])
+        for (place, at, weights), of_example in zip(order, of_examples, strict=True):
+            pooled[place].append((at, weights, of_example.numpy()))
+    return [
+        replace(_rows(steps, parts), widths=network.widths) for (_, steps), parts in zip(clips, pooled, strict=True)
+    ]
+
+
+def _rows(steps: Steps, parts: list[Embedded]) -> Rows:
+    sums, counts = np.zeros((len(steps), parts[0][2].shape[1] if parts else 1)), np.zeros(len(steps))
+    for at, weights, vectors in parts:
+        if weights is None:
             np.add.at(sums, at, vectors)
             np.add.at(counts, at, 1)
-        results.append(replace(steps.rows(sums / np.maximum(counts, 1)[:, None], counts > 0), widths=network.widths))
-    return results
+        else:
+            reached, row = np.unique(at.ravel(), return_inverse=True)
+            sums[reached] += coo_array((weights.ravel(), (row, np.indices(at.shape)[0].ravel()))) @ vectors
+    if any(weights is not None for _, weights, _ in parts):
+        return steps.rows(sums)
+    return steps.rows(sums / np.maximum(counts, 1)[:, None], counts > 0)
 
 
 def _batches(items: Iterable[Item], network: Network) -> Iterator[list[Item]]:
