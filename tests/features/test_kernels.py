@@ -144,3 +144,14 @@ def test_wrong_attention_and_convolutions_are_not_used(monkeypatch):
     monkeypatch.setattr(torch, "bmm", lambda left, right: -(left @ right))
     assert not cpu_attention.blocked_attention_works()
     assert "forward" not in vars(in_bfloat16(*small_model("whisper")).conv1)
+
+
+@pytest.mark.parametrize("is_causal", [False, True])
+def test_heads_that_share_their_keys_take_the_fast_attention(monkeypatch, is_causal):
+    query, (key, value) = torch.randn(2, 6, 140, 16), torch.randn(2, 2, 2, 140, 16)
+    attend, multiply, products = nn.functional.scaled_dot_product_attention, torch.bmm, []
+    monkeypatch.setattr(torch, "bmm", lambda *args: products.append(args) or multiply(*args))
+    with torch.autocast("cpu", torch.bfloat16), cpu_attention.BlockedAttention():
+        found = attend(query, key, value, is_causal=is_causal, enable_gqa=True)
+    assert products
+    assert cosines(found.float(), attend(query, key, value, is_causal=is_causal, enable_gqa=True)).min() > 0.999

@@ -40,11 +40,13 @@ def blocked_attention_works() -> bool:
 
 def _is_plain(args: tuple, kwargs: dict) -> bool:
     """Any other option that is in use, such as a mask or one of a later torch, leaves the call to torch."""
-    others = [value for name, value in kwargs.items() if name not in ("scale", "is_causal")]
+    others = [value for name, value in kwargs.items() if name not in ("scale", "is_causal", "enable_gqa")]
     return (
         torch.is_autocast_enabled("cpu")
         and len(args) == 3
-        and args[0].shape == args[1].shape == args[2].shape
+        and args[1].shape == args[2].shape
+        and all(args[0].shape[axis] == args[1].shape[axis] for axis in (-2, -1))
+        and (args[0].shape == args[1].shape or (kwargs.get("enable_gqa", False) and len(args[0]) == len(args[1])))
         and not any(isinstance(value, torch.Tensor) or value for value in others)
     )
 
@@ -55,6 +57,8 @@ def _attend(
     shape = query.shape
     length, width = shape[-2:]
     scale = width**-0.5 if scale is None else scale
+    if key.shape != shape:  # several heads share each key and value, as in Llama
+        key, value = (part.repeat_interleave(shape[-3] // key.shape[-3], dim=-3) for part in (key, value))
     if not is_causal:
         key = key - key.mean(-2, keepdim=True)  # softmax ignores the shift, and smaller scores are rounded less
     query, key, value = (part.bfloat16().reshape(-1, length, width) for part in (query, key, value))
