@@ -3,7 +3,7 @@
 #   docker build --file deploy/Dockerfile --tag boldcast .
 #
 # torch brings its own CUDA libraries, so the same image runs with and without GPUs.
-FROM python:3.11-slim-bookworm AS build
+FROM python:3.14-slim-bookworm AS build
 RUN pip install --no-cache-dir uv && uv venv /opt/boldcast
 WORKDIR /source
 COPY LICENSE README.md constraints.txt pyproject.toml ./
@@ -12,7 +12,7 @@ COPY platform platform
 RUN --mount=type=cache,target=/root/.cache/uv \
     uv pip install --python /opt/boldcast --link-mode copy --compile-bytecode --constraint constraints.txt '.[gs,s3,server]'
 
-FROM python:3.11-slim-bookworm
+FROM python:3.14-slim-bookworm
 # KubeRay's own probes call wget.
 RUN apt-get update && apt-get install --yes --no-install-recommends wget && rm -r /var/lib/apt/lists/*
 # Ray queries cloud metadata addresses at start-up unless its home has ray_bootstrap_config.yaml.
