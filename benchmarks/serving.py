@@ -173,7 +173,7 @@ def steady(port: int, film: Path, minutes: float) -> None:
             while time.perf_counter() < until:
                 try:
                     counts["answered"] += bool(ask())
-                except (RuntimeError, OSError):
+                except RuntimeError, OSError:
                     counts["failed"] += 1
         return counts
 

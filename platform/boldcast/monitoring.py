@@ -57,7 +57,7 @@ def serving_metrics() -> Iterator[Metrics]:
         ) from None
     try:
         yield metrics
-    except (KeyboardInterrupt, InputError):
+    except KeyboardInterrupt, InputError:
         linger = 0
         raise
     finally:

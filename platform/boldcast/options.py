@@ -94,7 +94,7 @@ Names = Annotated[list[str], BeforeValidator(as_list)]
 Location = Annotated[Path, WrapValidator(_as_location)]  # on a disk or in a bucket
 
 
-def parse(schema: type[Kind], given: Any, where: str) -> Kind:
+def parse[Kind: Options](schema: type[Kind], given: Any, where: str) -> Kind:
     """Validate `given`, and report each mistake by its dotted key."""
     try:
         return schema.model_validate(given)
@@ -116,7 +116,7 @@ def parse(schema: type[Kind], given: Any, where: str) -> Kind:
         raise InputError(*(f"{key}: {message}" for key, message in problems.items())) from None
 
 
-def parse_kind(base: type[Kind], kinds: Mapping[str, str], given: Any, where: str) -> Kind:
+def parse_kind[Kind: Options](base: type[Kind], kinds: Mapping[str, str], given: Any, where: str) -> Kind:
     """Build the class that `given["kind"]` names: one of `kinds`, or a user's `package.module:Class`."""
     if not isinstance(given, Mapping) or not isinstance(kind := given.get("kind"), str):
         raise InputError(f"{where}: needs a kind, as in {{kind: {next(iter(kinds))}}}")

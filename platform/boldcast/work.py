@@ -32,14 +32,14 @@ class Failure:
     kind: Literal["refusal", "error", "crash", "stop"] = "refusal"
 
     @staticmethod
-    def of(work: object, error: Exception) -> "Failure":
+    def of(work: object, error: Exception) -> Failure:
         """The failure that an exception amounts to."""
         if isinstance(error, JobStopped):
             return Failure("", str(error), "stop")
         return Failure(str(work), describe(error), "refusal" if isinstance(error, BoldcastError) else "error")
 
     @staticmethod
-    def crash(work: object) -> "Failure":
+    def crash(work: object) -> Failure:
         """The failure of work that is given up because its workers keep dying."""
         cause = f"killed its worker {MOST_CRASHES} times, and was given up; check it, or give the job more memory"
         return Failure(str(work), cause, "crash")
@@ -117,7 +117,7 @@ class Worker:
     _kept: tuple[object, Any] | None = field(default=None, init=False)
 
     @cached_property
-    def device(self) -> "torch.device":
+    def device(self) -> torch.device:
         """The GPU, if the worker may use one, and otherwise the processor."""
         import torch
 

@@ -39,10 +39,10 @@ class Attribution(Analysis):
     def refusal(self, fits: Sequence[Fit]) -> str | None:
         return refusal_without_decoder(f"analyses: {self.name}", fits)
 
-    def work(self, inputs: Inputs, fits: Sequence[Fit]) -> list["Gradients"]:
+    def work(self, inputs: Inputs, fits: Sequence[Fit]) -> list[Gradients]:
         return [Gradients(fit) for fit in fits if fit.decodes and fit.is_registered and fit.partition.test.any()]
 
-    def add_to(self, analysed: Analysed, stored: Sequence["Gradients"]) -> None:
+    def add_to(self, analysed: Analysed, stored: Sequence[Gradients]) -> None:
         if stored:
             analysed.tables["attribution"] = pl.concat(labelled(each.fit, each.read()) for each in stored)
 

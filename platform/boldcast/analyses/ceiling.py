@@ -44,10 +44,10 @@ class Ceiling(Analysis):
     def lacks(self, fits: Sequence[Fit]) -> str | None:
         return lacks_encoder(fits)
 
-    def work(self, inputs: Inputs, fits: Sequence[Fit]) -> list["SubjectCeiling"]:
+    def work(self, inputs: Inputs, fits: Sequence[Fit]) -> list[SubjectCeiling]:
         return list(plan_ceilings(inputs.subjects, [fit for fit in fits if not fit.decodes]))
 
-    def add_to(self, analysed: Analysed, stored: Sequence["SubjectCeiling"]) -> None:
+    def add_to(self, analysed: Analysed, stored: Sequence[SubjectCeiling]) -> None:
         results = analysed.results
         found = {tested_rows(each.subject, list(each.folds)): each for each in stored}
         lacking, unreliable = {}, {}

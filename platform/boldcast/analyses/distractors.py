@@ -35,11 +35,11 @@ class Distractors(Analysis):
     def refusal(self, fits: Sequence[Fit]) -> str | None:
         return refusal_without_decoder(self.name, fits)
 
-    def work(self, inputs: JobInputs, fits: Sequence[Fit]) -> list["DistractorScores"]:
+    def work(self, inputs: JobInputs, fits: Sequence[Fit]) -> list[DistractorScores]:
         stimuli = tuple(inputs.distractors)
         return [DistractorScores(fit, stimuli) for fit in fits if fit.decodes and fit.partition.test.any()]
 
-    def add_to(self, analysed: Analysed, stored: Sequence["DistractorScores"]) -> None:
+    def add_to(self, analysed: Analysed, stored: Sequence[DistractorScores]) -> None:
         for each in stored:
             for subject, metric, value in each.read().select("subject", "metric", "value").rows():
                 analysed.add_metrics(each.fit, subject, {metric: value})

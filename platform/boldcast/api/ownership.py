@@ -75,7 +75,7 @@ def _has_no_other_study(identity: StudyIdentity, folder: Path) -> bool:
         counts = results.table("scores").group_by("subject").agg(pl.col("target").n_unique())["target"]
         targets = max(counts, default=None)
         return identity.fits_outline(StudyOutline(results.job["study"], results.job["bold"], stimuli, targets))
-    except (InputError, KeyError):
+    except InputError, KeyError:
         return True
 
 

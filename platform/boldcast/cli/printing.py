@@ -27,7 +27,7 @@ MOST_FOLDS = 10
 MOST_ROOMY_COLUMNS, NAME_WIDTH = 7, 8
 
 
-def print_results(results: "Results") -> None:
+def print_results(results: Results) -> None:
     """Print a job's scores, its notes, and where its models and report are."""
     for table in filter(None, [*score_tables(results.metrics), noise_table(results.metrics)]):
         _print_table(f"{table.title}, on test data", table.header, table.rows)

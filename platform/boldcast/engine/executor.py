@@ -125,7 +125,7 @@ class Executor:
                         on_done(load)
         return failures
 
-    def search(self, experiments: Sequence["Experiment"]) -> None:
+    def search(self, experiments: Sequence[Experiment]) -> None:
         """Run the experiments to their ends. Each trial's cost is taken for that of all those that are left."""
         with quiet_logger("optuna"):
             for experiment in experiments:
@@ -149,7 +149,7 @@ class Executor:
         self._connection.close()
         self._capacity = None
 
-    def _connect(self) -> "Capacity":
+    def _connect(self) -> Capacity:
         """What the job may use of Ray now. The first call connects, and checks the cluster."""
         from boldcast.engine.cluster.connection import connected
         from boldcast.engine.cluster.joining import check_nodes
@@ -165,7 +165,7 @@ class Executor:
         self._capacity = self._capacity.remaining()
         return self._capacity
 
-    def _supervised(self, on_report: Callable[[Report], None] = lambda _: None) -> AbstractContextManager["Supervisor"]:
+    def _supervised(self, on_report: Callable[[Report], None] = lambda _: None) -> AbstractContextManager[Supervisor]:
         from boldcast.engine.cluster.supervisor import supervised
 
         return supervised(self.store, on_report, self._on_epoch, self._verbose)

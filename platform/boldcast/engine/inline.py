@@ -37,7 +37,7 @@ def inline_worker(resources: Resources, uses_device: bool = True) -> Iterator[Wo
 class Study:
     """An experiment's Optuna study in this process, as a `Searcher`."""
 
-    def __init__(self, experiment: "Experiment") -> None:
+    def __init__(self, experiment: Experiment) -> None:
         import optuna
 
         self.space, self.study = experiment.sampler.space, optuna.create_study(sampler=experiment.sampler)
@@ -59,10 +59,10 @@ class _Stopped(BaseException):
     """Carries a weak trial's result out of its fit, which would take an `Exception` for a failure."""
 
 
-def run_trial(trial: "Trial", worker: Worker) -> "TrialResult":
+def run_trial(trial: Trial, worker: Worker) -> TrialResult:
     """Run a trial until it ends, or falls behind the earlier ones."""
 
-    def report(result: "TrialResult") -> None:
+    def report(result: TrialResult) -> None:
         if trial.should_stop(result):
             raise _Stopped(result)
 

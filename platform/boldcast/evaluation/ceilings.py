@@ -78,7 +78,7 @@ class SignalShare:
         with np.errstate(invalid="ignore", divide="ignore"):
             return false_discovery_rates(p_of(self.parts.sum(axis=0) / self.error)) <= LEVEL
 
-    def without(self, part: int) -> "SignalShare":
+    def without(self, part: int) -> SignalShare:
         """Return the estimate that the other parts give on their own."""
         others, left = np.arange(PARTS) != part, 1 - self.weights[part]
         return SignalShare(self.parts * others[:, None] / left, self.error / left**0.5, self.weights * others / left)

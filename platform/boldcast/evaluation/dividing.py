@@ -24,7 +24,7 @@ class Schedule:
     is_shuffled: bool  # then nothing but the BOLD carries over from one stimulus to the next
 
     @staticmethod
-    def of(everyone: Layout, study: Study) -> "Schedule":
+    def of(everyone: Layout, study: Study) -> Schedule:
         """Find the schedule from the layout of all subjects' runs."""
         names, codes = everyone.codes("content")
         first, last = np.full(len(names), 2**62), np.full(len(names), -(2**62))

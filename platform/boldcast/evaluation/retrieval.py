@@ -24,7 +24,7 @@ class Queries:
     true_cosines: torch.Tensor
 
     @staticmethod
-    def of(predictions: torch.Tensor, true_vectors: torch.Tensor) -> "Queries":
+    def of(predictions: torch.Tensor, true_vectors: torch.Tensor) -> Queries:
         """Make queries from predicted and true embeddings, both (queries, width). NaN is refused."""
         _refuse_nan(predictions, true_vectors)
         directions = normalize(predictions.float(), dim=1)
@@ -71,7 +71,7 @@ class Chance:
     cosines: torch.Tensor  # (those, candidates)
 
     @staticmethod
-    def of(queries: Queries, pool: torch.Tensor) -> "Chance":
+    def of(queries: Queries, pool: torch.Tensor) -> Chance:
         """Score a fixed random sample of the queries against the (candidates, width) pool."""
         order = np.random.default_rng(0).permutation(len(queries.directions))
         directions = queries.directions[order[: max(FEWEST_DRAWN, CHANCE_SCORES // len(pool))]]

@@ -16,7 +16,7 @@ class Agreement:
     errors: np.ndarray  # (targets,): squared differences, not centred
 
     @staticmethod
-    def of(predicted: np.ndarray, measured: np.ndarray, level: np.ndarray | float = 0) -> "Agreement":
+    def of(predicted: np.ndarray, measured: np.ndarray, level: np.ndarray | float = 0) -> Agreement:
         """Sum two (rows, targets) arrays. `level` is taken from the measured values for r, but not for the error."""
         both = np.stack([predicted, measured], dtype=np.float64)
         means = both.mean(axis=1)
@@ -26,7 +26,7 @@ class Agreement:
         means[1] -= level
         return Agreement(len(measured), means, squares, products, errors)
 
-    def __add__(self, other: "Agreement") -> "Agreement":
+    def __add__(self, other: Agreement) -> Agreement:
         rows = self.rows + other.rows
         shift, weight = other.means - self.means, self.rows * other.rows / rows
         return Agreement(
@@ -50,16 +50,16 @@ class Agreement:
         """The mean squared error, as (targets,)."""
         return self.errors / self.rows
 
-    def of_targets(self, targets: slice) -> "Agreement":
+    def of_targets(self, targets: slice) -> Agreement:
         """Return the sums of some of the targets."""
         sums = self.means, self.squares, self.products, self.errors
         return Agreement(self.rows, *(each[..., targets].copy() for each in sums))
 
-    def products_in(self, part: "Agreement") -> np.ndarray:
+    def products_in(self, part: Agreement) -> np.ndarray:
         """Return what a part of these rows contributes to `products`, as (targets,)."""
         return part.products + part.rows * (part.means - self.means).prod(axis=0)
 
-    def r_in(self, part: "Agreement") -> np.ndarray:
+    def r_in(self, part: Agreement) -> np.ndarray:
         """Return what a part of these rows contributes to r, as (targets,)."""
         with np.errstate(invalid="ignore", divide="ignore"):
             return np.where((r := self.r) == 0, 0, r * self.products_in(part) / self.products)
@@ -70,7 +70,7 @@ class Agreement:
         moves = counted & (r != 0)
         return (products[..., moves] / np.sqrt(self.squares[:, moves].prod(axis=0))).sum(-1) / max(1, counted.sum())
 
-    def influence(self, part: "Agreement") -> float:
+    def influence(self, part: Agreement) -> float:
         """Return how much a part of these rows raises the mean r, to first order. All the parts sum to zero."""
         shift = part.means - self.means
         with np.errstate(invalid="ignore", divide="ignore"):

@@ -24,7 +24,7 @@ class Products:
     squares: np.ndarray  # (2, targets), of each series
 
     @staticmethod
-    def of(one: np.ndarray, other: np.ndarray, rows: np.ndarray, events: np.ndarray | None = None) -> "Products":
+    def of(one: np.ndarray, other: np.ndarray, rows: np.ndarray, events: np.ndarray | None = None) -> Products:
         """Sum two (rows, targets) series, which lie at these rising row numbers of one run.
 
         After Clifford, Richardson and Hémon (1989), the variance is a sum over lags of one series' lagged products
@@ -59,7 +59,7 @@ class Products:
             sums[:, targets] = r * np.sqrt(scale), inflation * independent * scale, *squares
         return Products(sums[0], sums[1], sums[2:])
 
-    def __add__(self, other: "Products") -> "Products":
+    def __add__(self, other: Products) -> Products:
         return Products(self.total + other.total, self.variance + other.variance, self.squares + other.squares)
 
     def z(self, rows: int) -> np.ndarray:

@@ -74,7 +74,7 @@ class Entry:
     repairs: Repairs | None = None
 
     @staticmethod
-    def of(extractor: Extractor, source: Path, steps: Steps, store: Store) -> "Entry":
+    def of(extractor: Extractor, source: Path, steps: Steps, store: Store) -> Entry:
         """Return the entry of these steps of a file. This is the one definition of a feature's key."""
         facts, repairs = store.facts, extractor.repairs(source, store.facts)
         corrections = [*(repairs.names if repairs else ()), *extractor.corrections(source, facts)]
@@ -180,7 +180,7 @@ def _is_whole(path: Path) -> bool:
         pq.read_metadata(path)
     except PermissionError:
         raise
-    except (OSError, pa.ArrowInvalid):
+    except OSError, pa.ArrowInvalid:
         return False
     return True
 

@@ -302,7 +302,7 @@ def _failure(shards: Sequence[Shard], error: Exception) -> Failure:
     return Failure(str(shards[0].source), f"{kinds} failed with {describe(error)}", "error")
 
 
-def _group(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
+def _group[Item](items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
     groups = defaultdict(list)
     for item in items:
         groups[key(item)].append(item)

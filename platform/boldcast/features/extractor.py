@@ -69,7 +69,7 @@ class Extractor(Plugin):
         """Return which frames or sound `compute` needs for these steps."""
         raise NotImplementedError(f"{type(self).__name__} reads {self.reads}, so it must define `request`")
 
-    def load(self, device: "torch.device") -> Any:
+    def load(self, device: torch.device) -> Any:
         """Return the model, which each worker loads once. A class that defines this runs on the model workers."""
 
     def compute(self, model: Any, clip: Any, steps: Steps) -> Rows:

@@ -18,7 +18,7 @@ class Models:
     Features with an equal `weights_key` share one. A job's workers keep one, since their work is ordered by model.
     """
 
-    def __init__(self, device: "torch.device", most: int = 1) -> None:
+    def __init__(self, device: torch.device, most: int = 1) -> None:
         self.device, self.most = device, most
         self.loaded: OrderedDict[str, Any] = OrderedDict()  # the most recently used is last
         self._told: set[str] = set()

@@ -8,7 +8,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-def read_ahead(items: Iterator[Item]) -> Iterator[Item]:
+def read_ahead[Item](items: Iterator[Item]) -> Iterator[Item]:
     """Yield the items, none of which is None, while the next one is being made."""
     with ThreadPoolExecutor(1) as thread:
         coming = thread.submit(next, items, None)
@@ -17,7 +17,7 @@ def read_ahead(items: Iterator[Item]) -> Iterator[Item]:
             yield item
 
 
-def map_behind(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+def map_behind[Item, Result](function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """Yield the function's results in order. It works on each item while the next one is being made."""
     with ThreadPoolExecutor(1) as thread:
         last = None

@@ -23,7 +23,7 @@ class Rows:
     def __len__(self) -> int:
         return len(self.starts)
 
-    def placed(self, onset: float, duration: float | None = None) -> "Rows":
+    def placed(self, onset: float, duration: float | None = None) -> Rows:
         """Return the rows on the clock of a run in which the stimulus starts at `onset` and plays for `duration`."""
         if duration is None:
             return Rows(self.starts + onset, self.ends + onset, self.vectors)
@@ -31,7 +31,7 @@ class Rows:
         return Rows(self.starts[kept], np.minimum(self.ends[kept], duration), self.vectors[kept]).placed(onset)
 
     @staticmethod
-    def join(parts: Sequence["Rows"]) -> "Rows":
+    def join(parts: Sequence[Rows]) -> Rows:
         """Concatenate the parts in order. If all are empty, the result has no rows and a width of 1."""
         filled = [part for part in parts if len(part)]
         if len(filled) < 2:
@@ -50,7 +50,7 @@ class Steps:
     track: Span  # where the track has content
 
     @staticmethod
-    def covering(track: Span, length: float) -> "Steps":
+    def covering(track: Span, length: float) -> Steps:
         """Return the steps of this length that overlap the track by more than a codec's padding."""
         sliver = min(SLIVER, length / 2, (track.end - track.start) / 4)
         return Steps(int((track.start + sliver) // length), math.ceil((track.end - sliver) / length), length, track)
@@ -58,7 +58,7 @@ class Steps:
     def __len__(self) -> int:
         return max(self.stop - self.first, 0)
 
-    def within(self, first: int, stop: int) -> "Steps":
+    def within(self, first: int, stop: int) -> Steps:
         """Return the steps that are numbered from `first` up to `stop`."""
         return replace(self, first=max(first, self.first), stop=min(stop, self.stop))
 

@@ -92,7 +92,7 @@ class Transcriber:
         return replace(stimulus, tracks=tracks), waiting
 
 
-def _recogniser(model: str, revision: str, device: "torch.device") -> Any:
+def _recogniser(model: str, revision: str, device: torch.device) -> Any:
     import torch
     import transformers
 

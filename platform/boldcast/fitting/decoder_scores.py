@@ -43,7 +43,7 @@ class Retrieval:
     true: torch.Tensor  # (samples,): each one's place in the pool
 
     @staticmethod
-    def of(fit: Fit, decoder: Decoder, reader: FeatureReader, subject: str) -> "Retrieval | None":
+    def of(fit: Fit, decoder: Decoder, reader: FeatureReader, subject: str) -> Retrieval | None:
         """Gather the subject's test samples, or return None if there are none."""
         if not (runs := list(_test_runs(fit, decoder, reader, subject))):
             return None

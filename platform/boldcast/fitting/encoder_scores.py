@@ -144,7 +144,7 @@ def run_level(fit: Fit, run: RunRows, mask: np.ndarray) -> np.ndarray | float:
     return bold.mean(axis=0, dtype=np.float64, where=rows[:, None])
 
 
-def _gather(agreements: dict[Key, Agreement], key: Key, part: Agreement) -> None:
+def _gather[Key](agreements: dict[Key, Agreement], key: Key, part: Agreement) -> None:
     agreements[key] = agreements[key] + part if key in agreements else part
 
 

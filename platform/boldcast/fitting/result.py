@@ -61,7 +61,7 @@ class FitResult:
         write_json(folder / MANIFEST, recorded | {"tables": list(self.tables)})
 
     @staticmethod
-    def load(folder: Path) -> "FitResult":
+    def load(folder: Path) -> FitResult:
         """Read the result from a finished fit's folder."""
         recorded = read_json(folder / MANIFEST)
         tables = {name: pl.read_parquet(folder / f"{name}.parquet", glob=False) for name in recorded.pop("tables", [])}
@@ -116,7 +116,7 @@ def is_whole(path: Path) -> bool:
             pq.read_metadata(path)
         else:
             safetensors.safe_open(path, "numpy")
-    except (OSError, ValueError, safetensors.SafetensorError):
+    except OSError, ValueError, safetensors.SafetensorError:
         return False
     return True
 

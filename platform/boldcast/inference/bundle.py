@@ -62,11 +62,11 @@ class Bundle:
         """The number of the subject's head, or `UNSEEN` for the shared one."""
         return self.subjects.index(self.subject) if self.subject in self.subjects else UNSEEN
 
-    def for_subject(self, subject: str | None) -> "Bundle":
+    def for_subject(self, subject: str | None) -> Bundle:
         """Return a bundle that predicts with this subject's head, or with the shared one if it has none."""
         return replace(self, subject=subject)
 
-    def of_one_subject(self, subject: str | None) -> "Bundle":
+    def of_one_subject(self, subject: str | None) -> Bundle:
         """Return a bundle that predicts as `for_subject` does, up to rounding, with no other subject's head or id."""
         head = self.for_subject(subject).head
         return replace(
@@ -101,7 +101,7 @@ class Bundle:
         write_json(folder / DESCRIPTION, description)
 
     @staticmethod
-    def load(folder: Path, device: torch.device | None = None) -> "Bundle":
+    def load(folder: Path, device: torch.device | None = None) -> Bundle:
         """Read a bundle from its folder, with its module on `device` and in evaluation mode."""
         saved = read_description(folder)
         check_whole(folder)
@@ -152,7 +152,7 @@ def read_description(folder: Path) -> dict[str, Any]:
     try:
         saved = read_json(folder / DESCRIPTION)
         is_newer = saved["format"] > FORMAT
-    except (FileNotFoundError, ValueError, KeyError, TypeError):
+    except FileNotFoundError, ValueError, KeyError, TypeError:
         raise DamagedBundle.at(folder / DESCRIPTION) from None
     if is_newer:
         raise InputError(
@@ -174,5 +174,5 @@ def check_whole(folder: Path) -> None:
         try:
             if name == WEIGHTS or (folder / name).exists():
                 read(folder / name)
-        except (FileNotFoundError, EOFError, ValueError, safetensors.SafetensorError, pl.exceptions.PolarsError):
+        except FileNotFoundError, EOFError, ValueError, safetensors.SafetensorError, pl.exceptions.PolarsError:
             raise DamagedBundle.at(folder / name) from None

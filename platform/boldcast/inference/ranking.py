@@ -26,7 +26,7 @@ class Question:
     top: int
 
     @staticmethod
-    def of(prepared: np.ndarray, options: DecoderModel, spacing: float, top: int) -> "Question":
+    def of(prepared: np.ndarray, options: DecoderModel, spacing: float, top: int) -> Question:
         """Find the steps that can be decoded from prepared (rows, targets) BOLD, with rows `spacing` seconds apart."""
         if top < 1:
             raise InputError(f"top: ask for one segment or more, not {top}")
@@ -46,7 +46,7 @@ class Pool:
     directions: torch.Tensor
 
     @staticmethod
-    def of(candidates: pl.DataFrame, decoder: Decoder) -> "Pool":
+    def of(candidates: pl.DataFrame, decoder: Decoder) -> Pool:
         """Make a pool on the decoder's device, from a table that `describe_segments` gave."""
         return Pool(candidates.drop("vector"), normalize(candidates["vector"].to_torch().to(decoder.bold_mean), dim=1))
 

@@ -167,7 +167,7 @@ def as_matrix(values: ArrayLike, width: int, what: str, dtype: DTypeLike, names:
     try:
         with np.errstate(over="ignore"):
             matrix = np.asarray(values, dtype=dtype)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(f"{what} is not an array of numbers; give rows of equal length") from None
     matrix = matrix[:, None] if matrix.ndim == 1 else matrix
     if matrix.ndim != 2 or matrix.shape[1] != width or not len(matrix):

@@ -26,19 +26,19 @@ class AnalysisRequirements:
     name: ClassVar[str]
     compares_subjects: ClassVar[bool] = False  # then subjects with the same targets get one order of columns
 
-    def is_asked(self, job: "Job") -> bool:
+    def is_asked(self, job: Job) -> bool:
         """Return whether the job wants this analysis."""
         return self.name in job.analyses
 
-    def further_variations(self, entry: "ModelEntry", job: "Job") -> list["Variation"]:
+    def further_variations(self, entry: ModelEntry, job: Job) -> list[Variation]:
         """Return the variations of a model that must also be fitted. Each gets one seed."""
         return []
 
-    def refusal(self, fits: Sequence["Fit"]) -> str | None:
+    def refusal(self, fits: Sequence[Fit]) -> str | None:
         """Return why a job with these fits must not run, if it must not."""
         return None
 
-    def lacks(self, fits: Sequence["Fit"]) -> str | None:
+    def lacks(self, fits: Sequence[Fit]) -> str | None:
         """Return what the analysis needs and these fits lack, such as "an encoder". The job runs on, with a note."""
         return None
 
@@ -48,6 +48,6 @@ def every_analysis() -> list[Any]:
     return [resolve_name(name)() for name in (*KINDS.values(), *UNLISTED)]
 
 
-def requirements_of(job: "Job") -> list[AnalysisRequirements]:
+def requirements_of(job: Job) -> list[AnalysisRequirements]:
     """Return the analyses that the job wants, as planning sees them."""
     return [analysis for analysis in every_analysis() if analysis.is_asked(job)]

@@ -16,7 +16,7 @@ class Change:
     joins_seeds: bool = False  # it is the ensemble of the seeds that have this key and value
 
     @staticmethod
-    def of(key: str, value: Any) -> "Change":
+    def of(key: str, value: Any) -> Change:
         """Return the change that sets a key to a value of a job file."""
         return Change(key, value_text(value))
 

@@ -59,7 +59,7 @@ class Footprint:
     memory: float  # of the largest fit, with Ray
 
     @staticmethod
-    def of(inputs: Inputs, fits: Sequence[Fit]) -> "Footprint":
+    def of(inputs: Inputs, fits: Sequence[Fit]) -> Footprint:
         """Estimate the footprint of a plan."""
         widths = {
             id(entries): _width(next(iter(entries.values())), inputs.store.facts) if entries else 0

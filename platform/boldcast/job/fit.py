@@ -58,7 +58,7 @@ class Fit:
     store: Store
     is_registered: bool = False
     is_member: bool = False  # of an ensemble
-    members: tuple["Fit", ...] = ()
+    members: tuple[Fit, ...] = ()
 
     def __str__(self) -> str:
         variation = "" if self.change.is_base else f" ({self.variation})"

@@ -95,7 +95,7 @@ class StudyIdentity:
                 study = parse_format(dict(options)).read(Problems(), Wanted(), self.inputs.store)
                 record = _record_of(study, None, [], self.facts)
                 self._opened[key] = record if record.bold else None
-            except (InputError, OSError):  # moved, or someone else's
+            except InputError, OSError:  # moved, or someone else's
                 self._opened[key] = None
         return self._opened[key]
 
@@ -124,7 +124,7 @@ def _sketch(path: Path, facts: Facts) -> str | None:
         if path.stat().st_size <= SMALL_FILE_BYTES:
             return _hash_of_blocks(path)
         return facts.recall(key_of("sketch", fingerprint(path)), lambda: _hash_of_blocks(path))
-    except (InputError, OSError):  # a job need not be able to read every file of its study
+    except InputError, OSError:  # a job need not be able to read every file of its study
         return None
 
 

@@ -42,9 +42,9 @@ class Inputs:
     headers: dict[BoldSource, Header] = field(default_factory=dict)
     gaps: list[str] = field(default_factory=list)  # between a run's length and its stimuli's, where that is allowed
     transcriptions: list[Transcription] = field(default_factory=list)  # still to be done
-    _geometries: dict[object, "Geometry | None"] = field(default_factory=dict)
+    _geometries: dict[object, Geometry | None] = field(default_factory=dict)
 
-    def geometry(self, subject: str) -> "Geometry | None":
+    def geometry(self, subject: str) -> Geometry | None:
         """Return where the subject's targets lie, if that is known."""
         source = next(run.bold for run in self.subjects[subject].bold if run.bold)
         header = self.headers[source]

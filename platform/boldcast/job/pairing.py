@@ -27,7 +27,7 @@ class Recording:
     space: Space  # of its targets
 
     @staticmethod
-    def of(run: Run, header: Header, recipe: BoldRecipe) -> "Recording":
+    def of(run: Run, header: Header, recipe: BoldRecipe) -> Recording:
         """Describe a run's BOLD as the recipe will read it."""
         assert run.bold
         space = header.space.without_places if recipe.has_parcels else header.space

@@ -116,9 +116,9 @@ class Repeats(Options):
 class Variation:
     """A model with the options and features of one variation."""
 
-    model: "Model"
+    model: Model
     sources: dict[str, str]  # each of the model's features → its name in `Job.features`, which a variation may change
-    folds: tuple["Variation", ...] = ()  # what stands for it in each fold, under `by_fold`
+    folds: tuple[Variation, ...] = ()  # what stands for it in each fold, under `by_fold`
     change: Change = field(default_factory=Change)
 
 

@@ -30,7 +30,7 @@ class Subject:
     usable: np.ndarray  # the targets that vary, and are not NaN, in every one of those runs
     space: Space = field(default_factory=Space)  # of the targets
 
-    def shares_targets(self, other: "Subject") -> bool:
+    def shares_targets(self, other: Subject) -> bool:
         """Return whether each target is the same in both. Voxel 3_4_5 of two subjects' own anatomies is not."""
         if self is other or self.targets != other.targets or self.space.conflict(other.space):
             return self is other

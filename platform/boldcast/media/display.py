@@ -26,7 +26,7 @@ class Orientation(NamedTuple):
     quarter_turns: int = 0  # anticlockwise
 
     @staticmethod
-    def of(frame: VideoFrame) -> "Orientation | None":
+    def of(frame: VideoFrame) -> Orientation | None:
         """Return the orientation that the frame or else its container states, or None if neither does."""
         # `frame.side_data` would tie the frame into a cycle, and so keep its pixels until a garbage collection.
         matrix = SideDataContainer(frame).get("DISPLAYMATRIX")  # type: ignore[call-arg]

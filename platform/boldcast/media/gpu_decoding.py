@@ -14,7 +14,7 @@ from boldcast.media.display import Picture
 from boldcast.media.probe import main_stream, open_media
 from boldcast.media.timeline import may_jump
 
-Pictures = Generator[Picture, None, None]
+Pictures = Generator[Picture]
 
 # Their standards fix every bit of a decoded frame. Those of MPEG-2 and MPEG-4 leave the rounding open.
 EXACT_CODECS = ("h264", "hevc", "vp9")

@@ -126,7 +126,7 @@ class _Header(NamedTuple):
     states_its_length: bool  # other formats estimate it from the bit rate
 
     @staticmethod
-    def of(media: InputContainer) -> "_Header":
+    def of(media: InputContainer) -> _Header:
         zero = origin(media)
         starts = {
             kind: (stream.index, max(0.0, float((stream.start_time or 0) * stream.time_base) - zero))
@@ -200,7 +200,7 @@ def _stream_ends(path: Path, mains: Collection[int], since: float) -> dict[int, 
         if since > 0:
             try:
                 media.seek(int((zero + since) * av.time_base))
-            except (av.FFmpegError, OSError):
+            except av.FFmpegError, OSError:
                 return ends
         for packet in media.demux():
             stamp = packet.dts if packet.pts is None else packet.pts

@@ -16,7 +16,7 @@ class Repairs(NamedTuple):
     display: tuple[str, ...] = ()  # what is done to its frames besides scaling and quarter turns
 
     @staticmethod
-    def from_json(saved: Sequence[Any]) -> "Repairs":
+    def from_json(saved: Sequence[Any]) -> Repairs:
         """Rebuild the repairs from the nested lists that JSON makes of them."""
         timeline, inversions, display = saved
         return Repairs(Timeline.from_json(timeline), tuple(starmap(Inversion, inversions)), tuple(display))

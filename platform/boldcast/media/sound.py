@@ -152,7 +152,7 @@ class _Buffer:
         while True:
             try:
                 samples = self.graph.pull().to_ndarray()[0]
-            except (av.BlockingIOError, av.EOFError):
+            except av.BlockingIOError, av.EOFError:
                 return
             self.chunks.append((self.next_sample, samples))
             self.next_sample += len(samples)

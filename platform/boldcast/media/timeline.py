@@ -47,7 +47,7 @@ class Timeline(NamedTuple):
     keyframes: tuple[Keyframe, ...] = ()
 
     @staticmethod
-    def from_json(saved: Sequence[Any]) -> "Timeline":
+    def from_json(saved: Sequence[Any]) -> Timeline:
         """Rebuild a timeline from the nested lists that JSON makes of it."""
         shifts, keyframes = saved
         return Timeline(tuple(starmap(Shift, shifts)), tuple(starmap(Keyframe, keyframes)))

@@ -88,7 +88,7 @@ class TrainingData:
         """The index into `runs` for each training row, as (training rows,)."""
         return np.repeat(np.arange(len(self.runs)), [self.partition.train[run.rows].sum() for run in self.runs])
 
-    def without_validation(self) -> "TrainingData":
+    def without_validation(self) -> TrainingData:
         """Return this data without its validation rows, and with new ones held out from the rest."""
         assert self.partition.validation
         rest = self.partition.validation.rest

@@ -59,7 +59,7 @@ class Ensemble(Model):
             members.append(model.build(replace(shape, features=widths)))
         return join_decoders(members) if isinstance(members[0], Decoder) else Blend(members, shape, self._renamings)
 
-    def combine(self, members: Sequence[nn.Module], shape: Shape, r: torch.Tensor) -> "Blend":
+    def combine(self, members: Sequence[nn.Module], shape: Shape, r: torch.Tensor) -> Blend:
         """Weigh encoders by their validation `r`, which is (subjects, members, targets) and NaN where unscored."""
         blend = Blend(members, shape, self._renamings)
         overall = r.nanmean(0)

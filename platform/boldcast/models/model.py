@@ -23,7 +23,7 @@ LARGE_STUDY_HOURS = 20
 Value = TypeVar("Value")
 
 
-def of_feature(option: Value | Mapping[str, Value], feature: str, default: Value) -> Value:
+def of_feature[Value](option: Value | Mapping[str, Value], feature: str, default: Value) -> Value:
     """Return one feature's value of an option that is given either for all features or for each by name."""
     return option.get(feature, default) if isinstance(option, Mapping) else option
 
@@ -85,7 +85,7 @@ class FitContext:
     save_requests: SaveRequests = field(default_factory=SaveRequests)
     checkpoints: Checkpoints = field(default_factory=Checkpoints)  # shared with its parts
 
-    def part(self, name: int | str) -> "FitContext":
+    def part(self, name: int | str) -> FitContext:
         """Return the context of a further training within the same fit, with a checkpoint and curve of its own."""
         checkpoint = self.checkpoint and self.checkpoint.with_stem(f"{self.checkpoint.stem}-{name}")
         return replace(self, checkpoint=checkpoint, curve=[], notes=[], on_epoch=None)

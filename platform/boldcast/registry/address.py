@@ -35,7 +35,7 @@ class Address:
     copy: WorkingCopy | None = None  # if `uri` names one
 
     @staticmethod
-    def configured(store: Store) -> "Address":
+    def configured(store: Store) -> Address:
         """Return the address in `MLFLOW_TRACKING_URI`, or else that of the home's own SQLite database."""
         if not (uri := os.environ.get("MLFLOW_TRACKING_URI")):
             return Address(sqlite_uri(embedded_file(store)), working_copy(store))

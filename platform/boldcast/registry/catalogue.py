@@ -99,7 +99,7 @@ def _describe(client: Client, version: ModelVersion, aliases: dict[str, Any]) ->
         try:
             key = key_of(SUMMARY_TAG, version.source)
             summary = client.facts.recall(key, lambda: _recovered(client, version))
-        except (MlflowException, OSError, ValueError, KeyError):  # one lost version must not hide the others
+        except MlflowException, OSError, ValueError, KeyError:  # one lost version must not hide the others
             summary = UNREADABLE
     return {
         "name": version.name,

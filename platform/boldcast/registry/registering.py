@@ -49,7 +49,7 @@ class PendingVersion:
         return str(ModelName(self.inputs.job.name, self.fit.name, self.subject))
 
     @cached_property
-    def geometry(self) -> "Geometry | None":
+    def geometry(self) -> Geometry | None:
         """Where the subject's targets lie in the brain, if that is known."""
         return self.inputs.geometry(self.subject or next(iter(self.fit.cohort.subjects)))
 

@@ -27,7 +27,7 @@ class Scale(NamedTuple):
     high: float
 
     @staticmethod
-    def of(title: str, maps: Iterable[Painted]) -> "Scale":
+    def of(title: str, maps: Iterable[Painted]) -> Scale:
         """Return the scale that covers zero and all these maps."""
         ends = [0.0, *(float(end.reduce(values, initial=0)) for values, _ in maps for end in (np.fmin, np.fmax))]
         return Scale(title, min(ends), max(ends) if max(ends) > min(ends) else 1)

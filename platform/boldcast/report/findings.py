@@ -27,7 +27,7 @@ class Findings:
     origins: dict[str, tuple[Folder, str]]  # for each model, its folder and its name there
 
     @staticmethod
-    def of(folders: Sequence[Folder]) -> "Findings":
+    def of(folders: Sequence[Folder]) -> Findings:
         """Read and join the tables of these folders."""
         jobs = dict(zip(_job_names(folders), folders, strict=True))
         prefixes = {name: f"{name}: " if len(jobs) > 1 else "" for name in jobs}

@@ -25,7 +25,7 @@ class Draft:
     document: dict[str, Any]
 
     @staticmethod
-    def of(source: JobSource, overrides: Iterable[str]) -> "Draft":
+    def of(source: JobSource, overrides: Iterable[str]) -> Draft:
         """Read a job file or mapping, and apply the overrides."""
         written = source if isinstance(source, Mapping) else read_document(as_path(source))
         document = without_nulls(overridden(written, overrides))
@@ -46,7 +46,7 @@ class Draft:
         problems.raise_any()
         return job
 
-    def having(self, setting: Setting) -> "Draft":
+    def having(self, setting: Setting) -> Draft:
         """Return a draft with these keys set."""
         document = deepcopy(self.document)
         for key, value in sorted(setting.items(), key=lambda item: len(item[0])):
@@ -60,7 +60,7 @@ class Draft:
             section[key[-1]] = deepcopy(value)
         return replace(self, document=document)
 
-    def by_fold(self, settings: Sequence[Setting]) -> "Draft":
+    def by_fold(self, settings: Sequence[Setting]) -> Draft:
         """Return a draft with a setting for each fold. A feature's option goes to every model that uses it."""
         drafts = [self.having(setting) for setting in settings]
         entries: dict[Key, list[dict[str, Any]]] = {}
@@ -77,7 +77,7 @@ class Draft:
                     own[option if section == "models" else f"{name}.{option}"] = draft.document[section][name][option]
         return self.having(entries)
 
-    def alone(self, model: str) -> "Draft":
+    def alone(self, model: str) -> Draft:
         """Return a draft with one seed and variation of this model, and nothing else to do."""
         entry = {key: value for key, value in self.document["models"][model].items() if key not in Repeats.model_fields}
         return self.having({("models",): {model: entry}, ("analyses",): [], ("distractors",): [], ("export",): None})

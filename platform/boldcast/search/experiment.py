@@ -34,7 +34,7 @@ class Experiment:
     draft: Draft
     planner: Planner
     name: str  # for messages
-    on_result: Callable[["Experiment"], None]
+    on_result: Callable[[Experiment], None]
     settings: dict[int, Setting] = field(default_factory=dict)  # these three are by the trial's number
     keys: dict[int, str] = field(default_factory=dict)
     results: dict[int, TrialResult] = field(default_factory=dict)

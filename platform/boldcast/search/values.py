@@ -121,5 +121,5 @@ def _choices(given: list | tuple | range, where: str) -> Choices:
     values = list({value_text(value): value for value in given}.values())
     try:
         return Choices(tuple(sorted(values, key=float)), True)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return Choices(tuple(values))

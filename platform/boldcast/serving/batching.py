@@ -8,7 +8,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-class Batcher(Generic[Item, Result]):
+class Batcher[Item, Result]:
     """Runs `work` on a thread, one batch at a time. A batch is what arrived during the last one, so none waits to fill.
 
     `work` returns an exception in the place of an item that failed. The sizes in a batch add up to at most `capacity`,

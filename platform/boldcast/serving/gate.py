@@ -46,7 +46,7 @@ class Load:
         self.settings, self.requests, self.bytes = settings, 0, 0
 
     @contextmanager
-    def admit(self, usage: "RequestUsage") -> Iterator[None]:
+    def admit(self, usage: RequestUsage) -> Iterator[None]:
         """Count a request while the block runs, or refuse it if the replica is full."""
         if self.requests >= self.settings.max_requests:
             raise Unavailable(f"the server is overloaded, with {self.requests} requests in hand; try again shortly")

@@ -92,7 +92,7 @@ def write_json(path: Path, value: Any) -> None:
     write_text(path, json.dumps(value, indent=1, ensure_ascii=False))
 
 
-def write_array(path: Path, values: "np.ndarray") -> None:
+def write_array(path: Path, values: np.ndarray) -> None:
     """Write an array as `.npy`, whole or not at all."""
     import numpy as np
 
@@ -100,7 +100,7 @@ def write_array(path: Path, values: "np.ndarray") -> None:
         np.save(scratch, values)
 
 
-def write_parquet(path: Path, table: "pl.DataFrame") -> None:
+def write_parquet(path: Path, table: pl.DataFrame) -> None:
     """Write a table as Parquet, whole or not at all."""
     with atomic(path) as scratch:
         table.write_parquet(scratch)

@@ -39,17 +39,17 @@ class Store:
     facts: Facts = field(compare=False, repr=False)
 
     @staticmethod
-    def at(root: Path) -> "Store":
+    def at(root: Path) -> Store:
         """The store in this folder, which need not exist yet."""
         return Store(root, Facts(root / "facts"))
 
     @staticmethod
-    def configured() -> "Store":
+    def configured() -> Store:
         """The store in `$BOLDCAST_HOME`, or else in `~/.boldcast`."""
         root = as_path(os.environ.get("BOLDCAST_HOME") or "~/.boldcast", "BOLDCAST_HOME")
         return Store.at(reached(root.expanduser().absolute()))
 
-    def estimating(self) -> "Store":
+    def estimating(self) -> Store:
         """A view that leaves large files unread, by estimating the facts that are not yet known."""
         return Store(self.root, Facts(self.facts.folder, ESTIMATING_BYTES))
 

@@ -46,7 +46,7 @@ class Series(NamedTuple):
         steps = {name: np.diff(np.asarray(self.values[:, column], float)) for column, name in named}
         return [name for name, step in steps.items() if len(step) > 1 and step.min() >= 0 and np.median(step) > 0]
 
-    def without_times(self) -> "Series":
+    def without_times(self) -> Series:
         """Return the series without the columns that say when each row is."""
         if not (times := self.times):
             return self
@@ -63,7 +63,7 @@ class Outline(NamedTuple):
     times: Sequence[str] = ()  # see `Series.times`
     sample: bytes | None = None  # a few central values as float32, if the format can be read in parts
 
-    def without_times(self) -> "Outline":
+    def without_times(self) -> Outline:
         """Return the outline without the columns that say when each row is."""
         names = [name for name in self.names if name not in self.times]
         names = [] if names == numbered(len(names)) else names

@@ -59,7 +59,7 @@ def find_prepared(source: BoldSource, recipe: BoldRecipe, store: Store) -> Prepa
         if path.stat().st_size != summary["bytes"]:
             return None
         targets = _targets(path.with_name(summary["targets"]))
-    except (FileNotFoundError, ValueError):
+    except FileNotFoundError, ValueError:
         return None
     usable_targets, usable_rows = np.ones(len(targets), bool), np.ones(summary["rows"], bool)
     usable_targets[summary["unusable_targets"]] = usable_rows[summary["unusable_rows"]] = False

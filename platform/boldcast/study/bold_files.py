@@ -129,7 +129,7 @@ def from_array(series: Series, source: BoldSource, recipe: BoldRecipe) -> Series
     return Series(values[:, columns], ids)
 
 
-def check_fit(source: BoldSource, recipe: BoldRecipe, header: Header, atlases: "list[Atlas]") -> None:
+def check_fit(source: BoldSource, recipe: BoldRecipe, header: Header, atlases: list[Atlas]) -> None:
     """Raise an InputError if the atlas and masks, as `read_regions` returns them, do not suit this BOLD."""
     if header.space.kind == "table":
         _parcels_of_table(header.columns, header.names, source, recipe)
@@ -138,7 +138,7 @@ def check_fit(source: BoldSource, recipe: BoldRecipe, header: Header, atlases: "
             atlas.require_fit(header.space, source, recipe.assume_same_space)
 
 
-def read_regions(recipe: BoldRecipe) -> "list[Atlas]":
+def read_regions(recipe: BoldRecipe) -> list[Atlas]:
     """Read the recipe's atlas with its chosen labels, then each of its masks, and last its `within` mask."""
     from boldcast.study.brain.atlases import read_atlas, read_mask
 
@@ -158,7 +158,7 @@ def count_targets(source: BoldSource, recipe: BoldRecipe, header: Header) -> int
     return header.columns
 
 
-def geometry_of(source: BoldSource, recipe: BoldRecipe, facts: Facts = NO_FACTS) -> "Geometry | None":
+def geometry_of(source: BoldSource, recipe: BoldRecipe, facts: Facts = NO_FACTS) -> Geometry | None:
     """Return where the targets of `read_raw` lie in the brain, or None if that is not known."""
     header = read_header(source, recipe.assume_same_space, facts)
     has_hint = any(path and path.exists() for path in (source.atlas, source.mask))
@@ -203,7 +203,7 @@ def _with_native_template(space: Space, source: BoldSource) -> Space:
     return space
 
 
-def _regions(own: Space, source: BoldSource, recipe: BoldRecipe) -> tuple["Regions", Space]:
+def _regions(own: Space, source: BoldSource, recipe: BoldRecipe) -> tuple[Regions, Space]:
     """Return the targets and the space that their columns refer to, which for voxels or vertices is the paired one."""
     from boldcast.study.brain.atlases import read_mask
     from boldcast.study.brain.regions import Regions
@@ -220,7 +220,7 @@ def _regions(own: Space, source: BoldSource, recipe: BoldRecipe) -> tuple["Regio
 
 def _parcels_of_table(
     width: int, names: tuple[str, ...], source: BoldSource, recipe: BoldRecipe
-) -> tuple["Atlas", list[int]]:
+) -> tuple[Atlas, list[int]]:
     """Return the atlas with the labels to take, and their columns, for BOLD that has a column for each parcel."""
     from boldcast.study.brain.atlases import read_atlas
     from boldcast.study.brain.parcel_tables import parcel_columns

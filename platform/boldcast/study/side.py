@@ -28,7 +28,7 @@ class Side:
     standardize: bool = True
 
     @staticmethod
-    def alone(path: Path, rows: np.ndarray, recipe: BoldRecipe, confounds: np.ndarray | None) -> "Side":
+    def alone(path: Path, rows: np.ndarray, recipe: BoldRecipe, confounds: np.ndarray | None) -> Side:
         """Make a side that is prepared again without the run's other rows. `confounds` is (run's rows, regressors)."""
         from scipy.linalg import orth
 

@@ -49,7 +49,7 @@ def prune(
         typer.echo("Nothing to remove. To remove more, use --older-than, --max-size or --all.")
 
 
-def _print_items(items: Sequence["Item"]) -> None:
+def _print_items(items: Sequence[Item]) -> None:
     from rich.filesize import decimal
 
     groups = {cache: [item for item in items if item.cache == cache] for cache in {item.cache for item in items}}

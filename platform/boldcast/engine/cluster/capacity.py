@@ -90,7 +90,7 @@ class Capacity:
         """Whether one of these nodes has died, or one of these GPUs has been set aside."""
         return bool(self.lost_nodes() or self.bad_gpus().keys() - self.set_aside)
 
-    def remaining(self) -> "Capacity":
+    def remaining(self) -> Capacity:
         """The capacity without dead nodes and bad GPUs. A job that had GPUs does not carry on without any."""
         if not self.has_shrunk():
             return self
@@ -110,7 +110,7 @@ class Capacity:
             "what is done is kept, so run the job again once they are back",
         )
 
-    def free_now(self) -> "Capacity":
+    def free_now(self) -> Capacity:
         """The capacity with the nodes that are up, and the room that they have at this moment."""
         return replace(self, nodes=tuple(_without(self.set_aside, _live_nodes(is_shared=True))))
 

@@ -75,7 +75,7 @@ def _models_of(tasks: Sequence[Task]) -> list[str]:
     return list(dict.fromkeys(filter(None, map(model_of, tasks))))
 
 
-def _loads(dataset: Any, capacity: Capacity, supervisor: Supervisor) -> Generator[Load, None, None]:
+def _loads(dataset: Any, capacity: Capacity, supervisor: Supervisor) -> Generator[Load]:
     """The workers' reports, until all the work is done or a node or a GPU is lost."""
     stop = stopper_of(dataset)
     batches: queue.SimpleQueue = queue.SimpleQueue()

@@ -82,7 +82,7 @@ def check_nodes(capacity: Capacity, store: Store, out: Path, study: Path | None)
 def _answer(check: ray.ObjectRef) -> list[str]:
     try:
         return ray.get(check)
-    except (ray.exceptions.TaskUnschedulableError, ray.exceptions.NodeDiedError):  # the job goes on without that node
+    except ray.exceptions.TaskUnschedulableError, ray.exceptions.NodeDiedError:  # the job goes on without that node
         return []
 
 

@@ -24,7 +24,7 @@ class GpuId(NamedTuple):
     host: str
 
     @staticmethod
-    def own(index: int = 0) -> "GpuId":
+    def own(index: int = 0) -> GpuId:
         """The GPU that Ray has given to this worker. If it has given several, the one that torch knows by `index`."""
         given = ray.get_gpu_ids()
         number = given[index if len(given) > 1 else 0]  # a member of a group also sees its neighbours' GPUs

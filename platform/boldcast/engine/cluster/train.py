@@ -63,7 +63,7 @@ def trainer_size(fits: int, group_size: int, capacity: Capacity, room: Capacity)
     return group_size * max(1, min(fits, min(capacity.workers, room.places(1)) // group_size))
 
 
-def _fit(loop: "_Loop", workers: int, supervisor: Supervisor) -> Exception | None:
+def _fit(loop: _Loop, workers: int, supervisor: Supervisor) -> Exception | None:
     """Run one trainer, and return the error that ended it early."""
     with (
         supervisor.store.scratch() as scratch,

@@ -39,7 +39,7 @@ class WorkerResources:
     quarantine: Any
 
     @staticmethod
-    def each_of(workers: int, capacity: Capacity, store: Store, uses_device: bool = True) -> "WorkerResources":
+    def each_of(workers: int, capacity: Capacity, store: Store, uses_device: bool = True) -> WorkerResources:
         """An equal share for each of this many workers. Those that use no device get one core."""
         return WorkerResources(
             capacity.threads_each(workers) if uses_device else 1,

@@ -47,7 +47,7 @@ class AudioModel(SoundModel):
         if self.config.get("model_type") == "whisper" and not self.pools_itself:
             raise InputError(f"model: use `kind: whisper` for '{self.model}'")
 
-    def build(self, folder: Path) -> "torch.nn.Module":
+    def build(self, folder: Path) -> torch.nn.Module:
         model = super().build(folder)
         if self.config.get("model_type") in PLAIN_ATTENTION:
             # Softmax ignores the keys' bias, which in these models is large enough to swamp 16-bit scores.
@@ -57,7 +57,7 @@ class AudioModel(SoundModel):
         # Parakeet and its kin wrap their encoder; in wav2vec 2, `encoder` is only the part after the convolutions.
         return model.get_submodule("encoder") if "encoder_config" in self.settings("config.json") else model
 
-    def float32_parts(self, module: "torch.nn.Module") -> list["torch.nn.Module"]:
+    def float32_parts(self, module: torch.nn.Module) -> list[torch.nn.Module]:
         if self.config.get("model_type") not in PLAIN_ATTENTION:
             return []
         blocks: Any = module.get_submodule("encoder.layers")
@@ -67,7 +67,7 @@ class AudioModel(SoundModel):
         return ["sentence"] if self.pools_itself else super().network_identity()
 
     @quiet_transformers()
-    def load(self, device: "torch.device") -> Any:
+    def load(self, device: torch.device) -> Any:
         if not self.pools_itself:
             return super().load(device)
         from boldcast.features.networks.sentence_models import SentenceModel
@@ -89,7 +89,7 @@ class AudioModel(SoundModel):
             results.append(steps.rows(np.stack([vectors[step] for step in range(len(steps))])))
         return results
 
-    def states(self, network: "Network", batch: "torch.Tensor") -> list["torch.Tensor"]:
+    def states(self, network: Network, batch: torch.Tensor) -> list[torch.Tensor]:
         inputs = network.sound_processor(list(batch.numpy()), sampling_rate=self.rate_hz, return_tensors="pt")
         if "attention_mask" in inputs and inputs["attention_mask"].all():
             del inputs["attention_mask"]

@@ -23,7 +23,7 @@ class Bert(TextModel):
     def positions(self, steps: Steps) -> float:
         return np.minimum(steps.ends * TOKENS_A_SECOND, self.context).sum()
 
-    def examples(self, network: "Network", clip: Words, steps: Steps) -> Iterator[Example]:
+    def examples(self, network: Network, clip: Words, steps: Steps) -> Iterator[Example]:
         tokens = Tokens(network.tokenizer, clip)
         framed = network.tokenizer("a", return_special_tokens_mask=True)
         is_special = framed["special_tokens_mask"]

@@ -49,7 +49,7 @@ class CausalLm(TextModel):
         if is_known_to_look_ahead(self.config) and self.layer != [0]:  # the embeddings see no other token
             raise self._refusal()
 
-    def check_network(self, network: "Network") -> None:
+    def check_network(self, network: Network) -> None:
         use = ("causal", *network.layers, min(self.context, PROBE_LENGTH))
         if is_known_causal(self.config) or use in network.checked:
             return
@@ -74,7 +74,7 @@ class CausalLm(TextModel):
         passes = self.context / self.stride if self.stride else PASSES
         return tokens + passes * max(0, tokens - self.context * (steps.first == 0))
 
-    def examples(self, network: "Network", clip: Words, steps: Steps) -> Iterator[Example]:
+    def examples(self, network: Network, clip: Words, steps: Steps) -> Iterator[Example]:
         tokens = Tokens(network.tokenizer, clip)
         # The first position's state is an outlier in most causal models, so no word is put there.
         opener = network.tokenizer.bos_token_id
@@ -100,6 +100,6 @@ class CausalLm(TextModel):
             example = self.example(opening or [0], np.zeros((1, 1), int), np.array([[0, 1]]))
             yield replace(example, weights=np.zeros((1, 1)))
 
-    def states(self, network: "Network", batch: "torch.Tensor") -> list["torch.Tensor"]:
+    def states(self, network: Network, batch: torch.Tensor) -> list[torch.Tensor]:
         # No word can see the padding after it, so there is no mask to apply.
         return network(input_ids=network.upload(batch).clamp(min=0), use_cache=False)

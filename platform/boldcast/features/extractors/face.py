@@ -64,7 +64,7 @@ class Face(HubModel):
         return super().cost(source, steps) + len(steps) * self.frames * FRAME_COST
 
     @limited_opencv()
-    def load(self, device: "torch.device") -> tuple:
+    def load(self, device: torch.device) -> tuple:
         from boldcast.features.networks import face_detection, facenet
         from boldcast.features.networks.memory import assign_devices
 

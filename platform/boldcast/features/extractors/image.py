@@ -31,17 +31,17 @@ class ImageModel(VisionModel):
     def frame_times(self, steps: Steps) -> np.ndarray:
         return steps.centres(self.frames)
 
-    def build(self, folder: Path) -> "torch.nn.Module":
+    def build(self, folder: Path) -> torch.nn.Module:
         model = super().build(folder)
         return getattr(model, "vision_model", model)  # CLIP and its kin also have a text tower
 
-    def examples(self, network: "Network", clip: Frames, steps: Steps) -> Iterator[Example]:
+    def examples(self, network: Network, clip: Frames, steps: Steps) -> Iterator[Example]:
         showing = clip.showing(self.frame_times(steps))
         for frame in np.unique(showing):  # a frame that stays on screen is run once
             at = np.nonzero(showing == frame)[0]
             yield Example(clip.pixels[frame], at, np.tile([0.0, 1.0], (len(at), 1)))
 
-    def states(self, network: "Network", batch: "torch.Tensor") -> list["torch.Tensor"]:
+    def states(self, network: Network, batch: torch.Tensor) -> list[torch.Tensor]:
         states = network(pixel_values=self.pixel_values(batch, network.device))
         tokens = [state.flatten(2).mT if state.ndim == 4 else state for state in states]  # a convolutional map
         return [each[:, :1] if self.pool == "cls" else each.mean(1, keepdim=True) for each in tokens]

@@ -121,15 +121,15 @@ class Pretrained(HubModel):
     default_depth: ClassVar[float] = 1.0  # the default layer, as a share of the blocks
     model_types: ClassVar[tuple[str, ...]] = ()  # empty accepts any
 
-    def examples(self, network: "Network", clip: Any, steps: Steps) -> Iterable[Example]:
+    def examples(self, network: Network, clip: Any, steps: Steps) -> Iterable[Example]:
         """Yield the model's inputs for these steps of a clip."""
         raise NotImplementedError
 
-    def states(self, network: "Network", batch: "torch.Tensor") -> list["torch.Tensor"]:
+    def states(self, network: Network, batch: torch.Tensor) -> list[torch.Tensor]:
         """Run a stack of the examples' values (examples, ...), and return (examples, positions, width) per layer."""
         raise NotImplementedError
 
-    def build(self, folder: Path) -> "torch.nn.Module":
+    def build(self, folder: Path) -> torch.nn.Module:
         """Return the part of the model that is run, on the processor. `load_weights` leaves its weights unread."""
         from transformers import AutoModel
 
@@ -137,12 +137,12 @@ class Pretrained(HubModel):
 
         return load_weights(AutoModel, folder)
 
-    def float32_parts(self, module: "torch.nn.Module") -> list["torch.nn.Module"]:
+    def float32_parts(self, module: torch.nn.Module) -> list[torch.nn.Module]:
         """Return the parts of the built model that 16 bits would spoil."""
         return []
 
     @quiet_transformers()
-    def load(self, device: "torch.device") -> "Network":
+    def load(self, device: torch.device) -> Network:
         from boldcast.features.networks.network import Network
         from boldcast.features.networks.precision import Precision
 
@@ -152,7 +152,7 @@ class Pretrained(HubModel):
         self.check_network(network)
         return network
 
-    def check_network(self, network: "Network") -> None:
+    def check_network(self, network: Network) -> None:
         """Refuse a loaded model that proves unfit for this feature. It may have been loaded for another."""
 
     def network_identity(self) -> list[Any]:
@@ -163,7 +163,7 @@ class Pretrained(HubModel):
         return max(self.layer) if self.layer and self.depth and max(self.layer) < self.depth else math.inf
 
     @quiet_transformers()
-    def compute_many(self, model: "Network", clips: Clips) -> list[Rows]:
+    def compute_many(self, model: Network, clips: Clips) -> list[Rows]:
         from boldcast.features.networks.batching import pool_examples
 
         model.select(self.layer)

@@ -57,13 +57,13 @@ class Sentence(HubModel):
         return ["sentence"]
 
     @quiet_transformers()
-    def load(self, device: "torch.device") -> "SentenceModel":
+    def load(self, device: torch.device) -> SentenceModel:
         from boldcast.features.networks.sentence_models import SentenceModel
 
         return SentenceModel(self.model, self.weights_folder(), device, self.precision)
 
     @quiet_transformers()
-    def compute_many(self, model: "SentenceModel", clips: Clips) -> list[Rows]:
+    def compute_many(self, model: SentenceModel, clips: Clips) -> list[Rows]:
         transcripts = {clip: readable(model.tokenizer, clip) for clip in {clip for clip, _ in clips}}
         texts = [transcripts[clip].between(steps.ends - self.window, steps.ends) for clip, steps in clips]
         distinct = sorted({text for of_shard in texts for text in of_shard if text})

@@ -42,7 +42,7 @@ class SoundModel(Pretrained):
         stretches = [stretch for stretch, _, _ in self._inputs(steps)]
         return SoundRequest(stretches[0][0], stretches[-1][1], self.rate_hz)
 
-    def examples(self, network: "Network", clip: Sound, steps: Steps) -> Iterator[Example]:
+    def examples(self, network: Network, clip: Sound, steps: Steps) -> Iterator[Example]:
         for (start, end), at, spans in self._inputs(steps):
             samples = clip.cut(start, end - start)
             length = max(len(samples), round((self.padded_to or SHORTEST_INPUT) * clip.rate_hz))

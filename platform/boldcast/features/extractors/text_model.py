@@ -44,7 +44,7 @@ class TextModel(Pretrained):
         if self.context > longest:
             raise InputError(f"context: '{self.model}' takes at most {longest} tokens; lower it")
 
-    def build(self, folder: Path) -> "torch.nn.Module":
+    def build(self, folder: Path) -> torch.nn.Module:
         module: Any = super().build(folder)
         if getattr(module.config, "rescale_every", 0):  # RWKV alters its weights in its first pass
             module.float()(input_ids=next(module.parameters()).new_zeros(1, 1).long(), use_cache=False)
@@ -58,6 +58,6 @@ class TextModel(Pretrained):
         padding = min(-len(tokens) % LENGTH_GRAIN, self.context - len(tokens))
         return Example(np.array(tokens + [PADDING] * padding), steps, spans / (len(tokens) + padding))
 
-    def states(self, network: "Network", batch: "torch.Tensor") -> list["torch.Tensor"]:
+    def states(self, network: Network, batch: torch.Tensor) -> list[torch.Tensor]:
         batch = network.upload(batch)
         return network(input_ids=batch.clamp(min=0), attention_mask=batch != PADDING, use_cache=False)

@@ -47,6 +47,6 @@ class VideoModel(VisionModel):
     def frame_times(self, steps: Steps) -> np.ndarray:
         return steps.centres(self.frames or self.trained_frames, self.window)
 
-    def states(self, network: "Network", batch: "torch.Tensor") -> list["torch.Tensor"]:
+    def states(self, network: Network, batch: torch.Tensor) -> list[torch.Tensor]:
         extra = {"skip_predictor": True} if self.config.get("model_type") == "vjepa2" else {}
         return [state.mean(1, keepdim=True) for state in network(self.pixel_values(batch, network.device), **extra)]

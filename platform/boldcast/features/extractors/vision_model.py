@@ -33,7 +33,7 @@ class VisionModel(Pretrained):
     def request(self, steps: Steps) -> FrameRequest:
         return FrameRequest(np.unique(self.frame_times(steps)), self.geometry)
 
-    def examples(self, network: "Network", clip: Frames, steps: Steps) -> Iterator[Example]:
+    def examples(self, network: Network, clip: Frames, steps: Steps) -> Iterator[Example]:
         """Yield each step's frames as one input."""
         for step, frames in enumerate(clip.showing(self.frame_times(steps))):
             yield Example(clip.pixels[frames], np.array([step]))
@@ -66,7 +66,7 @@ class VisionModel(Pretrained):
             return Geometry(size, crop, interpolation)
         return Geometry((size, size) if isinstance(size, int) else size, None, interpolation)
 
-    def pixel_values(self, pixels: "torch.Tensor", device: "torch.device") -> "torch.Tensor":
+    def pixel_values(self, pixels: torch.Tensor, device: torch.device) -> torch.Tensor:
         """Return normalised floats (..., 3, height, width) on the device, from uint8 (..., height, width, 3)."""
         import torch
 

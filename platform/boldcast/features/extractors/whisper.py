@@ -22,14 +22,14 @@ class Whisper(SoundModel):
     model_types = ("whisper",)
     padded_to = 30.0
 
-    def build(self, folder: Path) -> "torch.nn.Module":
+    def build(self, folder: Path) -> torch.nn.Module:
         from transformers import WhisperModel
 
         from boldcast.features.networks.network import load_weights
 
         return load_weights(WhisperModel, folder).encoder
 
-    def states(self, network: "Network", batch: "torch.Tensor") -> list["torch.Tensor"]:
+    def states(self, network: Network, batch: torch.Tensor) -> list[torch.Tensor]:
         import torch
 
         # The processor's own spectrogram would bring the values back to the host, and wait for the GPU to do so.

@@ -26,13 +26,13 @@ class XClip(VisionModel):
     def frame_times(self, steps: Steps) -> np.ndarray:
         return steps.centres(self.config.get("num_frames", 8))
 
-    def build(self, folder: Path) -> "torch.nn.Module":
+    def build(self, folder: Path) -> torch.nn.Module:
         from transformers import XCLIPModel
 
         from boldcast.features.networks.network import load_weights
 
         return load_weights(XCLIPModel, folder).vision_model
 
-    def states(self, network: "Network", batch: "torch.Tensor") -> list["torch.Tensor"]:
+    def states(self, network: Network, batch: torch.Tensor) -> list[torch.Tensor]:
         states = network(pixel_values=self.pixel_values(batch.flatten(0, 1), network.device))
         return [state.mean(1).unflatten(0, batch.shape[:2]).amax(1, keepdim=True) for state in states]

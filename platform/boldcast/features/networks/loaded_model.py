@@ -127,7 +127,7 @@ class LoadedModel:
 def _difference(sample: Callable[[], list[torch.Tensor]], reference: list[torch.Tensor]) -> str | None:
     try:
         pairs = zip(sample(), reference, strict=True)
-    except (torch.OutOfMemoryError, torch.AcceleratorError):
+    except torch.OutOfMemoryError, torch.AcceleratorError:
         raise
     except RuntimeError as error:  # DeBERTa, for one, masks with a number that only float32 holds
         return f"it fails with {describe(error).splitlines()[0]}"

@@ -28,7 +28,7 @@ class Precision:
     dtype: torch.dtype
 
     @staticmethod
-    def of(device: torch.device, choice: str) -> "Precision":
+    def of(device: torch.device, choice: str) -> Precision:
         """Return what a feature's `precision` option means on this device."""
         return Precision(device, fast_dtype(device) if choice == "auto" else torch.float32)
 

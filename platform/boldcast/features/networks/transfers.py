@@ -26,7 +26,7 @@ def run_elsewhere(block: nn.Module, device: torch.device, home: torch.device) ->
 
 
 @cache
-def _copying_stream(device: torch.device) -> "torch.cuda.Stream":
+def _copying_stream(device: torch.device) -> torch.cuda.Stream:
     return torch.cuda.Stream(device)
 
 

@@ -69,7 +69,7 @@ class DecoderModel(Model):
     def reach(self, spacing: float) -> float:
         return (self.frames + 1) * spacing + abs(self.offset or 0)
 
-    def build(self, shape: Shape) -> "Decoder":
+    def build(self, shape: Shape) -> Decoder:
         inputs = Inputs(shape.features, self.pca)
         return Decoder(self, inputs, self.network(shape.targets, sum(inputs.widths.values())), shape.targets)
 
@@ -81,7 +81,7 @@ class DecoderModel(Model):
         """Return a mask of the first `training_share` of the rows in this mask."""
         return rows & (rows.cumsum() <= self.training_share * rows.sum())
 
-    def prepare(self, data: TrainingData, device: torch.device) -> tuple["Decoder", "Examples"]:
+    def prepare(self, data: TrainingData, device: torch.device) -> tuple[Decoder, Examples]:
         """Return a new decoder whose scaling of features and BOLD is fitted, with its training examples."""
         decoder = self.build(data.shape).to(device)
         if self.scale or self.pca:
@@ -129,7 +129,7 @@ class Decoder(nn.Module):
         """Z-score (rows, targets) in place. A missing value becomes zero, which is the training mean."""
         return bold.sub_(self.bold_mean).mul_(self.bold_scale).nan_to_num_(0)
 
-    def recording(self, bold: torch.Tensor) -> "Recording":
+    def recording(self, bold: torch.Tensor) -> Recording:
         """Return a standardised copy of one run's (rows, targets), from which frames can be read."""
         bold = self.standardise(bold.to(self.bold_mean, copy=True))
         return Recording(bold, torch.arange(len(bold), device=bold.device))

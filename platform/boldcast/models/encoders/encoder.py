@@ -32,7 +32,7 @@ class Context(NamedTuple):
     after: int
 
     @staticmethod
-    def of(lags: list[int]) -> "Context":
+    def of(lags: list[int]) -> Context:
         """Return the context that these lags need."""
         return Context(max(0, *lags), -min(0, *lags))
 
@@ -132,7 +132,7 @@ class EncoderModel(Model):
         inputs = Inputs(shape.features, self.pca, absent_is_zero=self.absent == "zero")
         return Encoder(inputs, self.whole_network(inputs.widths, shape), self.context(), shape.targets)
 
-    def prepare(self, data: TrainingData, device: torch.device) -> tuple[Encoder, "Timeline"]:
+    def prepare(self, data: TrainingData, device: torch.device) -> tuple[Encoder, Timeline]:
         """Return a new encoder whose scaling and PCA are fitted, with the timeline of its training features."""
         encoder = self.build(data.shape).to(device)
         encoder.inputs.fit(data)
@@ -148,7 +148,7 @@ class Timeline:
     slots: torch.Tensor  # of each training row; runs that present the same stimuli share theirs
 
     @staticmethod
-    def of(encoder: Encoder, data: TrainingData) -> "Timeline":
+    def of(encoder: Encoder, data: TrainingData) -> Timeline:
         """Lay out the data's features, as the encoder scales them."""
         margin = 2 * sum(encoder.context)
         firsts: dict[tuple[Samples, bytes], int] = {}

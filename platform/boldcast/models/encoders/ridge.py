@@ -60,7 +60,7 @@ class Ridge(EncoderModel):
         rows, inputs, targets, heads = dimensions
         return ridge_cost(rows, inputs * len(self.all_lags), targets, self.band_candidates if self.banded else 1, heads)
 
-    def network(self, widths: Mapping[str, int], shape: Shape) -> "LaggedLinear":
+    def network(self, widths: Mapping[str, int], shape: Shape) -> LaggedLinear:
         return LaggedLinear(self.all_lags, self._bands(widths) >= 0, shape)
 
     def _bands(self, widths: Mapping[str, int]) -> torch.Tensor:

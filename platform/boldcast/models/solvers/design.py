@@ -28,11 +28,11 @@ class Design:
         """The numbers of rows and columns of X."""
         return len(self.slots), len(self.lags) * self.values.shape[1] if self.columns is None else len(self.columns)
 
-    def to(self, dtype: torch.dtype) -> "Design":
+    def to(self, dtype: torch.dtype) -> Design:
         """Return the same design in another precision."""
         return replace(self, values=self.values.to(dtype))
 
-    def rows(self, kept: torch.Tensor) -> "Design":
+    def rows(self, kept: torch.Tensor) -> Design:
         """Return the design of the rows in this (rows,) mask."""
         return replace(self, slots=self.slots[kept])
 

@@ -27,7 +27,7 @@ class Spectrum:
 
     values: torch.Tensor  # (eigenvalues,), rising
     vectors: torch.Tensor  # (columns, eigenvalues) in the primal form, and (rows, eigenvalues) in the dual
-    held: "HeldOut | None" = None
+    held: HeldOut | None = None
 
     def gains(self, alphas: torch.Tensor) -> torch.Tensor:
         """Return 1 / (λ + α) as (alphas, eigenvalues). It is zero for directions that are only rounding."""
@@ -53,7 +53,7 @@ class HeldOut:
     close: torch.Tensor  # H at those, counting both orders
 
     @staticmethod
-    def of(moments: torch.Tensor, values: torch.Tensor) -> "HeldOut":
+    def of(moments: torch.Tensor, values: torch.Tensor) -> HeldOut:
         """Divide H, which is (eigenvalues, eigenvalues), into its far and close pairs by the eigenvalues λ."""
         moments = (moments + moments.T) / 2  # the two halves of a pair must cancel
         gaps = values - values[:, None]
@@ -89,11 +89,11 @@ class Sums(NamedTuple):
     left: torch.Tensor  # (columns,) or (outputs,)
     products: torch.Tensor  # (columns, columns) or (outputs, columns)
 
-    def minus(self, other: "Sums") -> "Sums":
+    def minus(self, other: Sums) -> Sums:
         """Return the statistics of these rows without the other's."""
         return Sums(self.rows - other.rows, self.left - other.left, self.products - other.products)
 
-    def plus(self, other: "Sums") -> "Sums":
+    def plus(self, other: Sums) -> Sums:
         """Return the statistics of these rows together with the other's."""
         return Sums(self.rows + other.rows, self.left + other.left, self.products + other.products)
 
@@ -102,7 +102,7 @@ class Sums(NamedTuple):
         """The mean of the left side, as (columns,) or (outputs,)."""
         return self.left / self.rows
 
-    def about(self, left_mean: torch.Tensor, columns: "Sums", column_mean: torch.Tensor) -> torch.Tensor:
+    def about(self, left_mean: torch.Tensor, columns: Sums, column_mean: torch.Tensor) -> torch.Tensor:
         """Return `products` with these means taken from each side. `columns` has the sums of X over the same rows."""
         shifted = torch.addr(self.products, left_mean, columns.left, alpha=-1)
         return shifted.addr_(self.left - self.rows * left_mean, column_mean, alpha=-1)

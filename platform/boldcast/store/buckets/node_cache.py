@@ -31,7 +31,7 @@ class NodeCache:
     most_bytes: int
 
     @staticmethod
-    def configured() -> "NodeCache":
+    def configured() -> NodeCache:
         """The cache in `$BOLDCAST_CACHE`, or else in the temporary folder, of at most `$BOLDCAST_CACHE_SIZE`."""
         parent = Path(os.environ.get("BOLDCAST_CACHE") or tempfile.gettempdir()).expanduser().absolute()
         (folder := parent / f"boldcast-{os.getuid()}").mkdir(0o700, parents=True, exist_ok=True)

@@ -48,7 +48,7 @@ class Atlas:
         shares = dict(zip(known.tolist(), np.bincount(position, is_within) / np.bincount(position), strict=True))
         return np.array([shares.get(label, 0.0) for label in self.names])
 
-    def only(self, chosen: Mapping[int, str | None]) -> "Atlas":
+    def only(self, chosen: Mapping[int, str | None]) -> Atlas:
         """Return the atlas with only these labels, in this order, renamed where a name is given."""
         if unknown := [label for label in chosen if label not in self.names]:
             raise InputError(f"bold.labels: {self.source} has no label {some(unknown)}; it has {some(self.names)}")

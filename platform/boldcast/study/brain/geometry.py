@@ -29,7 +29,7 @@ class Geometry:
         return self.grid.save(self.index + 1, stem)
 
     @staticmethod
-    def load(paths: Sequence[Path]) -> "Geometry":
+    def load(paths: Sequence[Path]) -> Geometry:
         """Read the files that `save` wrote. They are named after a subject, so their names do not tell their space."""
         image = open_image(paths, assume_same_space=True)
         grid = image.grid

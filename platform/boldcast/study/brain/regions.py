@@ -23,13 +23,13 @@ class Regions:
     weights: np.ndarray | None = None
 
     @staticmethod
-    def points(space: Space, inside: np.ndarray) -> "Regions":
+    def points(space: Space, inside: np.ndarray) -> Regions:
         """Make a target of each column that is true in `inside`, which is (space.size,)."""
         columns = _not_empty(np.flatnonzero(inside))
         return Regions(space.ids(columns), columns, np.ones(len(columns), int))
 
     @staticmethod
-    def parcels(space: Space, atlases: Sequence[Atlas], inside: np.ndarray) -> "Regions":
+    def parcels(space: Space, atlases: Sequence[Atlas], inside: np.ndarray) -> Regions:
         """Make a target of each named label of each atlas. Only the columns that are `inside` count towards it."""
         ids = [name for atlas in atlases for name in atlas.names.values()]
         if len(set(ids)) < len(ids):

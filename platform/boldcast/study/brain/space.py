@@ -32,7 +32,7 @@ class Part(NamedTuple):
     ranges: Ranges  # (first, stop) of its vertices, or of its voxels' numbers with i changing fastest
 
     @staticmethod
-    def of(name: str, mesh: int, indices: np.ndarray) -> "Part":
+    def of(name: str, mesh: int, indices: np.ndarray) -> Part:
         """Make a part from the (columns,) numbers of its vertices or voxels."""
         breaks = np.flatnonzero(np.diff(indices) != 1) + 1
         firsts, lasts = indices[np.r_[0, breaks]], indices[np.r_[breaks - 1, -1]]
@@ -79,7 +79,7 @@ class Space(Options):
         return sum(stop - first for part in self.parts for first, stop in part.ranges)
 
     @property
-    def without_places(self) -> "Space":
+    def without_places(self) -> Space:
         """The space of parcels that are taken from this one: a table with the same template and subject."""
         return Space(template=self.template, subject=self.subject)
 
@@ -94,7 +94,7 @@ class Space(Options):
         indices = np.array([name.split("_") for name in ids], int).T
         return np.ravel_multi_index(tuple(indices), self.shape) if self.kind == "volume" else indices[0]
 
-    def conflict(self, other: "Space", assume_same_space: bool = False) -> "Conflict | None":
+    def conflict(self, other: Space, assume_same_space: bool = False) -> Conflict | None:
         """Return why a place in one space cannot be looked up in the other, or None if it can."""
         if not assume_same_space and not self._shares_template(other):
             return Conflict(self._template_in_words, other._template_in_words, True)
@@ -114,7 +114,7 @@ class Space(Options):
             return Conflict(said[self.is_oriented], said[other.is_oriented], self.shape == other.shape)
         return None
 
-    def column_conflict(self, other: "Space", assume_same_space: bool = False) -> "Conflict | None":
+    def column_conflict(self, other: Space, assume_same_space: bool = False) -> Conflict | None:
         """Return why two spaces do not have the same voxels or vertices, in whatever order, or None if they do."""
         if conflict := self.conflict(other, assume_same_space):
             return conflict
@@ -126,12 +126,12 @@ class Space(Options):
                 return Conflict(self._lattice_in_words, other._lattice_in_words, is_possible)
         return None
 
-    def has_columns_of(self, other: "Space") -> bool:
+    def has_columns_of(self, other: Space) -> bool:
         """Return whether each column lies where the other space's column of that number does."""
         same = (self.kind, self.shape, self.parts) == (other.kind, other.shape, other.parts)
         return same and np.allclose(self.affine, other.affine, atol=1e-3)
 
-    def columns_at(self, other: "Space", columns: np.ndarray | None = None) -> np.ndarray:
+    def columns_at(self, other: Space, columns: np.ndarray | None = None) -> np.ndarray:
         """Return this space's nearest column to each of the other's `columns` (all by default), or −1 for none."""
         columns = np.arange(other.size) if columns is None else columns
         if self.has_columns_of(other):
@@ -152,7 +152,7 @@ class Space(Options):
                 found[theirs[part]] = column_of[self._voxels_at(other, voxels, "F")]
         return found[columns]
 
-    def same_columns(self, other: "Space", columns: np.ndarray) -> np.ndarray:
+    def same_columns(self, other: Space, columns: np.ndarray) -> np.ndarray:
         """Pair two runs' columns as `columns_at` does, but by index where their grids are only assumed to match."""
         if self.shape and other.shape and not self._shares_lattice(other):
             return self.model_copy(update={"affine": other.affine}).columns_at(other, columns)
@@ -162,32 +162,32 @@ class Space(Options):
         borders = np.cumsum([len(part.indices) for part in self.parts])
         return dict(zip(self.parts, np.split(np.arange(self.size), borders[:-1]), strict=True))
 
-    def _mesh_pairs(self, other: "Space", assume_same_space: bool) -> list[tuple[Part, Part]]:
+    def _mesh_pairs(self, other: Space, assume_same_space: bool) -> list[tuple[Part, Part]]:
         are_lone = self.kind == other.kind == "surface" and len(self.parts) == len(other.parts) == 1
         if are_lone and (assume_same_space or not (self.parts[0].name and other.parts[0].name)):
             return [(self.parts[0], other.parts[0])]
         meshes = {part.name: part for part in other.parts if part.mesh}
         return [(part, meshes[part.name]) for part in self.parts if part.mesh and part.name in meshes]
 
-    def _from_voxels_of(self, other: "Space") -> np.ndarray:
+    def _from_voxels_of(self, other: Space) -> np.ndarray:
         if self.shape == other.shape and not (self.is_oriented and other.is_oriented):
             return np.eye(4)[:3]
         return np.linalg.solve(self.affine, other.affine)[:3]
 
-    def _voxels_at(self, other: "Space", voxels: tuple[np.ndarray, ...], order: Literal["C", "F"]) -> np.ndarray:
+    def _voxels_at(self, other: Space, voxels: tuple[np.ndarray, ...], order: Literal["C", "F"]) -> np.ndarray:
         move = self._from_voxels_of(other)
         nearest = np.floor(move[:, :3] @ np.array(voxels) + move[:, 3:] + 0.5 + 1e-6).astype(int)  # a tie goes up
         is_inside = ((nearest >= 0) & (nearest < np.array(self.shape)[:, None])).all(axis=0)
         return np.where(is_inside, np.ravel_multi_index(tuple(nearest), self.shape, "clip", order), -1)
 
-    def _shares_lattice(self, other: "Space") -> bool:
+    def _shares_lattice(self, other: Space) -> bool:
         """Return whether the voxels are the same but for flips, the order of the axes and the field of view."""
         move = self._from_voxels_of(other)
         whole = np.rint(move)
         is_permutation = np.array_equal(whole[:, :3] @ whole[:, :3].T, np.eye(3))
         return is_permutation and bool((np.abs(move - whole) @ [*other.shape, 1] < SAME_VOXEL).all())
 
-    def _shares_template(self, other: "Space") -> bool:
+    def _shares_template(self, other: Space) -> bool:
         names = self.template, other.template
         if {*names} <= {*INDIVIDUAL}:
             is_one_subject = len({self.subject, other.subject} - {""}) <= 1

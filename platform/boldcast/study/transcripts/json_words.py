@@ -27,7 +27,7 @@ def read_json_words(path: Path, text: str) -> Transcript:
         raise InputError(
             f"{path}, line {error.lineno}: {error.msg}; the JSON is broken or cut off, so copy it again"
         ) from None
-    except (KeyError, TypeError, ValueError, AttributeError, RecursionError):
+    except KeyError, TypeError, ValueError, AttributeError, RecursionError:
         raise InputError(
             f"{path} has no `segments` or `words` with a start and an end; give a timed transcript"
         ) from None

@@ -21,7 +21,7 @@ def read_textgrid(path: Path, text: str) -> Transcript:
     """Parse the word tiers of a TextGrid, of which there may be one for each speaker."""
     try:
         tiers, end = _parse(_tokens(text))
-    except (StopIteration, ValueError, IndexError, TypeError):
+    except StopIteration, ValueError, IndexError, TypeError:
         raise InputError(f"{path} is not a complete TextGrid; save it again from Praat as a text file") from None
     chosen = [tier for tier in tiers if WORD_TIER.fullmatch(tier[0].strip())] or tiers[: len(tiers) == 1]
     if not chosen:

@@ -101,7 +101,7 @@ def _algonauts(table: Table) -> Transcript:
                 Piece(float(onset), round(onset + duration, 9), str(word))
                 for word, onset, duration in zip(*lists, strict=True)
             ]
-        except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        except ValueError, SyntaxError, TypeError, MemoryError, RecursionError:
             raise InputError(
                 f"{table.path}, line {line}: {some(ALGONAUTS)} must be lists of one length; download the file again"
             ) from None
