@@ -131,7 +131,8 @@ def product(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
     """Return `left @ right`, for large matrices (m, k) and (k, n)."""
     is_large = min(*left.shape, right.shape[1]) >= SMALLEST_FAST_SIDE
     if is_large and left.is_cpu and left.dtype == torch.float32 and has_fast_product():
-        return _linear(left, right.T)
+        # Given a slice of a matrix, oneDNN falls back on a kernel that is a thousand times slower.
+        return _linear(left, right.T if right.is_contiguous() else right.T.contiguous())
     with full_precision():
         return left @ right
 

@@ -155,3 +155,14 @@ def test_heads_that_share_their_keys_take_the_fast_attention(monkeypatch, is_cau
         found = attend(query, key, value, is_causal=is_causal, enable_gqa=True)
     assert products
     assert cosines(found.float(), attend(query, key, value, is_causal=is_causal, enable_gqa=True)).min() > 0.999
+
+
+def test_the_fast_product_is_never_given_a_slice(monkeypatch):
+    """oneDNN would take a kernel that is a thousand times slower."""
+    weights, linear = [], devices._linear
+    assert devices.has_fast_product()
+    monkeypatch.setattr(devices, "_linear", lambda values, weight: weights.append(weight) or linear(values, weight))
+    left, whole = torch.randn(40, 50), torch.randn(120, 120)
+    for right in (whole[:50, :60], whole.T[:50, :60], whole[:100:2, ::2]):
+        torch.testing.assert_close(devices.product(left, right), left @ right, atol=1e-4, rtol=1e-4)
+    assert len(weights) == 3 and all(each.is_contiguous() or each.T.is_contiguous() for each in weights)
