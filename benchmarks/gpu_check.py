@@ -18,6 +18,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from functools import partial
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import NamedTuple
 
 import av
@@ -119,7 +120,9 @@ def feature(name: str, sizes: Sizes, folder: Path) -> Result:
 
 def model(kind: str, sizes: Sizes, folder: Path) -> Result:
     """Fit on both devices, and run the GPU's fitted model on both."""
-    models = {"m": {"kind": kind} | ({} if kind.startswith("ridge") else {"epochs": sizes.epochs})}
+    models = {
+        "m": {"kind": kind} | ({} if resolve_name(MODEL_KINDS[kind]).is_closed_form else {"epochs": sizes.epochs})
+    }
     if kind == "ensemble":
         models = {
             "a": {"kind": "ridge"},

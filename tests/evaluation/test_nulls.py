@@ -28,6 +28,7 @@ CLOSED_FORM = {
     "pooled": {"kind": "ridge", "subjects": "pooled"},
     "decoder": {"kind": "ridge_decoder", "subjects": "pooled"},
 }
+RECOMMENDED = {"encoder": {"kind": "encoder"}, "decoder": {"kind": "decoder", "subjects": "pooled"}}
 TRAINED = {kind: {"kind": kind, "subjects": "pooled"} for kind in ("temporal", "transformer", "mlp", "noema")} | {
     "ensemble": {"kind": "ensemble", "members": ["temporal", "mlp"]}
 }
@@ -40,7 +41,12 @@ def share_significant(fits):
 
 
 @pytest.mark.parametrize(
-    "models", [pytest.param(CLOSED_FORM, id="closed form"), pytest.param(TRAINED, id="trained", marks=pytest.mark.slow)]
+    "models",
+    [
+        pytest.param(CLOSED_FORM, id="closed form"),
+        pytest.param(RECOMMENDED, id="recommended", marks=pytest.mark.slow),
+        pytest.param(TRAINED, id="trained", marks=pytest.mark.slow),
+    ],
 )
 @pytest.mark.parametrize("design", DESIGNS)
 def test_a_null_scores_nothing(tmp_path, design, models):

@@ -1,5 +1,7 @@
 """Every kind of model on a stand-in GPU, which raises wherever CUDA would for a tensor in the wrong place."""
 
+from pkgutil import resolve_name
+
 import numpy as np
 import pytest
 import torch
@@ -19,6 +21,7 @@ from gpus import Gpu, stand_in
 from studies import metrics_of, plan_here, planted_study, run_fits
 
 CUDA = torch.device("cuda")
+CLOSED_FORM = {kind for kind, name in KINDS.items() if resolve_name(name).is_closed_form}
 DECODERS = {"noema": {"width": 16}, "context_mlp": {}, "mindeye_mlp": {}, "ridge_decoder": {}}
 
 
@@ -29,7 +32,7 @@ def models_of(kind, **training):
             "b": {"kind": "mlp", "epochs": 2} | training,
             "m": {"kind": kind, "members": ["a", "b"]},
         }
-    options = {} if kind.startswith("ridge") else {"epochs": 2, "averaging": 1} | training
+    options = {} if kind in CLOSED_FORM else {"epochs": 2, "averaging": 1} | training
     return {"m": {"kind": kind, "pca": 4} | options | DECODERS.get(kind, {})}
 
 
@@ -65,7 +68,7 @@ def test_each_kind_gives_on_a_gpu_what_it_gives_on_the_cpu(kind, tmp_path, monke
 
 
 @pytest.mark.parametrize(("capability", "fastest"), [((8, 0), torch.bfloat16), ((7, 5), torch.float16)])
-@pytest.mark.parametrize("kind", [kind for kind in KINDS if not kind.startswith(("ridge", "ensemble"))])
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind not in CLOSED_FORM])
 def test_each_network_trains_in_mixed_precision_and_never_in_float16_without_loss_scaling(
     kind, capability, fastest, tmp_path, monkeypatch
 ):

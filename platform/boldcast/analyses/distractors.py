@@ -5,19 +5,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import polars as pl
-import safetensors.torch
 import torch
 
 from boldcast.analyses.analysis import Analysed, Analysis, refusal_without_decoder
 from boldcast.analyses.stored import StoredTable
 from boldcast.evaluation.retrieval import Chance, Queries, chance_metrics, retrieval_metrics
-from boldcast.fitting.result import ALL, FitResult, queries_file
+from boldcast.fitting.decoder_scores import load_queries
+from boldcast.fitting.result import ALL, FitResult
 from boldcast.job.fit import Fit
 from boldcast.job.inputs import Inputs as JobInputs
 from boldcast.job.schema import Job
-from boldcast.models.decoders.decoder import embed_segments
 from boldcast.models.samples import FeatureReader
-from boldcast.models.scaling import Inputs
 from boldcast.store.keys import key_of
 from boldcast.study.clock import Placement
 
@@ -67,15 +65,8 @@ class DistractorScores(StoredTable):
         )
 
     def compute(self, device: torch.device) -> pl.DataFrame:
-        saved, before = (
-            safetensors.torch.load_file(queries_file(self.fit), str(device)),
-            FitResult.load(self.fit.folder),
-        )
-        reader = FeatureReader(self.fit.entries)
-        inputs = Inputs(reader.widths, self.fit.single_model.pca).to(device)
-        inputs.load_state_dict(
-            {name.removeprefix("inputs/"): value for name, value in saved.items() if name.startswith("inputs/")}
-        )
+        reader, before = FeatureReader(self.fit.entries), FitResult.load(self.fit.folder)
+        decoder, saved = load_queries(self.fit, reader, device)
         queries = {name: Queries(saved[f"directions/{name}"], saved[f"cosines/{name}"]) for name in before.ranks}
         chances = {
             name: Chance(saved[f"chance_directions/{name}"], saved[f"chance_cosines/{name}"]) for name in queries
@@ -83,7 +74,7 @@ class DistractorScores(StoredTable):
         ranks, added = {subject: found.copy() for subject, found in before.ranks.items()}, 0
         lucky = {subject: chance.ranks() for subject, chance in chances.items()}
         for stimulus in (name for name in self.stimuli if name in reader.stimuli):
-            vectors = embed_segments(inputs, *reader.between([Placement(stimulus)], *reader.grid(stimulus)))
+            vectors = decoder.embed(*reader.between([Placement(stimulus)], *reader.grid(stimulus)))
             vectors = vectors[vectors.any(dim=1)]
             added += len(vectors)
             for subject, found in queries.items():

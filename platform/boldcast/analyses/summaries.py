@@ -35,7 +35,7 @@ def averaged(table: pl.DataFrame, keys: Sequence[str], *columns: str) -> pl.Data
 
 def chance_of(metric: str) -> str:
     """Return the name of the metric that holds a decoder's metric's chance level."""
-    return re.sub(r"(_without_neighbours|_with_distractors)?$", r"_chance\1", metric, count=1)
+    return re.sub(r"(_without_neighbours|_with_distractors|_together)?$", r"_chance\1", metric, count=1)
 
 
 def with_chance(metrics: pl.DataFrame) -> pl.DataFrame:

@@ -5,16 +5,18 @@ from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
+import safetensors.torch
 import torch
 
 from boldcast.evaluation.intervals import blocks_of
 from boldcast.evaluation.retrieval import Chance, Queries, chance_metrics, overlapping, retrieval_metrics
 from boldcast.features.extractor import feature_reach, look_back
-from boldcast.fitting.encoder_scores import Block, Cell, block_table, cells_of, content_of, runs_with
-from boldcast.fitting.result import FitResult
+from boldcast.fitting.encoder_scores import Block, Cell, block_table, cells_of, content_of, masks_of, runs_with
+from boldcast.fitting.result import FitResult, queries_file
 from boldcast.inference.segments import describe_segments
 from boldcast.job.fit import Fit
-from boldcast.models.decoders.decoder import Decoder, decodable
+from boldcast.models.data import Samples, Shape
+from boldcast.models.decoders.decoder import Decoder, DecoderModel, decodable
 from boldcast.models.samples import FeatureReader
 from boldcast.study.clock import ticks
 
@@ -53,6 +55,13 @@ class Retrieval:
         return Retrieval(runs, distinct, pool, torch.from_numpy(true).to(pool.device))
 
 
+def scored_samples(fit: Fit, model: DecoderModel, reader: FeatureReader, subject: str) -> Iterator[Samples]:
+    """Yield each of a subject's test runs' scored samples, in the order of `Retrieval`, without reading any BOLD."""
+    for run, mask in masks_of(fit, subject, fit.partition.test):
+        samples = reader.at_segments(run)
+        yield samples.only(decodable(samples, model.centres(samples.ends, run.spacing), mask))
+
+
 def _test_runs(fit: Fit, decoder: Decoder, reader: FeatureReader, subject: str) -> Iterator[ScoredRun]:
     for run, mask, bold in runs_with(fit, subject, fit.partition.test):
         samples = reader.at_segments(run)
@@ -75,7 +84,11 @@ def score_decoder(fit: Fit, decoder: Decoder, reader: FeatureReader, result: Fit
 
     It returns the tensors that ranking against further candidates needs, so that the weights need not be kept.
     """
-    kept = {f"inputs/{name}": value for name, value in decoder.inputs.state_dict().items()}
+    kept = {
+        f"{side}/{name}": value
+        for side, part in decoder.segment_side.items()
+        for name, value in part.state_dict().items()
+    }
     for subject in fit.cohort.layout.names("subject", fit.partition.test):
         if not (found := Retrieval.of(fit, decoder, reader, subject)):
             result.notes.append(f"subject {subject} has no test segment to retrieve, and is not scored")
@@ -107,6 +120,16 @@ def score_decoder(fit: Fit, decoder: Decoder, reader: FeatureReader, result: Fit
         kept |= {f"chance_directions/{subject}": chance.directions, f"chance_cosines/{subject}": chance.cosines}
         kept[f"true/{subject}"] = found.true
     return kept
+
+
+def load_queries(fit: Fit, reader: FeatureReader, device: torch.device) -> tuple[Decoder, dict[str, torch.Tensor]]:
+    """Return a finished fit's decoder without its network, and the tensors that `score_decoder` returned."""
+    saved, model = safetensors.torch.load_file(queries_file(fit), str(device)), fit.single_model
+    assert isinstance(model, DecoderModel)
+    decoder = model.without_network(Shape(dict(reader.widths), targets=0, subjects=1)).to(device)
+    for side, part in decoder.segment_side.items():
+        part.load_state_dict({name: saved[f"{side}/{name}"] for name in part.state_dict()})
+    return decoder, saved
 
 
 def _chance_curve(ranks: np.ndarray, candidates: int) -> pl.DataFrame:

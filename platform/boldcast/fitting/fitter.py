@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -59,7 +60,7 @@ class Fitting(Work):
 
     @property
     def batch_key(self) -> str:
-        return self.key if self.trains else self.fit.design_key
+        return self.fit.design_key if self.fit.model.shares_work else self.key
 
     @property
     def trains(self) -> bool:
@@ -96,6 +97,7 @@ def training_data(fit: Fit, reader: FeatureReader) -> TrainingData:
             training_side(fit, rows, fit.partition.train[layout.of_run(n)]),
             layout.of_run(n),
             hidden[layout.of_run(n)],
+            partial(reader.at_rows, rows, fit.tested_only),
         )
         for n, rows in enumerate(layout.runs)
         if fit.partition.train[layout.of_run(n)].any()
@@ -109,7 +111,7 @@ def training_data(fit: Fit, reader: FeatureReader) -> TrainingData:
         runs,
         fit.partition,
         np.array([subjects[name].usable for name in trained]),
-        fit.cohort.spacing,
+        fit.cohort.size,
         not fit.cohort.holds_out_subjects,
     )
 

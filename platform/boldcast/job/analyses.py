@@ -15,6 +15,7 @@ KINDS = {
     "partition": "boldcast.analyses.partition:VariancePartition",
     "aso": "boldcast.analyses.aso:StochasticOrder",
     "attribution": "boldcast.analyses.attribution:Attribution",
+    "together": "boldcast.analyses.together:Together",
 }
 # These are not listed in a job: each says in `is_asked` when it runs.
 UNLISTED = ("boldcast.analyses.distractors:Distractors", "boldcast.analyses.comparisons:Comparisons")

@@ -17,12 +17,14 @@ from boldcast.job.inputs import Inputs
 from boldcast.job.notes import Note
 from boldcast.job.stimulus_copies import find_copies
 from boldcast.job.subjects import Subject
-from boldcast.models.model import DataSize, Model
+from boldcast.models.data import DataSize
+from boldcast.models.model import Model
 from boldcast.store.keys import key_of
 from boldcast.study.clock import Stimulus
 from boldcast.study.recipe import BoldRecipe
 
 NOTABLE_LOSS = 0.1  # of the training rows
+MOST_POOLED_TARGETS = 50_000  # over all subjects, for `subjects: auto`
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +108,8 @@ class Cohorts:
     def of(self, model: Model) -> list[Cohort]:
         """Return the cohorts that a model is fitted to: one for each subject, or one of them all."""
         holds_out = self.split.by == "subject"
-        groups = [tuple(self.rows)] if model.subjects == "pooled" or holds_out else [(name,) for name in self.rows]
+        pools = holds_out or model.subjects == "pooled" or (model.subjects == "auto" and self._are_one_group)
+        groups = [tuple(self.rows)] if pools else [(name,) for name in self.rows]
         for names in groups:
             if names not in self._cohorts:
                 subjects = {name: self.inputs.subjects[name] for name in names}
@@ -116,6 +119,20 @@ class Cohorts:
                     subjects, layout, self.inputs.job.bold, self.inputs.study.stimuli, holds_out
                 )
         return [self._cohorts[names] for names in groups if not self.split.excludes_all(self._cohorts[names].layout)]
+
+    @cached_property
+    def _are_one_group(self) -> bool:
+        """Whether pooling is cheap, and tests each subject on the stimuli that a fit of their own would."""
+        subjects = list(self.inputs.subjects.values())
+        presented = {
+            frozenset((rows.run.tr, at.stimulus) for rows in runs for at in rows.run.placements)
+            for runs in self.rows.values()
+        }
+        return (
+            len(presented) == len({rows.run.tr for rows in self.everyone.runs}) == 1
+            and all(subject.shares_targets(subjects[0]) for subject in subjects)
+            and len(subjects) * len(subjects[0].targets) <= MOST_POOLED_TARGETS
+        )
 
     def partition(self, cohort: Cohort, fold: int, reach: float, model: Model) -> Partition:
         """Return a fold's training, validation and test rows, with a gap of `reach` seconds around the last."""

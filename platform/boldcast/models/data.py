@@ -1,6 +1,6 @@
 """The data that a model is fitted on. Test rows of BOLD cannot be reached from here."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -11,8 +11,36 @@ from boldcast.evaluation.partition import Holdout, Partition
 from boldcast.study.side import Side
 
 UNSEEN = -1  # the subject index that selects a model's shared head
+SMALL_STUDY_HOURS = 3
+LARGE_STUDY_HOURS = 20
 
 Features = dict[str, torch.Tensor]
+
+
+@dataclass(frozen=True)
+class DataSize:
+    """How much data a fit has, before it is split. Options that are left unset follow from it."""
+
+    rows: int  # over all of the fit's subjects
+    spacing: float  # seconds between rows
+    hours: float  # of distinct stimuli; more subjects who see the same ones lower the noise, but teach no more features
+    span: float = 0.0  # seconds of stimulus that one row of the features describes, on average
+    rest: float = 0.0  # the share of the rows during which nothing is presented
+
+    @property
+    def is_small(self) -> bool:
+        """Whether the stimuli last for less than `SMALL_STUDY_HOURS`."""
+        return self.hours < SMALL_STUDY_HOURS
+
+    @property
+    def is_large(self) -> bool:
+        """Whether the stimuli last for `LARGE_STUDY_HOURS` or more."""
+        return self.hours >= LARGE_STUDY_HOURS
+
+    @property
+    def components(self) -> int:
+        """How many principal components of a feature this much data can support."""
+        return max(16, round(1.5 * (self.hours * 3600 / self.spacing) ** 0.5))
 
 
 @dataclass(frozen=True)
@@ -39,6 +67,21 @@ class Samples:
         """A (samples,) mask of the samples that have at least one feature."""
         return torch.stack(list(self.present.values())).any(0).numpy()
 
+    @staticmethod
+    def join(parts: Sequence[Samples]) -> Samples:
+        """Return the samples of several runs, one run after the other."""
+        features = {name: torch.cat([part.features[name] for part in parts]) for name in parts[0].features}
+        present = {name: torch.cat([part.present[name] for part in parts]) for name in features}
+        arrays = zip(*((part.rows, part.ends, part.segments) for part in parts), strict=True)
+        return Samples(features, present, *map(np.concatenate, arrays))
+
+    def only(self, kept: np.ndarray) -> Samples:
+        """Return the samples that a (samples,) mask or some indices choose."""
+        features, present = (
+            {name: each[kept] for name, each in side.items()} for side in (self.features, self.present)
+        )
+        return Samples(features, present, self.rows[kept], self.ends[kept], self.segments[kept])
+
 
 @dataclass(frozen=True, eq=False)
 class RunData:
@@ -49,6 +92,7 @@ class RunData:
     bold: Side  # the run's training rows
     rows: slice  # the run's place in the partition's masks
     hidden: np.ndarray  # the rows whose features belong to the test part of a stimulus that is also trained on
+    at_rows: Callable[[], Samples]  # reads the features at the BOLD rows, which are an encoder's `samples`
 
     def __len__(self) -> int:
         return self.rows.stop - self.rows.start
@@ -65,8 +109,13 @@ class TrainingData:
     runs: Sequence[RunData]  # those with training rows
     partition: Partition
     usable: np.ndarray  # (subjects, targets) bool
-    spacing: float  # seconds between BOLD rows
+    size: DataSize
     has_own_heads: bool = True
+
+    @property
+    def spacing(self) -> float:
+        """The seconds between BOLD rows."""
+        return self.size.spacing
 
     @property
     def shape(self) -> Shape:
@@ -91,9 +140,16 @@ class TrainingData:
     def without_validation(self) -> TrainingData:
         """Return this data without its validation rows, and with new ones held out from the rest."""
         assert self.partition.validation
-        rest = self.partition.validation.rest
+        return self.keeping(self.partition.validation.rest)
+
+    def for_group_encoder(self) -> TrainingData:
+        """Return a decoder's data as an encoder with one head for all subjects takes them."""
+        return replace(self, runs=[replace(run, samples=run.at_rows()) for run in self.runs], has_own_heads=False)
+
+    def keeping(self, rest: np.ndarray) -> TrainingData:
+        """Return this data with only the training rows in a mask over the partition."""
         folds = [Holdout(fold.held & rest, fold.rest & rest) for fold in self.partition.inner_folds]
-        if not (folds := [fold for fold in folds if fold.is_usable]):  # the validation rows were the only fold
+        if not (folds := [fold for fold in folds if fold.is_usable]):  # no fold has rows on both sides
             last = rest & (rest.cumsum() > 0.8 * rest.sum())
             folds = [Holdout(last, rest & ~last)]
         partition = replace(self.partition, train=rest, validation=folds[-1], inner_folds=tuple(folds))

@@ -6,6 +6,7 @@ from boldcast.models.model import Model
 from boldcast.options import parse_kind
 
 KINDS = {
+    "encoder": "boldcast.models.encoders.adaptive.model:AdaptiveRidge",
     "ridge": "boldcast.models.encoders.ridge:Ridge",
     "temporal": "boldcast.models.encoders.temporal:Temporal",
     "transformer": "boldcast.models.encoders.transformer:Transformer",
@@ -16,6 +17,7 @@ KINDS = {
     "bilstm": "boldcast.models.encoders.recurrent:BiLstm",
     "conv_lstm": "boldcast.models.encoders.recurrent:ConvLstm",
     "ensemble": "boldcast.models.ensemble:Ensemble",
+    "decoder": "boldcast.models.decoders.inverted:InvertedEncoder",
     "noema": "boldcast.models.decoders.noema:Noema",
     "context_mlp": "boldcast.models.decoders.context_mlp:ContextMlp",
     "mindeye_mlp": "boldcast.models.decoders.mindeye_mlp:MindEyeMlp",

@@ -12,13 +12,18 @@ from torch import nn
 
 from boldcast.evaluation.partition import Partition
 from boldcast.models.checkpoints import Checkpoints
-from boldcast.models.data import Shape, TrainingData
+from boldcast.models.data import DataSize, Shape, TrainingData
 from boldcast.models.process_group import ProcessGroup
 from boldcast.options import Names, Plugin
 from boldcast.work import Curve, SaveRequests
 
-SMALL_STUDY_HOURS = 3
-LARGE_STUDY_HOURS = 20
+Subjects = Annotated[
+    Literal["each", "pooled", "auto"],
+    Field(
+        description="Fits one model for `each` subject, or one `pooled` model for all. `auto` pools subjects who have "
+        "the same stimuli, TR and targets, up to 50,000 targets over all of them."
+    ),
+]
 
 Value = TypeVar("Value")
 
@@ -26,32 +31,6 @@ Value = TypeVar("Value")
 def of_feature[Value](option: Value | Mapping[str, Value], feature: str, default: Value) -> Value:
     """Return one feature's value of an option that is given either for all features or for each by name."""
     return option.get(feature, default) if isinstance(option, Mapping) else option
-
-
-@dataclass(frozen=True)
-class DataSize:
-    """How much data a fit has, before it is split. Options that are left unset follow from it."""
-
-    rows: int  # over all of the fit's subjects
-    spacing: float  # seconds between rows
-    hours: float  # of distinct stimuli; more subjects who see the same ones lower the noise, but teach no more features
-    span: float = 0.0  # seconds of stimulus that one row of the features describes, on average
-    rest: float = 0.0  # the share of the rows during which nothing is presented
-
-    @property
-    def is_small(self) -> bool:
-        """Whether the stimuli last for less than `SMALL_STUDY_HOURS`."""
-        return self.hours < SMALL_STUDY_HOURS
-
-    @property
-    def is_large(self) -> bool:
-        """Whether the stimuli last for `LARGE_STUDY_HOURS` or more."""
-        return self.hours >= LARGE_STUDY_HOURS
-
-    @property
-    def components(self) -> int:
-        """How many principal components of a feature this much data can support."""
-        return max(16, round(1.5 * (self.hours * 3600 / self.spacing) ** 0.5))
 
 
 class Dimensions(NamedTuple):
@@ -105,9 +84,7 @@ class Model(Plugin):
     pca: PositiveInt | dict[str, PositiveInt] | None = Field(
         None, description="The number of principal components to keep, for all features or for each by name."
     )
-    subjects: Literal["each", "pooled"] = Field(
-        "each", description="Fits one model for each subject, or one pooled model for all of them."
-    )
+    subjects: Subjects = "each"
 
     is_closed_form: ClassVar[bool] = False  # solved without gradient descent, so that the seed does not matter
     per_feature: ClassVar[tuple[str, ...]] = ("pca",)  # the options that may be given by feature name
@@ -140,6 +117,11 @@ class Model(Plugin):
     def fit_together(self, datasets: Sequence[TrainingData], contexts: Sequence[FitContext]) -> Iterator[nn.Module]:
         """Fit datasets that differ only in their BOLD. A model overrides this to do the feature-side work once."""
         return map(self.fit, datasets, contexts)
+
+    @property
+    def shares_work(self) -> bool:
+        """Whether fits that differ only in their BOLD are quicker together than on a worker each."""
+        return self.is_closed_form and type(self).fit_together is not Model.fit_together
 
     @property
     def needs_holdout(self) -> bool:

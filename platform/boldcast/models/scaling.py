@@ -62,13 +62,13 @@ class Reduction(nn.Module):
         self.scale[:] = torch.where(spread > 1e-6 * self.mean.abs(), 1 / spread, 0)
         if self.components is not None:
             scaled = ((values - self.mean) * self.scale * (counts / total).sqrt() for values, counts in blocks())
-            variances, directions = _principal_axes(scaled, len(self.mean), self.width)
+            variances, directions = principal_axes(scaled, len(self.mean), self.width)
             kept = variances > 1e-6 * variances[0]
             if kept.any():
                 self.components[:, : kept.sum()] = directions[:, kept] / variances[kept].mean().sqrt()
 
 
-def _principal_axes(blocks: Iterable[torch.Tensor], width: int, count: int) -> tuple[torch.Tensor, torch.Tensor]:
+def principal_axes(blocks: Iterable[torch.Tensor], width: int, count: int) -> tuple[torch.Tensor, torch.Tensor]:
     """Return the (count,) largest variances and their (width, count) directions, from blocks of rows."""
     covariance, pending = None, []
     for block in blocks:

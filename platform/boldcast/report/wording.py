@@ -18,6 +18,7 @@ DECODER_COLUMNS = {
     "candidates": ("Pool", "{:,.0f}"),
     "top10_without_neighbours": ("No neighbours", "{:.1%}"),
     "top10_with_distractors": ("With distractors", "{:.1%}"),
+    "top10_together": ("Subjects together", "{:.1%}"),
 }
 NOISE_COLUMNS = {
     "significant": (f"q ≤ {LEVEL}", "{:.1%}"),

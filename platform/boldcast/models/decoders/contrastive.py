@@ -11,9 +11,9 @@ from torch import nn
 from torch.nn.functional import cross_entropy, dropout, normalize
 
 from boldcast.evaluation.retrieval import retrieval_ranks
-from boldcast.models.data import TrainingData
+from boldcast.models.data import DataSize, TrainingData
 from boldcast.models.decoders.decoder import Decoder, DecoderModel, Pairs
-from boldcast.models.model import DataSize, Dimensions, FitContext
+from boldcast.models.model import Dimensions, FitContext
 from boldcast.models.process_group import ProcessGroup
 from boldcast.models.stretches import cut_stretches
 from boldcast.models.training import Averaging, Trained

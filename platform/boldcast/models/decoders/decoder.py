@@ -1,6 +1,6 @@
 """The base class of decoders, and the module that they build, which maps BOLD and stimulus segments into one space."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Self
 
@@ -11,8 +11,8 @@ from torch import nn
 from torch.nn.functional import normalize
 
 from boldcast.errors import InputError
-from boldcast.models.data import Features, Samples, Shape, TrainingData
-from boldcast.models.model import DataSize, Model
+from boldcast.models.data import DataSize, Features, Samples, Shape, TrainingData
+from boldcast.models.model import Model
 from boldcast.models.scaling import Inputs, column_moments
 from boldcast.models.stretches import cut_stretches
 from boldcast.study.haemodynamics import RESPONSE_PEAK
@@ -61,6 +61,10 @@ class DecoderModel(Model):
         """
         raise NotImplementedError
 
+    def segment_map(self, widths: Sequence[int]) -> nn.Module:
+        """Return a module that embeds (segments, summed widths) scaled features. A row of zeros must stay zeros."""
+        return UnitLengths(widths)
+
     def sized(self, size: DataSize) -> Self:
         # The response to the middle of a segment then peaks at the centre frame.
         offset = round(max(SHORTEST_DEFAULT_OFFSET, RESPONSE_PEAK - size.span / 2), 2)
@@ -70,8 +74,13 @@ class DecoderModel(Model):
         return (self.frames + 1) * spacing + abs(self.offset or 0)
 
     def build(self, shape: Shape) -> Decoder:
-        inputs = Inputs(shape.features, self.pca)
-        return Decoder(self, inputs, self.network(shape.targets, sum(inputs.widths.values())), shape.targets)
+        decoder = self.without_network(shape)
+        decoder.network = self.network(shape.targets, sum(decoder.inputs.widths.values()))
+        return decoder
+
+    def without_network(self, shape: Shape) -> Decoder:
+        """Return a new decoder that can embed segments, and cannot read BOLD."""
+        return Decoder(self, Inputs(shape.features, self.pca), nn.Identity(), shape.targets)
 
     def centres(self, ends: np.ndarray, spacing: float) -> np.ndarray:
         """Return each centre frame's fractional row, from (segments,) ends in rows. Row j is sampled at j + 0.5."""
@@ -92,10 +101,15 @@ class DecoderModel(Model):
         return decoder, Examples(decoder, data, decoder.standardise(bold))
 
 
-def embed_segments(inputs: Inputs, features: Features, present: Features) -> torch.Tensor:
-    """Return the segments' embeddings as (segments, summed widths), with each feature at unit length."""
-    parts = inputs(features, present).split(list(inputs.widths.values()), dim=1)
-    return torch.cat([normalize(part, dim=1) for part in parts], dim=1)
+class UnitLengths(nn.Module):
+    """Brings each feature of (segments, summed widths) to unit length."""
+
+    def __init__(self, widths: Sequence[int]) -> None:
+        super().__init__()
+        self.widths = list(widths)
+
+    def forward(self, values: torch.Tensor) -> torch.Tensor:
+        return torch.cat([normalize(part, dim=1) for part in values.split(self.widths, dim=1)], dim=1)
 
 
 class JoinedFrames(nn.Module):
@@ -118,12 +132,18 @@ class Decoder(nn.Module):
     def __init__(self, options: DecoderModel, inputs: Inputs, network: nn.Module, targets: int) -> None:
         super().__init__()
         self.options, self.inputs, self.network = options, inputs, network
+        self.segment_map = options.segment_map(list(inputs.widths.values()))
         self.register_buffer("bold_mean", torch.zeros(targets))
         self.register_buffer("bold_scale", torch.ones(targets))
 
     def embed(self, features: Features, present: Features) -> torch.Tensor:
-        """Return (segments, summed widths) from each feature's (segments, width) values and (segments,) presence."""
-        return embed_segments(self.inputs, features, present)
+        """Return the (segments, outputs) embeddings of each feature's (segments, width) and (segments,) presence."""
+        return self.segment_map(self.inputs(features, present))
+
+    @property
+    def segment_side(self) -> dict[str, nn.Module]:
+        """The parts that `embed` uses, by name."""
+        return {"inputs": self.inputs, "segment_map": self.segment_map}
 
     def standardise(self, bold: torch.Tensor) -> torch.Tensor:
         """Z-score (rows, targets) in place. A missing value becomes zero, which is the training mean."""
@@ -199,9 +219,12 @@ class Examples:
     data: TrainingData
     bold: torch.Tensor  # (training rows, targets), standardised
 
-    def pairs(self, rows: np.ndarray) -> Pairs:
-        """Return the samples within this mask over the partition. Their frames read no other row, and no other run."""
-        data, options = self.data, self.decoder.options
+    def pairs(self, rows: np.ndarray, embed: Callable[[Features, Features], torch.Tensor] | None = None) -> Pairs:
+        """Return the samples within this mask over the partition. Their frames read no other row, and no other run.
+
+        `embed` takes the place of the decoder's own.
+        """
+        data, options, embed = self.data, self.decoder.options, embed or self.decoder.embed
         index = np.where(rows, data.partition.train.cumsum() - 1, -1)
         margin = np.full(options.frames + 1, -1)
         slots: list[np.ndarray] = []
@@ -210,7 +233,7 @@ class Examples:
             at = options.centres(run.samples.ends, data.spacing)
             kept = decodable(run.samples, at, rows[run.rows])
             centres.append(at[kept] + sum(map(len, slots)))
-            embeddings.append(self.decoder.embed(run.samples.features, run.samples.present)[kept])
+            embeddings.append(embed(run.samples.features, run.samples.present)[kept])
             segments.append(run.samples.segments[kept])
             presented.append(run.rows.start + run.samples.rows[kept])
             slots += [index[run.rows], margin]

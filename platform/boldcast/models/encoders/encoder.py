@@ -9,8 +9,8 @@ import torch
 from pydantic import AfterValidator, BeforeValidator, Field
 from torch import nn
 
-from boldcast.models.data import UNSEEN, Features, Samples, Shape, TrainingData
-from boldcast.models.model import DataSize, Model
+from boldcast.models.data import UNSEEN, DataSize, Features, Samples, Shape, TrainingData
+from boldcast.models.model import Model
 from boldcast.models.scaling import Inputs
 from boldcast.options import as_list
 

@@ -6,8 +6,9 @@ from typing import Annotated, Self
 from pydantic import Field, PositiveInt
 from torch import nn
 
+from boldcast.models.data import DataSize
 from boldcast.models.encoders.windowed import EachFeature, SelfAttention, WindowedEncoder
-from boldcast.models.model import DataSize, of_feature
+from boldcast.models.model import of_feature
 
 Rate = Annotated[float, Field(ge=0, lt=1)]
 DEFAULT_HEADS, DEFAULT_ATTENTION_DROPOUT = 4, 0.1

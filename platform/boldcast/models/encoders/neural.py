@@ -11,9 +11,9 @@ from pydantic import Field
 from torch import nn
 
 from boldcast.evaluation.splits import INNER_FOLDS, Holdout
-from boldcast.models.data import Shape, TrainingData
+from boldcast.models.data import DataSize, Shape, TrainingData
 from boldcast.models.encoders.encoder import Encoder, EncoderModel, Timeline
-from boldcast.models.model import Cost, DataSize, Dimensions, FitContext
+from boldcast.models.model import Cost, Dimensions, FitContext
 from boldcast.models.process_group import ProcessGroup
 from boldcast.models.scaling import column_moments
 from boldcast.models.stretches import cut_stretches

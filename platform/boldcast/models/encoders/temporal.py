@@ -8,10 +8,10 @@ import torch
 from pydantic import Field, PositiveFloat, PositiveInt
 from torch import nn
 
-from boldcast.models.data import Shape
+from boldcast.models.data import DataSize, Shape
 from boldcast.models.encoders.encoder import Context, SubjectHeads
 from boldcast.models.encoders.neural import NeuralEncoder
-from boldcast.models.model import DataSize, Dimensions
+from boldcast.models.model import Dimensions
 from boldcast.models.training import Averaging, WeightDecay
 from boldcast.study.haemodynamics import RESPONSE_PEAK, haemodynamic_response
 

@@ -7,10 +7,10 @@ import torch
 from pydantic import Field, NonNegativeInt, PositiveInt
 from torch import nn
 
-from boldcast.models.data import Shape
+from boldcast.models.data import DataSize, Shape
 from boldcast.models.encoders.encoder import Context, SubjectHeads
 from boldcast.models.encoders.neural import ModalityDropout, NeuralEncoder
-from boldcast.models.model import DataSize, Dimensions
+from boldcast.models.model import Dimensions
 from boldcast.study.haemodynamics import RESPONSE_PEAK
 
 HEAD_SIZE = 32

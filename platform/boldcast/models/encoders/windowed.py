@@ -8,10 +8,10 @@ import torch
 from pydantic import Field, PositiveInt
 from torch import nn
 
-from boldcast.models.data import Shape
+from boldcast.models.data import DataSize, Shape
 from boldcast.models.encoders.encoder import Context, Lags, SubjectHeads
 from boldcast.models.encoders.neural import NeuralEncoder
-from boldcast.models.model import DataSize, Dimensions
+from boldcast.models.model import Dimensions
 
 WindowLags = Annotated[Lags, Field(description="Lag k gives each row of BOLD the features of k rows earlier.")]
 

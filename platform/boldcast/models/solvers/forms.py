@@ -180,8 +180,12 @@ class Primal:
         self, spectrum: Spectrum, scales: torch.Tensor, alphas: torch.Tensor, outputs: torch.Tensor
     ) -> torch.Tensor:
         """Return (chosen, columns) weights, for an (outputs,) mask of the chosen and their (chosen,) penalties."""
-        cross = self.output_total.about(self.output_total.mean, self.total, self.total.mean)[outputs]
-        return product(product(cross, spectrum.vectors) * spectrum.gains(alphas), spectrum.vectors.T)
+        return product(product(self.cross[outputs], spectrum.vectors) * spectrum.gains(alphas), spectrum.vectors.T)
+
+    @property
+    def cross(self) -> torch.Tensor:
+        """The centred YᵀX over all rows, as (outputs, columns)."""
+        return self.output_total.about(self.output_total.mean, self.total, self.total.mean)
 
     @property
     def column_mean(self) -> torch.Tensor:
