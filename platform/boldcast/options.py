@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Annotated, Any, ClassVar, TypeVar
+from typing import Annotated, Any, ClassVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, WrapValidator
 from pydantic.fields import FieldInfo
@@ -46,9 +46,6 @@ def _later_options(options: type[Options]) -> dict[str, FieldInfo]:
 
 def _is_builtin(options: type) -> bool:
     return options.__module__.startswith("boldcast.")
-
-
-Kind = TypeVar("Kind", bound=Options)
 
 
 class Plugin(Options):

@@ -175,7 +175,8 @@ class SubjectCeiling(StoredTable):
                 weight = each.rows / self.covered * (covered / each.scored + (1 - covered) / each.single)
                 sums.append(np.vstack([weight * each.signal, weight**2 * each.variance]))
         # A target that is constant in one stretch has no signal there.
-        *parts, variance = np.where(np.isfinite(sums).any(axis=0), np.nan_to_num(sums, posinf=0).sum(axis=0), np.nan)
+        terms = np.array(sums)
+        *parts, variance = np.where(np.isfinite(terms).any(axis=0), np.nan_to_num(terms, posinf=0).sum(axis=0), np.nan)
         return pl.DataFrame(dict(zip(PART_COLUMNS, parts, strict=True)) | {"error": np.sqrt(variance)})
 
     def _stretches(self) -> Iterator[Stretch]:
@@ -280,7 +281,7 @@ def plan_ceilings(subjects: Mapping[str, Subject], fits: Sequence[Fit]) -> Itera
 def _add_ceiling(analysed: Analysed, each: SubjectFolds, share: SignalShare) -> bool:
     """Add one subject's columns and metrics, and return whether it has a normalised r."""
     subject, results = each.subject, analysed.results
-    is_scored = np.isfinite([results[fit].scores[subject] for fit in each.fits]).any(axis=0)
+    is_scored = np.isfinite(np.array([results[fit].scores[subject] for fit in each.fits])).any(axis=0)
     share = replace(share, parts=np.where(is_scored, share.parts, np.nan))
     ceiling, is_reliable, summary = share.ceiling, share.is_reliable, {}
     if np.isfinite(ceiling).any():

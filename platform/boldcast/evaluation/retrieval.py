@@ -73,7 +73,7 @@ class Chance:
     @staticmethod
     def of(queries: Queries, pool: torch.Tensor) -> Chance:
         """Score a fixed random sample of the queries against the (candidates, width) pool."""
-        order = np.random.default_rng(0).permutation(len(queries.directions))
+        order = torch.from_numpy(np.random.default_rng(0).permutation(len(queries.directions)))
         directions = queries.directions[order[: max(FEWEST_DRAWN, CHANCE_SCORES // len(pool))]]
         return Chance(directions, _cosines(directions, pool))
 

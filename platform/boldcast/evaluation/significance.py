@@ -73,7 +73,7 @@ class Products:
 def normal_score(r: np.ndarray | float, independent_rows: np.ndarray | float) -> np.ndarray:
     """Return the z with the same p as r over so many rows, by Wallace's (1959) approximation to Student's t."""
     squared = np.minimum(np.abs(r), HIGHEST_R) ** 2
-    return np.sign(r) * np.sqrt(np.maximum(independent_rows - 2.5, 0) * -np.log1p(-squared))
+    return np.asarray(np.sign(r) * np.sqrt(np.maximum(independent_rows - 2.5, 0) * -np.log1p(-squared)))
 
 
 def centred(*series: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from boldcast.errors import BoldcastError, describe
 from boldcast.features.entries import SHARD_SECONDS, Entry, Shard
@@ -25,7 +25,6 @@ from boldcast.store.home import Store
 from boldcast.store.waiting import map_at_once
 from boldcast.work import Failure
 
-Item = TypeVar("Item")
 Reading = list[Shard]  # served by one pass over one file
 Task = list[Reading]  # needs one model at most
 Decoded = list[tuple[Shard, Any]]  # shards with their clips

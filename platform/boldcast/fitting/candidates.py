@@ -24,4 +24,4 @@ def candidate_table(fit: Fit, decoder: Decoder, reader: FeatureReader) -> pl.Dat
         segments.append(samples.segments[kept])
         vectors.append(decoder.embed(samples.features, samples.present)[kept].cpu())
     distinct, first = np.unique(np.concatenate(segments), axis=0, return_index=True)
-    return describe_study_segments(fit, reader, distinct, torch.cat(vectors)[first])
+    return describe_study_segments(fit, reader, distinct, torch.cat(vectors)[torch.from_numpy(first)])

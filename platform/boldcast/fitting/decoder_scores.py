@@ -49,7 +49,7 @@ class Retrieval:
             return None
         segments = np.concatenate([run.segments for run in runs])
         distinct, first, true = np.unique(segments, axis=0, return_index=True, return_inverse=True)
-        pool = torch.cat([run.embeddings for run in runs])[first]
+        pool = torch.cat([run.embeddings for run in runs])[torch.from_numpy(first)]
         return Retrieval(runs, distinct, pool, torch.from_numpy(true).to(pool.device))
 
 
@@ -125,15 +125,14 @@ def _top10_by_block(found: Retrieval, ranks: np.ndarray) -> pl.DataFrame:
 
 def _examples(fit: Fit, reader: FeatureReader, found: Retrieval, queries: Queries, ranks: np.ndarray) -> pl.DataFrame:
     """Describe evenly spaced test steps, not the best ones, each beside the segment that was ranked first."""
-    shown = np.unique(np.linspace(0, len(ranks) - 1, SHOWN_STEPS).astype(int))
+    shown = np.unique(np.linspace(0, len(ranks) - 1, SHOWN_STEPS).astype(int)).tolist()
     true = found.true[shown].cpu().numpy()
     rivals = Queries(queries.directions[shown], queries.true_cosines[shown]).strongest_rivals(
         found.pool, found.true[shown]
     )
     distinct, places = np.unique([*true, *np.where(ranks[shown] == 1, true, rivals)], return_inverse=True)
-    described = describe_study_segments(fit, reader, found.segments[distinct], found.pool[distinct]).drop("vector")[
-        places
-    ]
+    vectors = found.pool[torch.from_numpy(distinct)]
+    described = describe_study_segments(fit, reader, found.segments[distinct], vectors).drop("vector")[places]
     best = described.tail(len(shown)).select(pl.all().name.prefix("best_"))
     return described.head(len(shown)).with_columns(rank=ranks[shown]).hstack(best)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from math import ceil
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -22,7 +22,6 @@ from boldcast.models.samples import FeatureReader
 from boldcast.study.side import Side
 
 Cell = tuple[str, str]  # condition, group
-Key = TypeVar("Key")
 
 # Beyond these, evenly spaced targets stand for the rest.
 CONDITION_SCORES, GROUP_SCORES, INTERVAL_TARGETS = 500_000, 100_000, 2000

@@ -71,7 +71,7 @@ def _margins_around(aperture: bytes, height: int, width: int) -> Margins:
     numbers = struct.unpack(">8i", aperture.ljust(32, b"\0"))
     if not all(numbers[1::2]):
         return Margins()
-    shown_width, shown_height, across, down = map(Fraction, numbers[::2], numbers[1::2])
+    shown_width, shown_height, across, down = map(Fraction, numbers[::2], numbers[1::2], strict=True)
     top, left = int((height - shown_height) / 2 + down), int((width - shown_width) / 2 + across)
     return Margins(top, height - top - int(shown_height), left, width - left - int(shown_width))
 

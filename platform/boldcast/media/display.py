@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import NamedTuple
 
-import av
+import av.filter
 import numpy as np
 from av import VideoFrame
 from av.sidedata.sidedata import SideDataContainer

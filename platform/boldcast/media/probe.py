@@ -52,9 +52,7 @@ def open_media(path: Path, *, hwaccel: HWAccel | None = None, **options: str) ->
         # FFmpeg gets the open file and no protocol, so a playlist cannot make it read other files or fetch addresses.
         with (
             path.absolute().open("rb", buffering=0) as file,
-            av.open(
-                file, "r", options=options | {"protocol_whitelist": "none"}, metadata_errors="ignore", hwaccel=hwaccel
-            ) as media,
+            av.open(file, "r", options=options | {"protocol_whitelist": "none"}, hwaccel=hwaccel) as media,
         ):
             yield media
     except (av.FFmpegError, OSError) as error:
@@ -205,7 +203,7 @@ def _stream_ends(path: Path, mains: Collection[int], since: float) -> dict[int, 
         for packet in media.demux():
             stamp = packet.dts if packet.pts is None else packet.pts
             if stamp is not None and not packet.is_discard:
-                if (index := packet.stream.index) in mains:
+                if (index := packet.stream_index) in mains:
                     start = stamp * float(packet.time_base)
                     if packet.is_keyframe and start < latest.get(index, start) - RESTART:
                         raise CorruptMedia(path, "its timestamps restart, which its format does not allow", JOINING)

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import av
+import av.filter
 import numpy as np
 from av.container import InputContainer
 

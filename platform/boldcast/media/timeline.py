@@ -114,7 +114,7 @@ class Piece:
 
 def may_jump(media: InputContainer) -> bool:
     """Return whether the file's format lets timestamps restart."""
-    return bool(media.format.flags & av.format.Flags.ts_discont.value)  # type: ignore[operator]
+    return bool(media.format.flags & av.format.Flags.ts_discont.value)
 
 
 def find_pieces(packets: Iterable[av.Packet], origin: float) -> list[Piece]:
@@ -138,7 +138,8 @@ def find_pieces(packets: Iterable[av.Packet], origin: float) -> list[Piece]:
             piece.decoded_until = dts * tick
         piece.start = min(piece.start, stamp * tick)
         piece.end = max(piece.end, float((stamp + duration) * packet.time_base))
-        is_entry = packet.is_keyframe and packet.pos and packet.pts is not None and packet.stream.type == "video"
+        is_video = packet.stream is not None and packet.stream.type == "video"
+        is_entry = is_video and packet.is_keyframe and packet.pos and packet.pts is not None
         if is_entry and (not piece.keyframes or stamp * tick >= piece.keyframes[-1].time + KEYFRAME_SPACING):
             piece.keyframes.append(Keyframe(stamp * tick, position))
     _place(pieces, origin)

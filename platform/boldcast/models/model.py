@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated, ClassVar, Literal, NamedTuple, Self, TypeVar
+from typing import Annotated, ClassVar, Literal, NamedTuple, Self
 
 import torch
 from pydantic import Field, PositiveInt
@@ -19,8 +19,6 @@ from boldcast.work import Curve, SaveRequests
 
 SMALL_STUDY_HOURS = 3
 LARGE_STUDY_HOURS = 20
-
-Value = TypeVar("Value")
 
 
 def of_feature[Value](option: Value | Mapping[str, Value], feature: str, default: Value) -> Value:
@@ -139,7 +137,7 @@ class Model(Plugin):
 
     def fit_together(self, datasets: Sequence[TrainingData], contexts: Sequence[FitContext]) -> Iterator[nn.Module]:
         """Fit datasets that differ only in their BOLD. A model overrides this to do the feature-side work once."""
-        return map(self.fit, datasets, contexts)
+        return map(self.fit, datasets, contexts, strict=True)
 
     @property
     def needs_holdout(self) -> bool:

@@ -1,13 +1,10 @@
 """The workers that share one fit. Each takes part of every batch, and their gradients are averaged."""
 
 from dataclasses import dataclass
-from typing import TypeVar
 
 import torch
 from torch import distributed, nn
 from torch.nn.parallel import DistributedDataParallel
-
-Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
@@ -32,14 +29,14 @@ class ProcessGroup:
             distributed.all_reduce(value := value.detach() / self.size)
         return value
 
-    def from_main(self, value: Value) -> Value:
+    def from_main[Value](self, value: Value) -> Value:
         """Return the first worker's value, which can be anything that pickles. Every worker must call this."""
         values = [value]
         if self.size > 1:
             distributed.broadcast_object_list(values, 0)
         return values[0]
 
-    def from_each(self, value: Value) -> list[Value]:
+    def from_each[Value](self, value: Value) -> list[Value]:
         """Return all the workers' values, in their order. Every worker must call this."""
         values = [value] * self.size
         if self.size > 1:

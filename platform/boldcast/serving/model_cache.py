@@ -8,7 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 from cachetools import LRUCache
 
@@ -31,7 +31,6 @@ MOST_REFERENCES = 1024
 BATCH_ROWS = 1024
 INLINE_ROWS, INLINE_WORK = 32, 2**27  # rows, and rows × bytes of weights, that take about a millisecond
 
-Answer = TypeVar("Answer")
 Key = tuple[str, int, int]  # name, version and time of creation: the numbers start again if a model is deleted
 log = logging.getLogger("ray.serve")
 
@@ -71,7 +70,7 @@ class ModelCache:
         """The registry's client, which is opened on first use."""
         return open_client(self.store)
 
-    async def ask(self, question: Callable[[Any], Answer]) -> Answer:
+    async def ask[Answer](self, question: Callable[[Any], Answer]) -> Answer:
         """Return `question(client)`, run on a thread. A failure is raised as `NotFound` or `Unavailable`."""
         try:
             async with asyncio.timeout(LONGEST_WAIT):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Literal
 
 from boldcast.errors import InputError, WorkFailed
 from boldcast.store import leases
@@ -23,7 +23,6 @@ from boldcast.store.waiting import all_but
 ESTIMATING_BYTES = 2**20  # of files that are read in full while estimating, so that a small study is checked in full
 ARRIVAL_SECONDS = 120  # twice the longest that NFS keeps a folder's state by default
 
-Item = TypeVar("Item")
 Cache = Literal["features", "bold", "fits", "ceilings", "transcripts", "models", "derived"]
 
 
@@ -102,7 +101,7 @@ class Store:
             return claimed(folder, held, held, on_wait)
         return leases.lease(folder, held, on_wait)
 
-    def await_arrival(self, reported: list[Item], is_here: Callable[[Item], bool]) -> None:
+    def await_arrival[Item](self, reported: list[Item], is_here: Callable[[Item], bool]) -> None:
         """Wait until this host sees what other hosts have reported as stored. NFS remembers that a file was absent."""
         deadline = time.monotonic() + ARRIVAL_SECONDS
         while reported := all_but(is_here, reported):

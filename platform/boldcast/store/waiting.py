@@ -2,11 +2,8 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 FILES_AT_ONCE = 8
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 def map_at_once[Item, Result](function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:

@@ -86,7 +86,7 @@ def _write_stimulus(path: Path, is_film: bool, duration: float, random: np.rando
     lines = [f"{word}\t{onset:.3f}\t{offset:.3f}\n" for word, onset, offset, _ in words]
     write_text(path.with_suffix(".tsv"), "word\tonset\toffset\n" + "".join(lines))
     showing = [next(scene for scene in scenes if frame / FPS < scene.end) for frame in range(round(duration * FPS))]
-    video = VideoTrack(enumerate(map(_draw, showing, range(len(showing)))), (HEIGHT, WIDTH), Fraction(FPS))
+    video = VideoTrack(enumerate(map(_draw, showing, range(len(showing)), strict=True)), (HEIGHT, WIDTH), Fraction(FPS))
     audio = AudioTrack(_voice(words, duration, random)[None], AUDIO_HZ, "aac" if is_film else "pcm_s16le")
     write_media(path, video if is_film else None, audio)
     seen = [[2 * s.brightness - 1, s.discs / 3 - 1, *(np.eye(len(COLOURS))[s.colour] - 1 / 3)] for s in showing]

@@ -131,7 +131,7 @@ def read_table(path: Path, required: Collection[str], likely: Collection[str] = 
 
 
 def _is_repeated_header(header: list[str], cells: list[str]) -> bool:
-    return len(cells) == len(header) and all(map(str.__eq__, map(column_name, cells), header))
+    return len(cells) == len(header) and all(map(str.__eq__, map(column_name, cells), header, strict=True))
 
 
 def column_name(cell: str) -> str:

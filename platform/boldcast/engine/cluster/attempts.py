@@ -4,15 +4,13 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import ray
 
 from boldcast.engine.cluster.ledger import News, Slot, Suspect
 from boldcast.errors import JobStopped
 from boldcast.work import Failure, Report, Work
-
-Item = TypeVar("Item")
 
 RETRIES = 100  # of a task; a backstop for deaths that no work is to blame for
 LOOK_EVERY = 0.05  # seconds
@@ -25,7 +23,7 @@ class Attempts:
     ledger: Any
     slot: int | None = None  # by default, a worker is known by its node
 
-    def of(
+    def of[Item](
         self, items: Sequence[Item], suspect: Callable[[Item], Suspect], give_up: Callable[[Item], None]
     ) -> Iterator[Sequence[Item]]:
         """Yield the items to run: all together, or one by one if that has killed a worker. The rest go to `give_up`.

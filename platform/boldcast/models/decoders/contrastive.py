@@ -160,5 +160,6 @@ class ClipLoss:
             return math.nan
         _, first, true = np.unique(pairs.segments, axis=0, return_index=True, return_inverse=True)
         with torch.autocast(predicted.device.type, enabled=False):
-            ranks = retrieval_ranks(predicted, pairs.embeddings[first], torch.from_numpy(true).to(predicted.device))
+            pool = pairs.embeddings[torch.from_numpy(first)]
+            ranks = retrieval_ranks(predicted, pool, torch.from_numpy(true).to(predicted.device))
         return float(ranks.mean() / len(first))

@@ -64,7 +64,7 @@ def _matrix(pairs: pl.DataFrame) -> Picture:
     places = np.arange(len(labels))
     cells = axes.pcolormesh(places, places, matrix, cmap="Blues_r", vmin=0, vmax=1, edgecolor=figures.PALE, lw=0.5)
     if len(labels) <= MOST_WRITTEN:
-        for row, column in np.argwhere(np.isfinite(matrix)):
+        for row, column in np.argwhere(np.isfinite(matrix)).tolist():
             colour = "white" if matrix[row, column] < 0.35 else figures.INK
             axes.text(column, row, f"{matrix[row, column]:.2f}", ha="center", va="center", color=colour, size=8)
     else:

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from cachetools import TTLCache
 
@@ -21,7 +21,6 @@ BRIEFLY = 5.0  # the same for a command's first request, and for tidying up
 REMEMBERED_SECONDS = 10.0  # for which an object that was seen is taken to be there still
 MOST_REMEMBERED = 100_000
 OF_THIS_DISK = (errno.ENOSPC, errno.EDQUOT)
-Answer = TypeVar("Answer")
 
 
 class BucketError(JobStopped):
@@ -133,7 +132,9 @@ class Bucket:
             self._seen[key] = found = Object(key, False, about["size"], version.strip('"'), modified.timestamp())
         return found
 
-    def _ask(self, verb: str, key: str, request: Callable[[str], Answer], patience: float | None = None) -> Answer:
+    def _ask[Answer](
+        self, verb: str, key: str, request: Callable[[str], Answer], patience: float | None = None
+    ) -> Answer:
         """An outage is timed from its start, so that the requests that follow one that gave up do not wait again."""
         limit, since = PATIENCE if patience is None else patience, None
         while True:

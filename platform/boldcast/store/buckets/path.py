@@ -108,10 +108,10 @@ class BucketPath(PosixPath):
     def exists(self, *, follow_symlinks: bool = True) -> bool:
         return self.bucket.find(self.key) is not None
 
-    def is_file(self) -> bool:
+    def is_file(self, *, follow_symlinks: bool = True) -> bool:
         return bool((found := self.bucket.find(self.key)) and not found.is_folder)
 
-    def is_dir(self) -> bool:
+    def is_dir(self, *, follow_symlinks: bool = True) -> bool:
         return bool((found := self.bucket.find(self.key)) and found.is_folder)
 
     def is_symlink(self) -> bool:
@@ -120,7 +120,7 @@ class BucketPath(PosixPath):
     def iterdir(self) -> Any:
         return self.glob("*")
 
-    def glob(self, pattern: str) -> Any:
+    def glob(self, pattern: str) -> Any:  # type: ignore[override]
         """Only the folders that the pattern can match are listed, several at once. `**` finds files alone."""
         level = [Object(self.key, True)]
         for depth, part in enumerate(parts := pattern.split("/")):
@@ -132,7 +132,7 @@ class BucketPath(PosixPath):
             level = [each for each in listed if fnmatchcase(posixpath.basename(each.key), part)]
         return (self._at(each.key) for each in level)
 
-    def rglob(self, pattern: str) -> Any:
+    def rglob(self, pattern: str) -> Any:  # type: ignore[override]
         return self.glob(f"**/{pattern}")
 
     def open(  # type: ignore[override]

@@ -92,7 +92,7 @@ class Space(Options):
     def columns_of(self, ids: Sequence[str]) -> np.ndarray:
         """Return the column of each target id, which is the inverse of `ids`."""
         indices = np.array([name.split("_") for name in ids], int).T
-        return np.ravel_multi_index(tuple(indices), self.shape) if self.kind == "volume" else indices[0]
+        return np.asarray(np.ravel_multi_index(tuple(indices), self.shape)) if self.kind == "volume" else indices[0]
 
     def conflict(self, other: Space, assume_same_space: bool = False) -> Conflict | None:
         """Return why a place in one space cannot be looked up in the other, or None if it can."""
