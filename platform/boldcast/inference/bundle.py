@@ -19,7 +19,7 @@ from boldcast.models.data import UNSEEN, Shape
 from boldcast.models.kinds import parse_model
 from boldcast.models.model import Model
 from boldcast.models.one_subject import one_subject
-from boldcast.store.files import PARSING_LITERALS, atomic, read_json, write_array, write_json, write_parquet
+from boldcast.store.files import atomic, read_json, write_array, write_json, write_parquet
 from boldcast.study.bold import BoldRecipe
 from boldcast.study.brain.space import Space
 from boldcast.study.clock import TRANSCRIBER
@@ -119,7 +119,7 @@ class Bundle:
             saved["subjects"],
             pl.read_parquet(folder / CANDIDATES, glob=False) if (folder / CANDIDATES).exists() else None,
             saved["subject"],
-            _read_cortex(folder / CORTEX) if (folder / CORTEX).exists() else None,
+            np.load(folder / CORTEX) if (folder / CORTEX).exists() else None,
             Space(**saved["space"]) if saved.get("space") else None,
             **{name: saved[name] for name in OF_EXTRACTION if name in saved},
         )
@@ -140,11 +140,6 @@ def write_tensors(path: Path, tensors: Mapping[str, torch.Tensor]) -> None:
         safetensors.torch.save_file(
             {name: value.detach().cpu().contiguous() for name, value in tensors.items()}, scratch
         )
-
-
-def _read_cortex(path: Path) -> np.ndarray:
-    with PARSING_LITERALS:
-        return np.load(path)
 
 
 def read_description(folder: Path) -> dict[str, Any]:
@@ -168,7 +163,7 @@ def check_whole(folder: Path) -> None:
     readers: dict[str, Callable[[Path], object]] = {
         WEIGHTS: lambda path: safetensors.safe_open(path, "pt"),
         CANDIDATES: lambda path: pl.scan_parquet(path, glob=False).collect_schema(),
-        CORTEX: _read_cortex,
+        CORTEX: np.load,
     }
     for name, read in readers.items():
         try:

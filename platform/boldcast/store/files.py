@@ -7,7 +7,6 @@ import shlex
 import shutil
 import stat
 import tempfile
-import threading
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,8 +23,6 @@ if TYPE_CHECKING:
     import polars as pl
 
 NO_ROOM = [os.strerror(number) for number in (errno.ENOSPC, errno.EDQUOT)]
-# Python 3.11 can fail when two threads parse literals at once, as NumPy does for a file's header.
-PARSING_LITERALS = threading.Lock()
 
 
 @contextmanager

@@ -12,7 +12,7 @@ import numpy as np
 from boldcast.errors import InputError, some
 from boldcast.store.buckets.path import BucketPath
 from boldcast.store.facts import NO_FACTS, Facts
-from boldcast.store.files import PARSING_LITERALS, require_file
+from boldcast.store.files import require_file
 from boldcast.store.keys import fingerprint, key_of
 from boldcast.study.number_tables import is_steady, read_number_table
 from boldcast.study.tables import column_name
@@ -133,9 +133,7 @@ def _opened(path: Path, key: str | None) -> Iterator[tuple[Any, list[str]]]:
             with _hdf5(path, key) as values:
                 yield values, []
         elif suffix == ".npy":
-            with PARSING_LITERALS:
-                values = np.lib.format.open_memmap(path, mode="r")
-            yield values, []
+            yield np.lib.format.open_memmap(path, mode="r"), []
         elif suffix == ".mat":
             yield _matlab(path, key), []
         else:

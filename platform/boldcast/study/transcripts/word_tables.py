@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 
 from boldcast.errors import InputError, some
-from boldcast.store.files import PARSING_LITERALS
 from boldcast.study.tables import NUMBER, SEPARATORS, Table, assemble, column_name, read_table, split_rows
 from boldcast.study.transcripts.cues import from_cues
 from boldcast.study.transcripts.transcript import Interval, Piece, Transcript, as_passages, is_word
@@ -95,8 +94,7 @@ def _algonauts(table: Table) -> Transcript:
     for line, *cells in zip(table.lines, *map(table.text, ALGONAUTS), strict=True):
         try:
             words, *times = (cell or "[]" for cell in cells)
-            with PARSING_LITERALS:
-                lists: list[list] = [ast.literal_eval(words) if words != "[]" else [], *map(json.loads, times)]
+            lists: list[list] = [ast.literal_eval(words) if words != "[]" else [], *map(json.loads, times)]
             pieces += [
                 Piece(float(onset), round(onset + duration, 9), str(word))
                 for word, onset, duration in zip(*lists, strict=True)
