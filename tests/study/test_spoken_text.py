@@ -295,6 +295,18 @@ def test_youtubes_rolling_captions_with_and_without_their_tags(write):
     assert not read_words(write(srt([(0, 1, "<i>let</i> me go")]))).corrections
 
 
+def test_the_markup_of_srt_is_read_as_that_of_webvtt(write):
+    cues = [(0, 2, "<v Ann>salt &amp; <span>pepper</span>"), (2, 4, "R&D<00:00:03.500><c> costs</c>")]
+    words, expected = read_words(write(srt(cues))), read_words(write(vtt(cues)))
+    assert words.text == expected.text == ["salt", "&", "pepper", "R&D", "costs"]
+    assert words.onsets.tolist() == expected.onsets.tolist() and words.onsets[-1] == 3.5
+
+
+def test_an_arrow_in_a_caption_does_not_hide_its_words(write):
+    words = read_words(write(srt([(0, 2, "go\n\nleft --> right")])))
+    assert words.text[-1] == "right" and "srt arrows" in words.corrections
+
+
 def test_captions_that_roll_up_through_three_lines(write):
     lines = ["a b", "c d", "c d", "e f", "g h"]
     cues = [(at, at + 1, "\n".join(lines[max(0, at - 2) : at + 1])) for at in range(5)]

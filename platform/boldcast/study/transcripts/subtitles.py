@@ -1,5 +1,6 @@
 """SRT and WebVTT. A word's times are estimated from its cue's, unless a highlight or a timestamp gives them."""
 
+import html
 import io
 import re
 from dataclasses import replace
@@ -16,6 +17,8 @@ TIMING = re.compile(r"^\s*[\d:]+[.,]\d+\s*-->", re.M)
 EMPTY_TOP_LINE = re.compile(r"(-->.*\n)\n(?!NOTE\b|\d+$|.*\n?.*-->)(?=.)", re.M)
 UNUSUAL_TAG = re.compile(r"<(?!/?(?:[biu]|font)\b)", re.I)
 RUBY = re.compile(r"<(r[tp])>.*?(?:</\1>|(?=</ruby>))")  # a reading aid above a word, which is not said as well
+# webvtt-py rewrites SRT's tags, and takes those that it does not know for text. Unicode's noncharacters hide them.
+HIDE, REVEAL = str.maketrans("<{", "\ufdd0\ufdd1"), str.maketrans("\ufdd0\ufdd1", "<{")
 
 
 def is_subtitles(text: str) -> bool:
@@ -30,14 +33,13 @@ def read_subtitles(path: Path, text: str) -> Transcript:
     text, emptied = EMPTY_TOP_LINE.subn(r"\1<c></c>\n", text.strip())
     text, rubies = RUBY.subn("", text)
     try:
-        captions = webvtt.from_buffer(io.StringIO(text), format="vtt" if text.startswith("WEBVTT") else "srt").captions
+        shown = _captions(text)
     except (webvtt.errors.MalformedFileError, webvtt.errors.MalformedCaptionError) as error:
         raise InputError(f"{path} is not valid SRT or WebVTT ({error}); save it again from a subtitle editor") from None
-    if len(captions) < (timings := len(re.findall(r"^.*\d\s*-+>\s*\d.*\n.", text, re.M))):
+    if len(shown) < (timings := len(re.findall(r"^.*\d\s*-+>\s*\d.*\n.", text, re.M))):
         raise InputError(
-            f"{path}: {timings - len(captions)} cues are malformed; time each as 00:01:02,500 --> 00:01:04,000"
+            f"{path}: {timings - len(shown)} cues are malformed; time each as 00:01:02,500 --> 00:01:04,000"
         )
-    shown = [Caption(*_span(caption), caption.raw_text) for caption in captions]
     cues = without_repeats(shown)
     transcript = replace(from_cues(cues), end=max((caption.end for caption in shown), default=0.0))
     if words := marked_words(shown, "u"):
@@ -50,7 +52,19 @@ def read_subtitles(path: Path, text: str) -> Transcript:
     corrections = {"captions"} if emptied or rubies or not is_plain else set()
     if not text.startswith("WEBVTT") and UNUSUAL_TAG.search(text):
         corrections.add("srt tags")  # stored features may come from a parser that took these for text
+    if not text.startswith("WEBVTT") and any("-->" in caption.markup for caption in shown):
+        corrections.add("srt arrows")  # or from one that took an arrow in the text for a cue's times
     return replace(transcript, corrections=transcript.corrections | corrections)
+
+
+def _captions(text: str) -> list[Caption]:
+    """Return the captions with their markup as the file has it."""
+    import webvtt
+
+    if text.startswith("WEBVTT"):
+        return [Caption(*_span(each), each.raw_text) for each in webvtt.from_buffer(io.StringIO(text)).captions]
+    captions = webvtt.from_buffer(io.StringIO(text.translate(HIDE)), format="srt").captions
+    return [Caption(*_span(each), html.unescape(each.raw_text).translate(REVEAL)) for each in captions]
 
 
 def _span(caption: Any) -> tuple[float, float]:
