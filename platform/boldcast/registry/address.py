@@ -10,6 +10,7 @@ from sqlalchemy import URL, make_url
 
 from boldcast.errors import InputError
 from boldcast.registry.working_copy import WorkingCopy, working_copy
+from boldcast.store.fresh import surely_exists
 from boldcast.store.home import Store
 
 # Greedy, so that a password with a bare @ or / is still covered whole.
@@ -79,7 +80,7 @@ class Address:
     @property
     def is_new(self) -> bool:
         """Whether the store is a SQLite database that has yet to be made."""
-        return self.file is not None and not (self.copy.original if self.copy else self.file).exists()
+        return self.file is not None and not surely_exists(self.copy.original if self.copy else self.file)
 
     def without_password(self, text: str) -> str:
         """Return the text with this address's password hidden, whether it is URL-quoted or not."""

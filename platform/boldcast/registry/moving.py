@@ -3,7 +3,7 @@
 import os
 import re
 import sqlite3
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -89,6 +89,4 @@ def _relocated(uri: str, store: Store) -> str:
 
 
 def _exists(uri: str, store: Store) -> bool:
-    with suppress(PermissionError):  # in a closed folder
-        return (path := stored_path(uri, store)) is not None and path.exists()
-    return False
+    return (path := stored_path(uri, store)) is not None and path.exists()

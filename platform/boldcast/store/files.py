@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 from boldcast.errors import DiskFull, InputError
 from boldcast.store.buckets.node_cache import NodeCache
 from boldcast.store.buckets.path import BucketPath
-from boldcast.store.fresh import is_there
+from boldcast.store.fresh import is_there, surely_exists
 
 if TYPE_CHECKING:
     import numpy as np
@@ -163,6 +163,10 @@ def require_file(path: Path) -> None:
         command = shlex.join(["datalad", "get", str(path)])
         raise InputError(f"{path} links to a file that is not there; in a DataLad tree, run `{command}`")
     if not path.is_file():
-        raise InputError(f"{path} {'is a folder, not a file' if path.is_dir() else 'does not exist'}; correct the path")
+        try:
+            problem = "is a folder, not a file" if surely_exists(path) and path.is_dir() else "does not exist"
+        except PermissionError:
+            raise InputError(f"{path} is in a folder that cannot be opened; change its permissions") from None
+        raise InputError(f"{path} {problem}; correct the path")
     if not is_readable(path):
         raise InputError(f"{path} is not readable; change its permissions")

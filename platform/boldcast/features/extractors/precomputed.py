@@ -14,6 +14,7 @@ from boldcast.features.series import Rows, Steps
 from boldcast.media.probe import Span
 from boldcast.store.buckets.path import as_path
 from boldcast.store.facts import Facts
+from boldcast.store.fresh import surely_exists
 from boldcast.study.arrays import Outline, Series, outline_of, read_series
 from boldcast.study.clock import Stimulus
 from boldcast.study.tables import column_name
@@ -31,7 +32,7 @@ class Precomputed(NamedColumns):
 
     def source(self, stimulus: Stimulus, root: Path) -> Path | None:
         path = root / as_path(self.path.replace("{stimulus}", stimulus.name), "path").expanduser()
-        return None if stimulus.is_recording and not path.exists() else path
+        return None if stimulus.is_recording and not surely_exists(path) else path
 
     def read(self, path: Path) -> tuple[Rows, float]:
         """Return the rows that are present, and the end of the last row in seconds."""
