@@ -1,13 +1,15 @@
-PYTHON ?= python$(shell cat .python-version)
+VERSION := $(shell cat .python-version)
+PYTHON ?= python$(VERSION)
 BIN := .venv/bin
 
 .PHONY: install demo test test-slow lint bench gpu-check docs constraints
 
 install: .venv/installed
 
-.venv/installed: pyproject.toml constraints.txt
+# An environment of another Python is made again.
+.venv/installed: .python-version pyproject.toml constraints.txt
 	@$(PYTHON) -c '' || { echo "boldcast needs $(PYTHON); install it, or name it with PYTHON=..."; exit 1; }
-	test -x $(BIN)/uv || { $(PYTHON) -m venv .venv && $(BIN)/python -m pip install --quiet uv; }
+	test -x $(BIN)/uv -a -d .venv/lib/python$(VERSION) || { $(PYTHON) -m venv --clear .venv && $(BIN)/python -m pip install --quiet uv; }
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --constraint constraints.txt --editable '.[dev]'
 	$(BIN)/python -m compileall -q platform
 	touch $@
