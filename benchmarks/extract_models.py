@@ -1,4 +1,4 @@
-"""Each pretrained model against neuralset 0.4, which needs Python 3.12 and so an environment of its own.
+"""Each pretrained model against neuralset 0.4, which is installed in an environment of its own.
 
 "Work" runs from loading the model to the last row, in one process. "Command" is the whole program on each side.
 """
@@ -39,7 +39,7 @@ def peer_environment() -> str:
     """Kept beside the checkout's own, for the next run."""
     uv, folder = Path(sys.executable).with_name("uv"), REPOSITORY / ".venv/neuralset"
     if not (folder / "installed").exists():
-        subprocess.run([uv, "venv", "--quiet", "--clear", "--python", "3.12", folder], check=True)
+        subprocess.run([uv, "venv", "--quiet", "--clear", "--python", sys.executable, folder], check=True)
         subprocess.run(
             [uv, "pip", "install", "--quiet", "--compile-bytecode", "--python", folder, *PEER_PACKAGES], check=True
         )
