@@ -1,3 +1,5 @@
+import re
+
 import polars as pl
 import pytest
 
@@ -18,7 +20,9 @@ def test_the_demo_finds_what_was_planted_and_says_that_it_is_simulated(demo):
     assert "simulated" in done.stderr and "simulated" in (folder / "out/report.html").read_text()
     assert "Mean r" in done.stdout
     expected = ("These", "Using", "Preparing", "Extracting", "Fitting", "Fetching", "Download", "Reconstruct")
-    assert [line for line in done.stderr.splitlines() if not line.startswith(expected)] in ([], [""])
+    # The bar of each first download opens with a carriage return, which reads as an empty line.
+    messages = re.sub(r"(?m)^\n(?=Fetching \d+ files)", "", done.stderr)
+    assert [line for line in messages.splitlines() if not line.startswith(expected)] in ([], [""])
 
 
 def test_a_second_run_computes_nothing(demo, cli):
