@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated, ClassVar, Literal, NamedTuple, Self, TypeVar
+from typing import Annotated, ClassVar, Literal, NamedTuple, Self
 
 import torch
 from pydantic import Field, PositiveInt
@@ -24,8 +24,6 @@ Subjects = Annotated[
         "the same stimuli, TR and targets, up to 50,000 targets over all of them."
     ),
 ]
-
-Value = TypeVar("Value")
 
 
 def of_feature[Value](option: Value | Mapping[str, Value], feature: str, default: Value) -> Value:
@@ -116,7 +114,7 @@ class Model(Plugin):
 
     def fit_together(self, datasets: Sequence[TrainingData], contexts: Sequence[FitContext]) -> Iterator[nn.Module]:
         """Fit datasets that differ only in their BOLD. A model overrides this to do the feature-side work once."""
-        return map(self.fit, datasets, contexts)
+        return map(self.fit, datasets, contexts, strict=True)
 
     @property
     def shares_work(self) -> bool:
