@@ -1,4 +1,4 @@
-"""The `video` kind, which also logs when its worker begins and ends each load."""
+"""The `video` and `xclip` kinds, which also log when their worker begins and ends each load."""
 
 import time
 from pathlib import Path
@@ -6,10 +6,12 @@ from typing import Any
 
 from boldcast.features.extractor import Clips
 from boldcast.features.extractors.video import VideoModel
+from boldcast.features.extractors.vision_model import VisionModel
+from boldcast.features.extractors.xclip import XClip
 from boldcast.features.series import Rows
 
 
-class Logged(VideoModel):
+class _Logging(VisionModel):
     log: str
 
     def compute_many(self, model: Any, clips: Clips) -> list[Rows]:
@@ -17,3 +19,11 @@ class Logged(VideoModel):
         with Path(self.log).open("a") as log:
             print(start, time.time(), sum(map(len, rows)), sum(clip.pixels.nbytes for clip, _ in clips), file=log)
         return rows
+
+
+class Logged(VideoModel, _Logging):
+    pass
+
+
+class LoggedXClip(XClip, _Logging):
+    pass

@@ -4,6 +4,7 @@ It uses random weights at the real sizes, and needs neither Ray nor a network, s
 """
 
 import argparse
+import math
 from pathlib import Path
 
 import numpy as np
@@ -14,10 +15,19 @@ from torch.utils.flop_counter import FlopCounterMode
 from boldcast.devices import best_device, fast_dtype
 from boldcast.features.kinds import parse_feature
 from harness import best_of, print_header, print_row, scratch_folder
+from random_networks import block_sizes
 from studies import facts
 
 PICTURES = {"size": 224, "crop_size": 224, "do_center_crop": True}
 WHISPER_BASE = {"d_model": 512, "encoder_layers": 6, "encoder_attention_heads": 8, "encoder_ffn_dim": 2048}
+
+
+def xclip_large() -> hf.XCLIPModel:
+    """X-CLIP-L/14's vision tower. The other parts are never run, so they are left small."""
+    vision = block_sizes(1024, 24) | {"patch_size": 14}
+    return hf.XCLIPModel(hf.XCLIPConfig(text_config=block_sizes(64, 1), vision_config=vision))
+
+
 # Options, model, processor, one input, and how many make a batch on one core.
 CASES = {
     "X-CLIP-B/32": (
@@ -27,6 +37,7 @@ CASES = {
         np.zeros((8, 224, 224, 3), np.uint8),
         4,
     ),
+    "X-CLIP-L/14": ({"kind": "xclip"}, xclip_large, None, np.zeros((8, 224, 224, 3), np.uint8), 1),
     "DINOv2-small": (
         {"kind": "image"},
         lambda: hf.Dinov2Model(hf.Dinov2Config(hidden_size=384, num_attention_heads=6, patch_size=14)),
@@ -40,6 +51,13 @@ CASES = {
         None,
         np.zeros((16, 256, 256, 3), np.uint8),
         1,
+    ),
+    "V-JEPA 2 L, 64 frames": (
+        {"kind": "video"},
+        lambda: hf.VJEPA2Model(hf.VJEPA2Config()),
+        None,
+        np.zeros((64, 256, 256, 3), np.uint8),
+        1 / 8,
     ),
     "Whisper-base": (
         {"kind": "whisper"},
@@ -58,6 +76,7 @@ CASES = {
     "GPT-2": ({"kind": "causal_lm", "layer": 8}, lambda: hf.GPT2Model(hf.GPT2Config()), None, np.zeros(512, int), 3),
 }
 GPU_BATCH_FACTOR = 16
+GPU_ONLY = ("X-CLIP-L/14", "V-JEPA 2 L, 64 frames")
 
 
 def product_rate(device: torch.device) -> float:
@@ -73,7 +92,7 @@ def measure(name: str, folder: Path, device: torch.device, peak: float) -> None:
     (processor() if processor else hf.BitImageProcessor(**PICTURES)).save_pretrained(folder)
     (folder / "vocab.txt").touch()
     extractor = parse_feature(options | {"model": str(folder), "step": 1.49}, name).pinned(folder, facts())
-    count *= GPU_BATCH_FACTOR if device.type == "cuda" else torch.get_num_threads()
+    count = math.ceil(count * (GPU_BATCH_FACTOR if device.type == "cuda" else torch.get_num_threads()))
     batch = torch.from_numpy(np.random.default_rng(0).uniform(0, 255, (count, *example.shape)).astype(example.dtype))
     fast, plain = (extractor.model_copy(update={"precision": choice}).load(device) for choice in ("auto", "float32"))
     extractor.states(fast, batch)
@@ -84,7 +103,7 @@ def measure(name: str, folder: Path, device: torch.device, peak: float) -> None:
     cosine = torch.cosine_similarity(states[0][:1].mean(1), extractor.states(plain, batch[:1])[0].mean(1)).min()
     rate = counter.get_total_flops() / seconds
     share = f"{rate / peak:.0%}{'' if rate / peak >= 0.7 else ' (target 70%, not met)'}"
-    print_row([name, f"{1000 * seconds / count:.1f} ms", f"{rate / 1e9:,.0f}", share, f"{cosine:.4f}"])
+    print_row([name, f"{1000 * seconds / count:.2f} ms", f"{rate / 1e9:,.0f}", share, f"{cosine:.4f}"])
 
 
 def main() -> None:
@@ -96,7 +115,7 @@ def main() -> None:
     print_header(
         "Model", "One input", "GFLOP/s", f"Share of {peak / 1e9:,.0f} in {fast_dtype(device)}", "Cosine with float32"
     )
-    for name in CASES:
+    for name in (name for name in CASES if device.type == "cuda" or name not in GPU_ONLY):
         with scratch_folder() as folder:
             measure(name, folder, device, peak)
 
