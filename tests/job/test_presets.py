@@ -24,6 +24,11 @@ NAMES |= {
 XCLIP = "{kind: xclip, layer: 1}"
 WHISPER = "{kind: whisper, model: openai/whisper-tiny, layer: 1}"
 GPT2 = "{kind: causal_lm, layer: 1, context: 32}"
+SMALL_DECODERS = [
+    f"models.{name}.{key}={value}"
+    for name in ("noema", "context_mlp", "mlp", "mindeye_mlp")
+    for key, value in {"width": 8, "epochs": 1}.items()
+]
 SMALL = {
     "movie": [
         f"features.video={XCLIP}",
@@ -49,17 +54,12 @@ SMALL = {
         "bold.average=1",
         f"features.audio={WHISPER}",
         "features.text.model=sentence-transformers/all-MiniLM-L6-v2",
-    ]
-    + [
         "features.speech={kind: whisper, model: openai/whisper-tiny, layer: 0}",
         "models.noema.vary={frames: 1, shuffle: each, offset: 0, training_share: 0.5}",
-    ]
-    + [
-        f"models.{name}.{key}={value}"
-        for name in ("noema", "context_mlp", "mlp", "mindeye_mlp")
-        for key, value in {"width": 8, "epochs": 1}.items()
+        *SMALL_DECODERS,
     ],
     "noema-laptop": [f"features.audio={WHISPER}", "features.speech.layer=1", "models.noema.epochs=2"],
+    "noema-lebel": ["split.test=[bourne01, life01]", "split.exclude=[wheretheressmoke]", *SMALL_DECODERS],
 }
 
 
