@@ -96,14 +96,6 @@ def stretches(folder: Path) -> None:
     )
 
 
-def defaults(folder: Path) -> None:
-    kinds = ("ridge_decoder", "noema")
-    seconds, fits = timed(lambda: fit_here(five_hours(folder) | {"models": {kind: {"kind": kind} for kind in kinds}}))
-    scores = [f"{overall(metrics_of(fits), 'top10', model=kind):.1%}" for kind in kinds]
-    chance = overall(metrics_of(fits), "top10_chance")
-    print_row(["Top-10 with default options there (baseline: ridge)", *scores, f"chance {chance:.1%}; {seconds:.0f} s"])
-
-
 def ranking(_: Path) -> None:
     candidates, queries = torch.empty(100_000, OUTPUTS).uniform_(-1, 1), torch.randn(2000, OUTPUTS)
     bare, _ = timed(lambda: queries @ candidates.T)
@@ -135,6 +127,11 @@ def memory(folder: Path) -> None:
     )
 
 
+SIZES = {
+    "1 h, clean": {"stimuli": 12, "targets": 100, "noise": 1.5},
+    "1 h, noisy": {"stimuli": 12, "targets": 300, "noise": 3, "responsive": 0.5, "peak": 6},
+    "3 h": {"stimuli": 18, "rows": 300, "width": 128, "causes": 16, "targets": 500, "noise": 4, "responsive": 0.5},
+}
 CHOICES = {
     "offset": [2.5],
     "input_dropout": [0, 0.5],
@@ -148,13 +145,8 @@ CHOICES = {
 
 def choices(folder: Path) -> None:
     """Each change to the defaults, on the held-out part of studies that are used for nothing else."""
-    studies = {
-        "1 h, clean": {"stimuli": 12, "targets": 100, "noise": 1.5},
-        "1 h, noisy": {"stimuli": 12, "targets": 300, "noise": 3, "responsive": 0.5, "peak": 6},
-        "3 h": {"stimuli": 18, "rows": 300, "width": 128, "causes": 16, "targets": 500, "noise": 4, "responsive": 0.5},
-    }
     table: dict[str, list[str]] = {}
-    for index, sizes in enumerate(studies.values()):
+    for index, sizes in enumerate(SIZES.values()):
         job = haemodynamic_study(root := folder / str(index), **sizes, seed=index + 1)
         for path in root.glob("data/a_*.npy"):  # as if that feature had a trailing window of two steps
             np.save(path.with_stem(f"long_{path.stem}"), lfilter([0.5, 0.5], 1, np.load(path), axis=0))
@@ -165,19 +157,25 @@ def choices(folder: Path) -> None:
         )
         for variation in metrics["variation"].unique(maintain_order=True):
             table.setdefault(variation, []).append(f"{overall(metrics, 'top10', variation=variation):.1%}")
-    print_header("Top-10", *studies)
+    print_header("Top-10", *SIZES)
     for variation, scores in table.items():
         print_row([variation, *scores])
 
 
-def alice(_: Path) -> None:
-    job = with_value(read_document(preset("alice")), "study.root", str(Path(__file__).parents[2] / "shared/data/alice"))
-    models = {kind: {"kind": kind, "subjects": "pooled"} for kind in ("ridge_decoder", "noema")}
-    metrics = metrics_of(fit_here(job | {"models": models}))
-    scores = [f"{overall(metrics, 'top10', model=kind):.1%}" for kind in models]
-    print_row(["Top-10 on Alice, pooled (baseline: ridge)", *scores, f"chance {overall(metrics, 'top10_chance'):.1%}"])
+def accuracy(folder: Path) -> None:
+    kinds = ("ridge_decoder", "noema", "decoder")
+    alice = with_value(
+        read_document(preset("alice")), "study.root", str(Path(__file__).parents[2] / "shared/data/alice")
+    )
+    studies = {"Alice (real), pooled": alice, "5 h, 1,000 targets": five_hours(folder)}
+    studies |= {name: haemodynamic_study(folder / str(n), **SIZES[name], seed=n + 1) for n, name in enumerate(SIZES)}
+    print_header("Top-10", *kinds, "Chance")
+    for name, job in studies.items():
+        metrics = metrics_of(fit_here(job | {"models": {kind: {"kind": kind, "subjects": "pooled"} for kind in kinds}}))
+        scores = [overall(metrics, "top10", model=kind) for kind in kinds] + [overall(metrics, "top10_chance")]
+        print_row([name, *(f"{score:.1%}" for score in scores)])
 
 
 if __name__ == "__main__":
     print_header("Work", "Baseline", "boldcast", "")
-    run_cases(__doc__, speed, stretches, defaults, ranking, memory, alice, choices)
+    run_cases(__doc__, speed, stretches, ranking, memory, accuracy, choices)

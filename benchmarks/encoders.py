@@ -1,20 +1,29 @@
-"""Default `temporal` against default ridge on studies of several kinds, and the overhead of many small fits."""
+"""`encoder` against the other linear kinds and at the largest sizes, and the overhead of many small fits."""
 
+import shutil
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
+
+import polars as pl
 
 from boldcast.job.document import preset, read_document, with_value
 from boldcast.study.simulated import simulate_study
 from harness import command, print_header, print_row, run_cases, timed
 from simulation import haemodynamic_study
-from studies import CPU, fit_here, metrics_of, overall, plan_here, planted_study, run_fits
+from studies import CPU, fit_here, metrics_of, overall, plan_here, planted_study, read_metrics, run_fits
 
 ALICE = Path(__file__).parents[2] / "shared/data/alice"
+KINDS = ("ridge", "temporal", "encoder")
 
 
 def studies(folder: Path) -> Iterator[tuple[str, dict, str]]:
     alice = with_value(read_document(preset("alice")), "study.root", str(ALICE))
     yield "Alice (real), pooled", alice, "pooled"
+    early = shutil.copytree(ALICE, folder / "alice", copy_function=shutil.copyfile)
+    runs = pl.read_csv(ALICE / "runs.tsv", separator="\t")
+    runs.with_columns(pl.col("start") - 4).write_csv(early / "runs.tsv", separator="\t")
+    yield "Alice with its BOLD 4 s earlier", with_value(alice, "study.root", str(early)), "pooled"
     simulate_study(folder / "demo")
     yield "The demo", with_value(read_document(preset("demo")), "study.root", str(folder / "demo")), "each"
     yield "40 min, noisy", haemodynamic_study(folder / "a", noise=3), "each"
@@ -35,17 +44,30 @@ def studies(folder: Path) -> Iterator[tuple[str, dict, str]]:
 
 
 def accuracy(folder: Path) -> None:
-    print_header("Study", "Ridge r", "Temporal r", "Temporal's time")
+    print_header("Study", *KINDS, "The time of `encoder`")
     for name, job, subjects in studies(folder):
-        results = []
-        for kind in ("ridge", "temporal"):
-            seconds, fits = timed(
-                lambda job=job, kind=kind, subjects=subjects: fit_here(
-                    job | {"models": {"m": {"kind": kind, "subjects": subjects}}}
-                )
-            )
-            results.append(f"{overall(metrics_of(fits), 'r'):.3f}")
-        print_row([name, *results, f"{seconds:.0f} s"])
+        scores = []
+        for kind in KINDS:
+            seconds, fits = timed(partial(fit_here, job | {"models": {"m": {"kind": kind, "subjects": subjects}}}))
+            scores.append(f"{overall(metrics_of(fits), 'r'):.3f}")
+        print_row([name, *scores, f"{seconds:.0f} s"])
+
+
+def voxels(folder: Path) -> None:
+    job = haemodynamic_study(folder, stimuli=101, rows=280, width=500, targets=95_000, noise=3)
+    _whole_command("28,000 rows, 1,000 feature columns, 95,000 voxels (target 8 GB)", job, folder)
+
+
+def algonauts(folder: Path) -> None:
+    job = haemodynamic_study(folder, subjects=4, stimuli=340, rows=470, width=1500, causes=30, targets=1000, noise=3)
+    _whole_command("4 subjects, 160,000 rows each, 3,000 feature columns, 1,000 parcels (target 600 s)", job, folder)
+
+
+def _whole_command(name: str, job: dict, folder: Path) -> None:
+    job |= {"split": {"test": ["s10?"]}, "models": {"m": {"kind": "encoder"}}}
+    seconds, gigabytes = command("run", job, folder, peak_memory=True)
+    print_header("`encoder` as a whole command", "Time", "Peak memory", "r")
+    print_row([name, f"{seconds:.0f} s", f"{gigabytes:.1f} GB", f"{overall(read_metrics(folder / 'out'), 'r'):.3f}"])
 
 
 def overhead(folder: Path) -> None:
@@ -61,4 +83,4 @@ def overhead(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    run_cases(__doc__, accuracy, overhead)
+    run_cases(__doc__, accuracy, voxels, algonauts, overhead)

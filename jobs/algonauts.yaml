@@ -14,10 +14,11 @@ features:
 split: {by: stimulus, test: ["s06*", "figures*"], validation: 0.05}
 
 models:
-  # Modality dropout lets both predict a silent film.
+  encoder: {kind: encoder, subjects: pooled}   # the recommended model, which takes minutes
+  # Modality dropout lets these two predict a silent film.
   temporal: {kind: temporal, subjects: pooled, modality_dropout: 0.2, seeds: 5}
   transformer: {kind: transformer, subjects: pooled, seeds: 5}
-  blend: {kind: ensemble, members: [temporal, transformer]}
+  blend: {kind: ensemble, members: [encoder, temporal, transformer]}
 
 # Both Codabench zips for each model. For a last submission, train on everything with `test: []`.
 export: algonauts

@@ -12,6 +12,7 @@ features:
 split: {by: stimulus, test: [wheretheressmoke]}
 
 models:
+  encoder: {kind: encoder}   # the recommended model, to compare with theirs
   ridge:
     kind: ridge
     lags: [1, 2, 3, 4]

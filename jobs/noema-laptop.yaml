@@ -11,6 +11,7 @@ features:
 split: {by: stimulus, test: 0.2}   # for one long story, {by: time, folds: 5}
 
 models:
+  decoder: {kind: decoder}   # the recommended model, to compare with the paper's
   noema: {kind: noema}
   ridge: {kind: ridge_decoder}
 

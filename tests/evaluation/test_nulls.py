@@ -1,6 +1,7 @@
 """Features that have nothing to do with the BOLD score nothing, under every split and with the default preparation."""
 
 import numpy as np
+import polars as pl
 import pytest
 
 from boldcast.analyses.analysis import Analysed
@@ -40,29 +41,40 @@ def share_significant(fits):
     return np.mean([columns["p"] < 0.05 for columns in statistics.columns.values()])
 
 
+def assert_nothing_is_scored(studies, name):
+    """`studies` holds the fits of each of some independent null studies, whose scores are averaged."""
+    own = [[fit for fit in fits if fit.name == name] for fits in studies]
+    first, metrics = own[0][0], pl.concat(map(metrics_of, own))
+    if first.decodes:
+        assert overall(metrics, "median_relative_rank") == pytest.approx(0.5, abs=0.1), name
+        assert overall(metrics, "top10") == pytest.approx(overall(metrics, "top10_chance"), abs=0.035), name
+    else:
+        assert abs(overall(metrics, "r")) < 0.03, name
+        # Folds' scores are taken to depend on each other, but a network that stops at once has learnt from none.
+        least = 0.01 if first.single_model.is_closed_form or not any(fit.fold for fit in own[0]) else 0
+        assert least <= np.mean(list(map(share_significant, own))) <= 0.1, name
+
+
 @pytest.mark.parametrize(
-    "models",
-    [
-        pytest.param(CLOSED_FORM, id="closed form"),
-        pytest.param(RECOMMENDED, id="recommended", marks=pytest.mark.slow),
-        pytest.param(TRAINED, id="trained", marks=pytest.mark.slow),
-    ],
+    "models", [pytest.param(CLOSED_FORM, id="closed form"), pytest.param(TRAINED, id="trained", marks=pytest.mark.slow)]
 )
 @pytest.mark.parametrize("design", DESIGNS)
 def test_a_null_scores_nothing(tmp_path, design, models):
     write, sizes, split = DESIGNS[design]
     fits = fit_here(write(tmp_path, **sizes) | {"split": split, "models": models})
     for name in models:
-        own = [fit for fit in fits if fit.name == name]
-        metrics = metrics_of(own)
-        if own[0].decodes:
-            assert overall(metrics, "median_relative_rank") == pytest.approx(0.5, abs=0.1), name
-            assert overall(metrics, "top10") == pytest.approx(overall(metrics, "top10_chance"), abs=0.035), name
-        else:
-            assert abs(overall(metrics, "r")) < 0.03, name
-            # Folds' scores are taken to depend on each other, but a network that stops at once has learnt from none.
-            least = 0.01 if own[0].single_model.is_closed_form or "folds" not in split else 0
-            assert least <= share_significant(own) <= 0.1, name
+        assert_nothing_is_scored([fits], name)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("design", DESIGNS)
+def test_the_recommended_kinds_score_nothing(tmp_path, design):
+    """With one drifting test film, a decoder's median relative rank varies by 0.07 between studies, hence three."""
+    write, sizes, split = DESIGNS[design]
+    jobs = [write(tmp_path / str(seed), **sizes | {"targets": 60}, seed=seed) for seed in range(3)]
+    studies = [fit_here(job | {"split": split, "models": RECOMMENDED}) for job in jobs]
+    for name in RECOMMENDED:
+        assert_nothing_is_scored(studies, name)
 
 
 def test_with_the_same_stimuli_noise_does_score(tmp_path):

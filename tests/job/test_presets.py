@@ -29,6 +29,7 @@ SMALL_DECODERS = [
     for name in ("noema", "context_mlp", "mlp", "mindeye_mlp")
     for key, value in {"width": 8, "epochs": 1}.items()
 ]
+SMALL_TEXT = [f"features.gpt2={GPT2}", "features.smollm={kind: causal_lm, layer: 2, context: 32}"]
 SMALL = {
     "movie": [
         f"features.video={XCLIP}",
@@ -37,6 +38,10 @@ SMALL = {
         "models.linear.pca=2",
         "models.attention.epochs=2",
     ],
+    "encoding": [f"features.sound={WHISPER}", f"features.text={GPT2}"],
+    "decoding": [f"features.sound={WHISPER}", f"features.text={GPT2}"],
+    "lebel-encoding": [*SMALL_TEXT, "split.test=[wheretheressmoke]"],
+    "lebel-decoding": [*SMALL_TEXT, "split.test=[bourne01, life01]", "split.exclude=[wheretheressmoke]"],
     "algonauts-baseline": [],
     "algonauts": [
         f"features.{name}={options}" for name, options in {"video": XCLIP, "audio": WHISPER, "text": GPT2}.items()
@@ -101,6 +106,7 @@ def test_a_preset_runs(study, monkeypatch, name):
     fits = fit_here(preset(name), f"study={{root: {study}}}", *SMALL[name])
     metrics = metrics_of(fits)
     for model in read_document(preset(name))["models"]:
-        assert np.isfinite(overall(metrics, "top10" if name.startswith("noema") else "r", model=model))
+        decodes = next(fit.decodes for fit in fits if fit.name == model)
+        assert np.isfinite(overall(metrics, "top10" if decodes else "r", model=model))
     if name == "conversation":
         assert metrics.filter(model="fusion")["variation"].n_unique() == 7 and metrics["subject"].n_unique() == 1

@@ -30,7 +30,10 @@ def init(
     from boldcast.store.files import write_text
 
     if not preset:
-        raise InputError(f"name a preset to start from: {', '.join(document.presets())}")
+        raise InputError(
+            f"name a preset to start from: {', '.join(document.presets())}; for a study of your own, take encoding "
+            "or decoding, which use the recommended models"
+        )
     text, path = document.preset(preset).read_text(encoding="utf-8"), as_path(out or f"{preset}.yaml", "--out")
     if path.exists():
         raise InputError(f"{path} already exists; move it, or choose another name with --out")
