@@ -7,6 +7,7 @@ from boldcast.media.frames import FrameRequest, Geometry
 from boldcast.media.probe import CorruptMedia, probe
 from boldcast.media.sound import SoundRequest, read_sound
 from boldcast.media.video import read_frames
+from ffmpeg_tools import ffmpeg
 from planted_media import EVENTS, HEIGHT, LENGTH, RECIPES, WIDTH, frame_numbers, write_planted
 from studies import entry_of, feature_rows
 
@@ -87,3 +88,9 @@ def test_decord_gives_the_same_frames_or_refuses_the_container(planted):
         assert chosen[0] == chosen[1]
     light = [feature_rows({"kind": "luminance", "step": TR, "reader": name}, video=path) for name in ("pyav", "decord")]
     np.testing.assert_allclose(light[0].vectors, light[1].vectors, atol=0.01)
+
+
+@pytest.mark.parametrize("ending", ["m4a", "ogg", "opus"])
+def test_a_sound_ends_before_the_padding_of_its_last_packet(tmp_path, ending):
+    ffmpeg("-f lavfi -i sine=d=1.5", path := tmp_path / f"tone.{ending}")
+    assert probe(path)["audio"].end == pytest.approx(1.5, abs=1e-4)

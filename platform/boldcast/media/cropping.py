@@ -41,7 +41,8 @@ def hidden_margins(path: Path, stream: av.VideoStream) -> Margins:
             margins = _clean_aperture(file, whole, stream)
         else:
             return Margins()
-    leaves_picture = margins.top + margins.bottom < stream.height and margins.left + margins.right < stream.width
+    coded = stream.codec_context
+    leaves_picture = margins.top + margins.bottom < coded.height and margins.left + margins.right < coded.width
     return margins if leaves_picture and min(margins) >= 0 else Margins()
 
 
@@ -62,7 +63,8 @@ def _clean_aperture(file: BinaryIO, whole: Extent, stream: av.VideoStream) -> Ma
             for start, stop in _find(file, _boxes, track, b"mdia", b"minf", b"stbl", b"stsd"):
                 for _, (first, last) in islice(_boxes(file, (start + 8, stop)), 1):
                     for aperture in _find(file, _boxes, (first + SAMPLE_ENTRY_BYTES, last), b"clap"):
-                        return _margins_around(_read(file, aperture, 32), stream.height, stream.width)
+                        coded = stream.codec_context
+                        return _margins_around(_read(file, aperture, 32), coded.height, coded.width)
     return Margins()
 
 

@@ -55,7 +55,7 @@ def picture_repairs(path: Path, timeline: Timeline, end: float) -> Repairs:
 def sampled_keyframes(media: InputContainer, timeline: Timeline, end: float) -> Iterator[Sample]:
     """Yield keyframes from the start of a file to its end. Each is decoded once, so a short clip costs one frame."""
     stream, seen = main_stream(media, "video"), set()
-    stream.thread_count = 1
+    stream.codec_context.thread_count = 1
     for time in np.linspace(0, end, min(MOST_SAMPLES, 2 + int(end / SAMPLE_SPACING))).tolist():
         with suppress(av.FFmpegError):  # the reader reports the damage, if it lies in what is wanted
             # In MPEG-TS a seek finds the next keyframe and not the one before, so the last is looked for.

@@ -13,6 +13,7 @@ from av.codec.hwaccel import HWAccel
 from av.container import InputContainer
 
 from boldcast.errors import InputError
+from boldcast.media.padding import shorten_by_padding
 from boldcast.media.timeline import Timeline, find_pieces, may_jump, seems_steady, timeline_of
 
 MediaKind = Literal["video", "audio"]
@@ -138,12 +139,16 @@ def _scan(path: Path, media: InputContainer) -> Contents:
     zero, starts, _, _ = _Header.of(media)
     mains = {index for index, _ in starts.values()}
     places: dict[int, tuple[int, int]] = {}  # of each stream's first and last packets
+    sounds = media.streams.audio if media.format.name == "ogg" else ()
+    vorbis = {stream.index for stream in sounds if stream.codec_context and stream.codec_context.name == "vorbis"}
 
     def main_packets() -> Iterator[av.Packet]:
         for packet in media.demux():
             index = packet.stream_index
             if packet.pos:
                 places[index] = places.get(index, (packet.pos,))[0], packet.pos
+            if index in vorbis:
+                shorten_by_padding(packet)
             if index in mains:
                 yield packet
 

@@ -15,6 +15,7 @@ import av.filter
 import numpy as np
 from av.container import InputContainer
 
+from boldcast.media.padding import keep_padding
 from boldcast.media.polarity import find_inversions, restore_polarity
 from boldcast.media.probe import CorruptMedia, find_timeline, main_stream, open_media, origin, require_decoder
 from boldcast.media.repairs import Repairs
@@ -58,7 +59,7 @@ def sound_repairs(path: Path, timeline: Timeline) -> Repairs:
         stream = main_stream(media, "audio")
         require_decoder(path, stream)
         # A broadcast or a joined file can go from mono to stereo.
-        if stream.layout.nb_channels == 1 and not may_jump(media):
+        if stream.codec_context.layout.nb_channels == 1 and not may_jump(media):
             return Repairs(timeline)
 
         def undamaged() -> Iterator[av.AudioFrame]:
@@ -79,7 +80,7 @@ def read_sound(
     with open_media(path) as media:
         stream = main_stream(media, "audio")
         buffers = {
-            rate: _Buffer(rate or stream.rate, origin(media))
+            rate: _Buffer(rate or stream.codec_context.rate, origin(media))
             for rate in {request.rate_hz for requests in rounds for request in requests}
         }
         starts = [min(request.start for request in requests) for requests in rounds]
@@ -99,8 +100,10 @@ def read_sound(
 
 
 def _decoded(media: InputContainer, timeline: Timeline) -> Iterator[av.AudioFrame]:
-    is_mp3 = media.format.name == "mp3"
+    is_mp3, is_mp4 = media.format.name == "mp3", "mp4" in media.format.name
     for packet in timeline.packets(media, main_stream(media, "audio")):
+        if is_mp4:
+            keep_padding(packet)
         if not (is_mp3 and bytes(packet).startswith(MP3_TAGS)):
             yield from timeline.decode(packet)
 

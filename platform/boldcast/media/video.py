@@ -62,7 +62,7 @@ def _pictures(
     """Pictures from a keyframe near `since`. Those that are not on screen at a `wanted` time may be left out."""
     with open_media(path, hwaccel=hwaccel) as media:
         stream = main_stream(media, "video")
-        stream.thread_count = 1  # shards are decoded side by side instead
+        stream.codec_context.thread_count = 1  # shards are decoded side by side instead
         stream.codec_context.flags |= Flags.unaligned  # or the codec's own crop is left undone on the left
         zero = origin(media)
         aspect = stream.sample_aspect_ratio or Fraction(1)
@@ -123,6 +123,6 @@ def _skipping_unwanted(
 def _decoder_delay(path: Path) -> int:
     with open_media(path) as media:
         stream = main_stream(media, "video")
-        stream.thread_count = 1
+        stream.codec_context.thread_count = 1
         first = next(media.decode(stream), None)
         return first.dts - (stream.start_time or 0) if first and first.dts else 0

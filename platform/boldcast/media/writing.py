@@ -44,8 +44,8 @@ def write_media(path: Path, video: VideoTrack | None = None, audio: AudioTrack |
 def _encode_video(media: OutputContainer, track: VideoTrack) -> list[av.Packet]:
     stream = media.add_stream(track.codec, track.fps, track.options)
     assert isinstance(stream, av.VideoStream)
-    stream.height, stream.width = track.size
-    stream.pix_fmt = track.pixel_format
+    stream.codec_context.height, stream.codec_context.width = track.size
+    stream.codec_context.pix_fmt = track.pixel_format
     if track.rotation_degrees:
         stream.set_display_rotation(track.rotation_degrees)
     packets = []
