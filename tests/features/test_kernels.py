@@ -28,8 +28,22 @@ def fresh_checks():
     devices.has_fast_product.cache_clear()
 
 
+@pytest.fixture
+def bfloat16_kernel(monkeypatch):
+    """On a processor for which oneDNN has no bfloat16, its float32 kernel stands in, with the same rounding."""
+    if torch.ops.mkldnn._is_mkldnn_bf16_supported():
+        return
+    reorder, kernel = torch.ops.mkldnn._reorder_linear_weight, torch.ops.mkldnn._linear_pointwise
+
+    def rounded(values, weight, bias, *activation):
+        return kernel(values.float(), weight, None if bias is None else bias.float(), *activation).to(values.dtype)
+
+    monkeypatch.setattr(torch.ops.mkldnn, "_reorder_linear_weight", lambda weight, rows: reorder(weight.float(), rows))
+    monkeypatch.setattr(torch.ops.mkldnn, "_linear_pointwise", rounded)
+
+
 @pytest.fixture(params=["absent", "raises", "wrong", "ignores the activation"])
-def broken_kernel(request, monkeypatch):
+def broken_kernel(request, bfloat16_kernel, monkeypatch):
     """Stands in for a torch whose private kernel has changed."""
     kernel = torch.ops.mkldnn._linear_pointwise
     changed = {
@@ -80,7 +94,7 @@ def activations_in(model):
 
 
 @pytest.mark.parametrize("name", ["bert", "gpt2", "clip", "whisper"])
-def test_the_installed_libraries_take_every_fast_path(name):
+def test_the_installed_libraries_take_every_fast_path(bfloat16_kernel, name):
     model, values = small_model(name)
     fast = in_bfloat16(model, values)
     assert (activations_in(model), activations_in(fast)) == (2, 0)
@@ -133,7 +147,7 @@ class Rewired(nn.Module):
 
 @pytest.mark.parametrize("activation", ["gelu", "gelu_new", "quick_gelu"])
 @pytest.mark.parametrize("wiring", ["activation last", "activation twice", "gated", "reads the weights"])
-def test_a_block_that_is_wired_otherwise_keeps_its_activation(activation, wiring):
+def test_a_block_that_is_wired_otherwise_keeps_its_activation(bfloat16_kernel, activation, wiring):
     model = nn.Sequential(Rewired(activation, "as usual"), Rewired(activation, wiring))
     assert [activations_in(block) for block in in_bfloat16(model, torch.randn(1, 8, 32))] == [0, 1]
 
