@@ -8,7 +8,7 @@ from torch import nn
 from boldcast.devices import product
 from boldcast.models.scaling import column_moments
 
-UNITS = 128
+UNITS, UNIT_SIZE = 128, 0.5  # their number, and their joint standard deviation against a feature's
 UNIT_INPUTS = 64  # the leading columns of each feature that the nonlinear units read
 
 
@@ -45,7 +45,9 @@ class Bands(nn.Module):
         return (bands - self.mean).mul_(self.scale).mul_(values.any(1, keepdim=True))
 
     def fit(self, values: torch.Tensor) -> None:
-        """Centre the columns on these training rows, and give each band a total variance of one."""
+        """Centre the columns on these training rows, and give each feature's bands a total variance of one."""
         self.mean[:], spread = column_moments(self(values[values.any(1)]))
         totals = [part.norm().expand(len(part)) for part in spread.split(self.widths)]
         self.scale[:] = torch.where((total := torch.cat(totals)) > 1e-6, 1 / total, 0)
+        if self.nonlinear:
+            self.scale[-UNITS:] *= UNIT_SIZE

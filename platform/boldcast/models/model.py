@@ -85,6 +85,7 @@ class Model(Plugin):
     subjects: Subjects = "each"
 
     is_closed_form: ClassVar[bool] = False  # solved without gradient descent, so that the seed does not matter
+    always_rotates: ClassVar[bool] = False  # even a feature that `pca` keeps whole comes as ordered components
     per_feature: ClassVar[tuple[str, ...]] = ("pca",)  # the options that may be given by feature name
 
     def sized(self, size: DataSize) -> Self:

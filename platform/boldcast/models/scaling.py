@@ -30,13 +30,15 @@ class Reduction(nn.Module):
     scale: torch.Tensor
     components: torch.Tensor | None
 
-    def __init__(self, width: int, pca: int | None, absent_is_zero: bool = False) -> None:
+    def __init__(self, width: int, pca: int | None, absent_is_zero: bool = False, always_rotates: bool = False) -> None:
         super().__init__()
         self.absent_is_zero = absent_is_zero
         self.width = min(pca or width, width)
         self.register_buffer("mean", torch.zeros(width))
         self.register_buffer("scale", torch.ones(width))
-        self.register_buffer("components", torch.zeros(width, self.width) if self.width < width else None)
+        self.register_buffer(
+            "components", torch.zeros(width, self.width) if self.width < width or always_rotates else None
+        )
 
     def forward(self, values: torch.Tensor, present: torch.Tensor) -> torch.Tensor:
         """Reduce (rows, width) values. A row that is not `present` counts as zeros, or else as the training mean."""
@@ -99,9 +101,16 @@ class Inputs(nn.ModuleList):
     """Applies each feature's `Reduction`, and joins the results side by side."""
 
     def __init__(
-        self, widths: Mapping[str, int], pca: Mapping[str, int] | int | None, absent_is_zero: bool = False
+        self,
+        widths: Mapping[str, int],
+        pca: Mapping[str, int] | int | None,
+        absent_is_zero: bool = False,
+        always_rotates: bool = False,
     ) -> None:
-        reductions = [Reduction(width, of_feature(pca, name, None), absent_is_zero) for name, width in widths.items()]
+        reductions = [
+            Reduction(width, of_feature(pca, name, None), absent_is_zero, always_rotates)
+            for name, width in widths.items()
+        ]
         super().__init__(reductions)
         self.absent_is_zero = absent_is_zero
         self.reductions = dict(zip(widths, reductions, strict=True))

@@ -80,7 +80,9 @@ class DecoderModel(Model):
 
     def without_network(self, shape: Shape) -> Decoder:
         """Return a new decoder that can embed segments, and cannot read BOLD."""
-        return Decoder(self, Inputs(shape.features, self.pca), nn.Identity(), shape.targets)
+        return Decoder(
+            self, Inputs(shape.features, self.pca, always_rotates=self.always_rotates), nn.Identity(), shape.targets
+        )
 
     def centres(self, ends: np.ndarray, spacing: float) -> np.ndarray:
         """Return each centre frame's fractional row, from (segments,) ends in rows. Row j is sampled at j + 0.5."""

@@ -39,6 +39,7 @@ class InvertedEncoder(DecoderModel):
     )
 
     is_closed_form = True
+    always_rotates = True
 
     def sized(self, size: DataSize) -> Self:
         pca = int(np.clip(3600 * size.hours / size.spacing / ROWS_A_COMPONENT, 16, MOST_FEATURE_COMPONENTS))

@@ -129,7 +129,7 @@ class EncoderModel(Model):
         return (sum(self.context()) + 1) * spacing
 
     def build(self, shape: Shape) -> Encoder:
-        inputs = Inputs(shape.features, self.pca, absent_is_zero=self.absent == "zero")
+        inputs = Inputs(shape.features, self.pca, self.absent == "zero", self.always_rotates)
         return Encoder(inputs, self.whole_network(inputs.widths, shape), self.context(), shape.targets)
 
     def prepare(self, data: TrainingData, device: torch.device) -> tuple[Encoder, Timeline]:

@@ -26,8 +26,8 @@ class SharedRidge:
 
     A first ridge regression gives every output a fitted response. The principal axes of those, measured against the
     outputs' covariance, turn the outputs into components, of which the first hold most of the signal and the last only
-    noise. Each component then chooses its penalty on held-out rows. The axes are found anew in each fold, since axes
-    that had seen the held-out rows would make noise look like signal.
+    noise. Each component is then averaged over the penalties, by the likelihood that they give held-out rows. The axes
+    are found anew in each fold, since axes that had seen the held-out rows would make noise look like signal.
     """
 
     def __init__(self, design: Design, folds: Sequence[Fold]) -> None:
@@ -41,21 +41,22 @@ class SharedRidge:
         form = self.form
         form.take(outputs)
         crosses = [*(rest for _, rest in form.crosses), form.cross]
-        alphas, (to_white, from_white) = self._best_alphas(), _noise_whitening(outputs)
+        covariance = product(outputs.T, outputs) / len(outputs)
+        chances, (to_white, from_white) = self._chances(covariance.diag()), _noise_whitening(covariance)
         axes, components = [], []
         for spectrum, cross in zip(self.spectra.values(), crosses, strict=True):
             projected = product(cross, spectrum.vectors)
-            fitted = product(to_white, projected * spectrum.gains(alphas) * spectrum.values.sqrt())
+            fitted = product(to_white, projected * (chances @ spectrum.gains(self.alphas)) * spectrum.values.sqrt())
             axes.append(torch.linalg.eigh(product(fitted, fitted.T).double())[1].to(fitted))
             components.append(product(product(axes[-1].T, to_white), projected))
         turns = [product(each.T, to_white) for each in axes]
         form.crosses = [
             (product(turn, held), product(turn, rest)) for turn, (held, rest) in zip(turns, form.crosses, strict=False)
         ]
-        alphas = self._best_alphas()
+        chances = self._chances(((turns[-1] @ covariance) * turns[-1]).sum(1))
 
         def weights(spectrum: Spectrum, own_axes: torch.Tensor, projected: torch.Tensor) -> torch.Tensor:
-            turned_back = product(product(from_white, own_axes), projected * spectrum.gains(alphas))
+            turned_back = product(product(from_white, own_axes), projected * (chances @ spectrum.gains(self.alphas)))
             return product(turned_back, spectrum.vectors.T)
 
         *folds, whole = zip(self.spectra.values(), axes, components, strict=True)
@@ -71,12 +72,14 @@ class SharedRidge:
         pairs = zip(self.folds, by_fold, strict=True)
         return torch.cat([self.design.rows(held).times(own) for (held, _), own in pairs])
 
-    def _best_alphas(self) -> torch.Tensor:
-        return self.alphas[self.form.losses(self.spectra.__getitem__)(self.alphas, slice(None)).argmin(0)]
+    def _chances(self, variances: torch.Tensor) -> torch.Tensor:
+        """Return each output's (outputs, penalties) weights, by the likelihood of the held-out rows."""
+        losses = self.form.losses(self.spectra.__getitem__)(self.alphas, slice(None)).T
+        return torch.softmax(-losses / (2 * variances.clamp(min=1e-12)[:, None]), dim=1)
 
 
-def _noise_whitening(outputs: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """Return a symmetric matrix that partly decorrelates the columns of (rows, outputs), and its inverse."""
-    values, vectors = torch.linalg.eigh(product(outputs.T, outputs).double() / len(outputs))
+def _noise_whitening(covariance: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """Return a symmetric matrix that partly decorrelates outputs with this covariance, and its inverse."""
+    values, vectors = torch.linalg.eigh(covariance.double())
     values = values.clamp(min=0) + NOISE_SHRINKAGE * values.mean().clamp(min=1e-30)
-    return (vectors * values**-0.5 @ vectors.T).to(outputs), (vectors * values**0.5 @ vectors.T).to(outputs)
+    return (vectors * values**-0.5 @ vectors.T).to(covariance), (vectors * values**0.5 @ vectors.T).to(covariance)

@@ -21,7 +21,7 @@ from boldcast.models.solvers.response_prior import EARLIEST, LATEST, TimeBasis
 
 DRIFT_SECONDS = 80.0  # to each side; about what the usual high-pass filters of fMRI average over
 DRIFT_SHARE = 1 / 40  # of the study at most, since a split in time leaves gaps of this length
-MOST_COMPONENTS = 512
+FEWEST_COMPONENTS, MOST_COMPONENTS = 16, 512
 FEWEST_COLUMNS, MOST_COLUMNS = 256, 2500
 ROWS_A_COLUMN = 2
 MOST_LAGS = 1000
@@ -49,13 +49,15 @@ class AdaptiveRidge(EncoderModel):
     )
 
     is_closed_form = True
+    always_rotates = True
 
     def sized(self, size: DataSize) -> Self:
         seconds = 3600 * size.hours
         drift = min(DRIFT_SECONDS, DRIFT_SHARE * seconds)
         before, after = (min(MOST_LAGS, math.ceil(max(side, drift) / size.spacing)) for side in (LATEST, -EARLIEST))
-        columns = int(np.clip(seconds / size.spacing / ROWS_A_COLUMN, FEWEST_COLUMNS, MOST_COLUMNS))
-        pca = min(MOST_COMPONENTS, size.components)
+        supported = round(seconds / size.spacing / ROWS_A_COLUMN)
+        columns = int(np.clip(supported, FEWEST_COLUMNS, MOST_COLUMNS))
+        pca = int(np.clip(supported, FEWEST_COMPONENTS, MOST_COMPONENTS))
         return super().sized(size).with_defaults(before=before, after=after, columns=columns, pca=pca)
 
     def context(self) -> Context:
