@@ -102,7 +102,7 @@ class JointScores(StoredTable):
         pool, predictions, result = torch.cat(pools, dim=1), torch.cat(sums, dim=1), FitResult()
         listeners = np.bincount(np.concatenate([np.unique(own) for own in true.values()]))
         for subject, own in true.items():
-            own = np.unique(own)
+            own = np.unique(own).tolist()
             result.add(
                 subject, ALL, ALL, _metrics(predictions[own], pool[own]) | {f"subjects{SUFFIX}": listeners[own].mean()}
             )
