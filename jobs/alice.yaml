@@ -12,5 +12,4 @@ features:
 split: {by: time, folds: 5}
 
 models:
-  encoder: {kind: encoder}   # the recommended model, which needs no options
   ridge: {kind: ridge, pca: 20, lags: [1, 2, 3, 4]}

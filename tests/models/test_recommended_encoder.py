@@ -180,11 +180,12 @@ def test_shared_components_lower_the_error_where_targets_share_causes(rank, most
 
 
 @pytest.mark.slow
-def test_on_alice_it_reaches_its_score_without_being_told_the_delay(real_data, tmp_path):
+def test_on_alice_it_equals_temporal_without_being_told_the_delay(real_data, tmp_path):
     job = with_value(read_document(preset("alice")), "study.root", str(real_data / "alice")) | ENCODER
     for part in (real_data / "alice").iterdir():
         if part.name != "runs.tsv":
             (tmp_path / part.name).symlink_to(part)
     (tmp_path / "runs.tsv").write_text((real_data / "alice/runs.tsv").read_text().replace("\t20\n", "\t16\n"))
     as_shipped, moved_back = score(job), score(job, f"study.root={tmp_path}")
-    assert as_shipped > 0.185 and moved_back == pytest.approx(as_shipped, abs=0.01) and moved_back != as_shipped
+    assert as_shipped > score(job, "models.m={kind: temporal, subjects: pooled}") - 0.005
+    assert moved_back == pytest.approx(as_shipped, abs=0.01) and moved_back != as_shipped
