@@ -50,8 +50,9 @@ def assert_nothing_is_scored(studies, name):
         assert overall(metrics, "top10") == pytest.approx(overall(metrics, "top10_chance"), abs=0.035), name
     else:
         assert abs(overall(metrics, "r")) < 0.03, name
-        # Folds' scores are taken to depend on each other, but a network that stops at once has learnt from none.
-        least = 0.01 if first.single_model.is_closed_form or not any(fit.fold for fit in own[0]) else 0
+        # Folds' scores are taken to depend on each other, but a network that stops at once has learnt from none,
+        # and nor has `encoder` once it has shrunk its weights away.
+        least = 0.01 if first.single_model.kind == "ridge" or not any(fit.fold for fit in own[0]) else 0
         assert least <= np.mean(list(map(share_significant, own))) <= 0.1, name
 
 
