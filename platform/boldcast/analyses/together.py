@@ -101,11 +101,10 @@ class JointScores(StoredTable):
                 sums[-1].index_add_(0, torch.from_numpy(true[subject]).to(device), saved[f"directions/{subject}"])
         pool, predictions, result = torch.cat(pools, dim=1), torch.cat(sums, dim=1), FitResult()
         listeners = np.bincount(np.concatenate([np.unique(own) for own in true.values()]))
-        for subject, own in true.items():
-            own = np.unique(own).tolist()
-            result.add(
-                subject, ALL, ALL, _metrics(predictions[own], pool[own]) | {f"subjects{SUFFIX}": listeners[own].mean()}
-            )
+        for subject, samples in true.items():
+            own = np.unique(samples).tolist()
+            count = {f"subjects{SUFFIX}": listeners[own].mean()}
+            result.add(subject, ALL, ALL, _metrics(predictions[own], pool[own]) | count)
         return pl.DataFrame(result.metrics, {"subject": pl.String, "metric": pl.String, "value": pl.Float64})
 
 
