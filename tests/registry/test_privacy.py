@@ -147,7 +147,8 @@ class OneHotNetwork(torch.nn.Linear):
 def with_random_weights(model):
     torch.manual_seed(0)
     module = model.build(SHAPE).eval().requires_grad_(False)
-    for weight in module.parameters():
+    unfitted = [buffer for buffer in module.buffers() if buffer.is_floating_point() and not buffer.any()]
+    for weight in [*module.parameters(), *unfitted]:
         weight.normal_(std=0.2)
     return module
 

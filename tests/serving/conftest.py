@@ -1,5 +1,6 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
+from pkgutil import resolve_name
 
 import numpy as np
 import pytest
@@ -39,7 +40,7 @@ class Lab:
 def options_of(kind):
     if kind == "ensemble":
         return {"kind": kind, "members": ["ridge", "mlp"]}
-    return {"kind": kind} if kind.startswith("ridge") else {"kind": kind, "epochs": 2}
+    return {"kind": kind} if resolve_name(KINDS[kind]).is_closed_form else {"kind": kind, "epochs": 2}
 
 
 @pytest.fixture(scope="session")
